@@ -1,0 +1,90 @@
+package tensor
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+)
+
+// prefixBytes is the size of the length before each BYTES element.
+const prefixBytes = 4
+
+// FromStrings encodes elements as a [Bytes] tensor in new memory. With no shape
+// the tensor has one dimension; for a scalar, set its Shape to nil afterwards.
+func FromStrings[S ~string | ~[]byte](name string, elements []S, shape ...int64) (Tensor, error) {
+	t := Tensor{Name: name, DataType: Bytes, Order: NativeOrder, Shape: shapeOrFlat(shape, len(elements))}
+	size := 0
+	for i, element := range elements {
+		if uint64(len(element)) > math.MaxUint32 {
+			return Tensor{}, t.named(fmt.Errorf("BYTES element %d has %d bytes, the limit is %d",
+				i, len(element), uint32(math.MaxUint32)))
+		}
+		size += prefixBytes + len(element)
+	}
+	count, err := t.Shape.Elements()
+	if err == nil && count != int64(len(elements)) {
+		err = fmt.Errorf("%d elements given, but shape %s has %d", len(elements), t.Shape, count)
+	}
+	if err != nil {
+		return Tensor{}, t.named(err)
+	}
+	t.Data = make([]byte, 0, size)
+	for _, element := range elements {
+		t.Data = binary.LittleEndian.AppendUint32(t.Data, uint32(len(element)))
+		t.Data = append(t.Data, element...)
+	}
+	return t, nil
+}
+
+// Strings decodes a [Bytes] tensor. Elements of type string are copies; those
+// of type []byte are views that live as long as t's data.
+func Strings[S ~string | ~[]byte](t Tensor) ([]S, error) {
+	if t.DataType != Bytes {
+		return nil, t.named(fmt.Errorf("datatype is %s, not BYTES", t.DataType))
+	}
+	if err := t.ValidateLength(int64(len(t.Data))); err != nil {
+		return nil, err
+	}
+	count, _ := t.Shape.Elements()
+	elements := make([]S, 0, count)
+	if err := t.eachString(func(element []byte) { elements = append(elements, S(element)) }); err != nil {
+		return nil, t.named(err)
+	}
+	return elements, nil
+}
+
+func checkStringsLength(shape Shape, sizeBytes int64) error {
+	count, err := shape.Elements()
+	if err == nil && (sizeBytes < 0 || count > sizeBytes/prefixBytes) {
+		err = fmt.Errorf("byte length is %d, too short for the %d BYTES elements of shape %s",
+			sizeBytes, count, shape.String())
+	}
+	return err
+}
+
+// eachString walks the elements of a BYTES tensor. It reads each prefix once, so
+// it stays in bounds even while another process changes the data.
+func (t *Tensor) eachString(visit func([]byte)) error {
+	count, err := t.Shape.Elements()
+	if err != nil {
+		return err
+	}
+	rest := t.Data
+	for i := range count {
+		if len(rest) < prefixBytes {
+			return fmt.Errorf("BYTES data ends after %d of the %d elements of shape %s", i, count, t.Shape.String())
+		}
+		size := binary.LittleEndian.Uint32(rest)
+		rest = rest[prefixBytes:]
+		if uint64(size) > uint64(len(rest)) {
+			return fmt.Errorf("BYTES element %d states a length of %d, but only %d bytes remain", i, size, len(rest))
+		}
+		visit(rest[:size:size])
+		rest = rest[size:]
+	}
+	if len(rest) > 0 {
+		return fmt.Errorf("%d bytes are left over after the %d BYTES elements of shape %s",
+			len(rest), count, t.Shape.String())
+	}
+	return nil
+}
