@@ -10,9 +10,9 @@ import (
 const prefixBytes = 4
 
 // FromStrings encodes elements as a [Bytes] tensor in new memory. With no shape
-// the tensor has one dimension; for a scalar, set its Shape to nil afterwards.
+// it is a scalar.
 func FromStrings[S ~string | ~[]byte](name string, elements []S, shape ...int64) (Tensor, error) {
-	t := Tensor{Name: name, DataType: Bytes, Order: NativeOrder, Shape: shapeOrFlat(shape, len(elements))}
+	t := Tensor{Name: name, DataType: Bytes, Order: NativeOrder, Shape: shape}
 	size := 0
 	for i, element := range elements {
 		if uint64(len(element)) > math.MaxUint32 {

@@ -2,7 +2,6 @@ package tensor
 
 import (
 	"fmt"
-	"slices"
 	"unsafe"
 )
 
@@ -69,22 +68,13 @@ func View[T Element](t Tensor) ([]T, error) {
 	return nil, t.named(err)
 }
 
-// FromSlice returns a tensor over the memory of values. With no shape it has one
-// dimension; for a scalar, set its Shape to nil afterwards. A shape that does
-// not fit values is reported by [Tensor.Validate], and by whatever sends it.
+// FromSlice returns a tensor over the memory of values. With no shape it is a
+// scalar. A shape that does not fit values is reported by [Tensor.Validate],
+// and by whatever sends the tensor.
 func FromSlice[T Element](name string, values []T, shape ...int64) Tensor {
 	dataType := DataTypeOf[T]()
 	data := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*dataType.Size())
-	return Tensor{Name: name, DataType: dataType, Order: NativeOrder, Shape: shapeOrFlat(shape, len(values)), Data: data}
-}
-
-// shapeOrFlat treats only an absent shape as flat, so that passing on a
-// scalar's empty, non-nil shape keeps it a scalar.
-func shapeOrFlat(shape []int64, elements int) Shape {
-	if shape == nil {
-		return Shape{int64(elements)}
-	}
-	return slices.Clone(shape)
+	return Tensor{Name: name, DataType: dataType, Order: NativeOrder, Shape: shape, Data: data}
 }
 
 // alignedBytes returns zeroed memory that is aligned for every datatype.
