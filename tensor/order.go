@@ -15,6 +15,10 @@ const (
 
 func (o ByteOrder) valid() bool { return o == LittleEndian || o == BigEndian }
 
+func errOrderNotStated(d DataType) error {
+	return fmt.Errorf("the byte order of its %s elements is not stated", d)
+}
+
 // String returns "little-endian" or "big-endian".
 func (o ByteOrder) String() string {
 	switch o {
@@ -28,9 +32,13 @@ func (o ByteOrder) String() string {
 
 // InOrder returns t with its elements in the given order. It converts t's data
 // in place, after which only the result describes it; a read-only tensor is
-// converted into a copy instead. t must be valid.
+// converted into a copy instead. t must be valid, and InOrder panics if its
+// elements need an order and the given one is not stated.
 func (t Tensor) InOrder(order ByteOrder) Tensor {
 	if width := t.DataType.Size(); width > 1 && t.Order != order {
+		if !order.valid() {
+			panic(fmt.Sprintf("tensor.InOrder: %s is not a byte order", order))
+		}
 		src := t.Data
 		if t.ReadOnly {
 			t.Data, t.ReadOnly = alignedBytes(len(src)), false

@@ -30,10 +30,13 @@ func FromStrings[S ~string | ~[]byte](name string, elements []S, shape ...int64)
 	}
 	t.Data = make([]byte, 0, size)
 	for _, element := range elements {
-		t.Data = binary.LittleEndian.AppendUint32(t.Data, uint32(len(element)))
-		t.Data = append(t.Data, element...)
+		t.Data = appendString(t.Data, element)
 	}
 	return t, nil
+}
+
+func appendString[S ~string | ~[]byte](data []byte, element S) []byte {
+	return append(binary.LittleEndian.AppendUint32(data, uint32(len(element))), element...)
 }
 
 // Strings decodes a [Bytes] tensor. Elements of type string are copies; those
@@ -47,7 +50,11 @@ func Strings[S ~string | ~[]byte](t Tensor) ([]S, error) {
 	}
 	count, _ := t.Shape.Elements()
 	elements := make([]S, 0, count)
-	if err := t.eachString(func(element []byte) { elements = append(elements, S(element)) }); err != nil {
+	err := t.eachString(func(start, end int) error {
+		elements = append(elements, S(t.Data[start:end:end]))
+		return nil
+	})
+	if err != nil {
 		return nil, t.named(err)
 	}
 	return elements, nil
@@ -55,16 +62,24 @@ func Strings[S ~string | ~[]byte](t Tensor) ([]S, error) {
 
 func checkStringsLength(shape Shape, sizeBytes int64) error {
 	count, err := shape.Elements()
-	if err == nil && (sizeBytes < 0 || count > sizeBytes/prefixBytes) {
-		err = fmt.Errorf("byte length is %d, too short for the %d BYTES elements of shape %s",
+	if err != nil {
+		return err
+	}
+	if sizeBytes < 0 || count > sizeBytes/prefixBytes {
+		return fmt.Errorf("byte length is %d, too short for the %d BYTES elements of shape %s",
 			sizeBytes, count, shape.String())
 	}
-	return err
+	if most, fits := multiply(count, prefixBytes+math.MaxUint32); fits && sizeBytes > most {
+		return fmt.Errorf("byte length is %d, too long for the %d BYTES elements of shape %s",
+			sizeBytes, count, shape.String())
+	}
+	return nil
 }
 
-// eachString walks the elements of a BYTES tensor. It reads each prefix once, so
-// it stays in bounds even while another process changes the data.
-func (t *Tensor) eachString(visit func([]byte)) error {
+// eachString walks the elements of a BYTES tensor until visit fails. It reads
+// each prefix once, so it stays in bounds even while another process changes the
+// data. visit gets offsets into Data, as a slice would move t's memory to the heap.
+func (t *Tensor) eachString(visit func(start, end int) error) error {
 	count, err := t.Shape.Elements()
 	if err != nil {
 		return err
@@ -79,7 +94,10 @@ func (t *Tensor) eachString(visit func([]byte)) error {
 		if uint64(size) > uint64(len(rest)) {
 			return fmt.Errorf("BYTES element %d states a length of %d, but only %d bytes remain", i, size, len(rest))
 		}
-		visit(rest[:size:size])
+		start := len(t.Data) - len(rest)
+		if err := visit(start, start+int(size)); err != nil {
+			return err
+		}
 		rest = rest[size:]
 	}
 	if len(rest) > 0 {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"strconv"
 )
 
 // Tensor is a named array in row-major order with no padding.
@@ -30,7 +31,7 @@ func (t Tensor) Validate() error {
 	switch {
 	case err != nil:
 	case t.DataType == Bytes:
-		err = t.eachString(func([]byte) {})
+		err = t.eachString(func(int, int) error { return nil })
 	case t.DataType == Bool:
 		err = checkBools(t.Data)
 	}
@@ -59,7 +60,7 @@ func (t *Tensor) checkLength(sizeBytes int64) error {
 		return checkStringsLength(t.Shape, sizeBytes)
 	}
 	if t.DataType.Size() > 1 && !t.Order.valid() {
-		return fmt.Errorf("the byte order of its %s elements is not stated", t.DataType)
+		return errOrderNotStated(t.DataType)
 	}
 	want, err := t.Shape.SizeBytes(t.DataType)
 	if err == nil && sizeBytes != want {
@@ -73,7 +74,8 @@ func (t *Tensor) named(err error) error {
 	if err == nil || t.Name == "" {
 		return err
 	}
-	return fmt.Errorf("tensor %q: %w", t.Name, err)
+	// Handing t.Name itself to fmt would move every caller's Shape and Data to the heap.
+	return fmt.Errorf("tensor %s: %w", strconv.Quote(t.Name), err)
 }
 
 // checkBools refuses bytes other than 0 and 1, which are no valid Go bool.

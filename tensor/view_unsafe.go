@@ -54,6 +54,8 @@ func View[T Element](t Tensor) ([]T, error) {
 	switch want := DataTypeOf[T](); {
 	case t.DataType != want:
 		err = fmt.Errorf("datatype is %s, not %s", t.DataType, want)
+	case size > 1 && !t.Order.valid():
+		err = errOrderNotStated(want)
 	case size > 1 && t.Order != NativeOrder:
 		err = fmt.Errorf("data is %s and this host is %s: convert it with InOrder", t.Order, NativeOrder)
 	case uintptr(len(t.Data))%size != 0:
