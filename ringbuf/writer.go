@@ -1,0 +1,70 @@
+package ringbuf
+
+import (
+	"encoding/binary"
+	"fmt"
+)
+
+// Writer is the producing end of a ring. It is for one goroutine at a time.
+type Writer struct {
+	ring
+	reserved uint64 // end of the last reserved frame
+	seenHead uint64 // the reader's cursor, re-read only when room runs out
+}
+
+// NewWriter returns the producing end of the ring in m.
+func NewWriter(m Memory) (*Writer, error) {
+	r, err := newRing(m)
+	if err != nil {
+		return nil, err
+	}
+	return &Writer{ring: r}, nil
+}
+
+// MaxRecord returns the size of the largest record: half the data, less 8 bytes.
+func (w *Writer) MaxRecord() int { return w.maxRecord() }
+
+// Reserve adds a record of sizeBytes and returns its memory, which holds old
+// bytes. Fill it before the next [Writer.Publish] and leave it alone after.
+// It returns [ErrFull], [ErrTooLarge] or [ErrCorrupt].
+func (w *Writer) Reserve(sizeBytes int) ([]byte, error) {
+	if sizeBytes < 0 || sizeBytes > w.maxRecord() {
+		return nil, fmt.Errorf("%w: %d bytes, the limit is %d", ErrTooLarge, sizeBytes, w.maxRecord())
+	}
+	frame := frameSize(sizeBytes)
+	offset := w.reserved & (w.size - 1)
+	var skip uint64
+	if offset+frame > w.size {
+		skip = w.size - offset
+	}
+	end := w.reserved + skip + frame
+	if end-w.seenHead > w.size {
+		if err := w.checkRoom(end); err != nil {
+			return nil, err
+		}
+	}
+	if skip > 0 {
+		binary.LittleEndian.PutUint64(w.data[offset:], skipMark)
+		offset = 0
+	}
+	binary.LittleEndian.PutUint64(w.data[offset:], uint64(sizeBytes))
+	w.reserved = end
+	return w.data[offset+frameHeader:][:sizeBytes:sizeBytes], nil
+}
+
+// Publish shows the reader every record reserved so far. It is a full memory
+// barrier, so a check for a sleeping reader may follow it.
+func (w *Writer) Publish() { w.tail.store(w.reserved) }
+
+// checkRoom re-reads the reader's cursor, and fails unless the writer may now go up to end.
+func (w *Writer) checkRoom(end uint64) error {
+	head := w.head.load()
+	if head-w.seenHead > w.reserved-w.seenHead {
+		return fmt.Errorf("%w: head is %d, outside %d to %d", ErrCorrupt, head, w.seenHead, w.reserved)
+	}
+	w.seenHead = head
+	if end-head > w.size {
+		return ErrFull
+	}
+	return nil
+}
