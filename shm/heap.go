@@ -1,0 +1,228 @@
+package shm
+
+import (
+	"context"
+	"math/bits"
+	"os"
+	"slices"
+)
+
+const (
+	// arenaBytes is the least size of a heap's segment. Untouched pages are free,
+	// and each segment costs a descriptor in every process that maps it.
+	arenaBytes = 128 << 20
+	// Sizes are rounded up to one of 2^classBits steps in each doubling, so that
+	// a freed block serves the next request of about its size.
+	classBits = 3
+	classes   = 64 << classBits
+)
+
+var pageSize = os.Getpagesize()
+
+// Heap allocates page-aligned blocks from segments that it makes on demand. It
+// prefers blocks that were freed lately, whose pages are warm, and gives the
+// others back to the kernel within a few seconds. It is safe for concurrent use.
+type Heap struct {
+	budget   *Budget
+	onResize func(deltaBytes int)
+
+	// Guarded by budget.mu.
+	arenas []*arena
+	warm   [classes][]*Block // free blocks by size class, latest last
+	closed bool
+}
+
+// arena is one segment of a heap.
+type arena struct {
+	segment *Segment
+	cold    extents // ranges with no pages behind them
+	blocks  int     // ranges that are not cold
+	retired bool    // it serves no more allocations
+}
+
+// NewHeap returns an empty heap that draws on budget. If onResize is not nil, it
+// is told of every change in the memory that the heap holds; it must not call
+// back into a heap.
+func NewHeap(budget *Budget, onResize func(deltaBytes int)) *Heap {
+	if onResize == nil {
+		onResize = func(int) {}
+	}
+	h := &Heap{budget: budget, onResize: onResize}
+	budget.mu.Lock()
+	defer budget.mu.Unlock()
+	budget.heaps[h] = struct{}{}
+	return h
+}
+
+// Alloc returns a block of sizeBytes, which may hold bytes of an earlier one. It
+// never waits: it returns [ErrBudgetFull], [ErrTooLarge] or [os.ErrClosed].
+func (h *Heap) Alloc(sizeBytes int) (*Block, error) {
+	h.budget.mu.Lock()
+	block, err := h.alloc(sizeBytes)
+	h.budget.mu.Unlock()
+	return block, err
+}
+
+// AllocWait is [Heap.Alloc], but waits for room until ctx ends. holding lists the
+// blocks that the caller will not free before it returns. When only waiting
+// callers hold memory, the last to arrive gets [ErrDeadlock].
+func (h *Heap) AllocWait(ctx context.Context, sizeBytes int, holding ...*Block) (*Block, error) {
+	b := h.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	own := 0
+	for _, block := range holding {
+		if block.heap.budget == b {
+			own += block.size
+		}
+	}
+	for {
+		block, err := h.alloc(sizeBytes)
+		if err != ErrBudgetFull { //nolint:errorlint // alloc returns it bare
+			return block, err
+		}
+		if own > 0 && b.stuck+own >= b.inUse && b.inUse+sizeBytes > b.limit {
+			return nil, ErrDeadlock
+		}
+		if b.changed == nil {
+			b.changed = make(chan struct{})
+		}
+		changed := b.changed
+		b.stuck += own
+		b.mu.Unlock()
+		select {
+		case <-changed:
+			b.mu.Lock()
+		case <-ctx.Done():
+			b.mu.Lock()
+			b.notify() // the others count again, without this caller
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// Close gives back the free memory and refuses further allocations. Blocks in
+// use stay valid until they are freed.
+func (h *Heap) Close() {
+	b := h.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	h.closed = true
+	delete(b.heaps, h)
+	for _, a := range h.arenas {
+		a.retired = true
+	}
+	b.notify()
+	b.discard(h.takeWarm(nil, func(*Block) bool { return true }))
+}
+
+func (h *Heap) alloc(sizeBytes int) (*Block, error) {
+	b := h.budget
+	if sizeBytes < 0 {
+		panic("shm: negative block size")
+	} else if sizeBytes > b.limit || b.limit == 0 {
+		return nil, ErrTooLarge
+	}
+	exact := roundUp(max(sizeBytes, 1), pageSize)
+	rounded := roundUp(exact, classStep(exact))
+	for {
+		if h.closed {
+			return nil, os.ErrClosed
+		}
+		// Near the limit, waste nothing on rounding or on a larger block.
+		size, largest := rounded, 2*rounded
+		if b.inUse+largest > b.limit/2 {
+			size, largest = exact, exact
+		}
+		block := h.popWarm(size, largest)
+		if block == nil {
+			if over := b.held + size - b.limit; over > 0 {
+				if b.inUse+size <= b.limit && b.reclaim(over) {
+					continue
+				}
+				return nil, ErrBudgetFull
+			}
+			var err error
+			if block, err = h.carve(size); err != nil {
+				return nil, err
+			}
+		}
+		block.length, block.inUse = sizeBytes, true
+		b.inUse += block.size
+		return block, nil
+	}
+}
+
+// popWarm takes the latest freed block of the smallest class that has one within the bounds.
+func (h *Heap) popWarm(least, most int) *Block {
+	for class, last := classOf(least), classOf(most); class <= last; class++ {
+		list := h.warm[class]
+		if n := len(list) - 1; n >= 0 && list[n].size >= least && list[n].size <= most {
+			block := list[n]
+			list[n], h.warm[class] = nil, list[:n]
+			return block
+		}
+	}
+	return nil
+}
+
+// takeWarm moves the warm blocks that match to the end of taken.
+func (h *Heap) takeWarm(taken []*Block, match func(*Block) bool) []*Block {
+	for class := range h.warm {
+		h.warm[class] = slices.DeleteFunc(h.warm[class], func(block *Block) bool {
+			if !match(block) {
+				return false
+			}
+			taken = append(taken, block)
+			return true
+		})
+	}
+	return taken
+}
+
+// carve makes a block from cold memory, in a new segment if need be.
+func (h *Heap) carve(size int) (*Block, error) {
+	for _, a := range h.arenas {
+		if a.retired {
+			continue
+		}
+		if offset, ok := a.cold.take(size); ok {
+			a.blocks++
+			h.budget.held += size
+			h.onResize(size)
+			return &Block{heap: h, arena: a, extent: extent{offset, size}}, nil
+		}
+	}
+	room := max(size, min(max(arenaBytes, h.budget.held/2), h.budget.limit))
+	room = roundUp(room, pageSize)
+	segment, err := Create(pageSize+room, ReadWrite)
+	if err != nil {
+		return nil, err
+	}
+	h.arenas = append(h.arenas, &arena{segment: segment, cold: extents{{pageSize, room}}})
+	return h.carve(size)
+}
+
+// forget takes a block off the books, and closes its segment after the last.
+func (h *Heap) forget(block *Block) {
+	h.budget.held -= block.size
+	h.onResize(-block.size)
+	h.budget.notify()
+	a := block.arena
+	if a.blocks--; a.blocks == 0 {
+		h.arenas = slices.DeleteFunc(h.arenas, func(other *arena) bool { return other == a })
+		a.segment.Close()
+	}
+}
+
+// classStep returns the distance between size classes around size.
+func classStep(size int) int { return 1 << (bits.Len(uint(size)) - 1 - classBits) }
+
+// classOf numbers the largest class that is not above size, which is a page or more.
+func classOf(size int) int {
+	shift := bits.Len(uint(size)) - 1 - classBits
+	return shift<<classBits + size>>shift
+}
+
+// roundUp rounds n up to a multiple of step, a power of two.
+func roundUp(n, step int) int { return (n + step - 1) &^ (step - 1) }
