@@ -1,0 +1,164 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/tensorduct/tensorduct/internal/fault"
+	controlpb "github.com/tensorduct/tensorduct/proto"
+	"github.com/tensorduct/tensorduct/shm"
+)
+
+// maxStatusBytes bounds an answer of the daemon. A status grows with the links.
+const maxStatusBytes = 256 << 20
+
+// Client is a connection to a daemon, which need not be up yet and may restart.
+// It is safe for concurrent use.
+type Client struct {
+	controlpb.ControlClient
+
+	socket  string
+	conn    *grpc.ClientConn
+	dialErr atomic.Pointer[error]
+}
+
+// NewClient returns a client of the daemon at socket, or at [DefaultSocket] if
+// that is empty. It connects on first use.
+func NewClient(socket string) (*Client, error) {
+	socket, err := resolveSocket(socket)
+	if err != nil {
+		return nil, fault.With(codes.InvalidArgument, err)
+	}
+	c := &Client{socket: socket}
+	c.conn, err = grpc.NewClient("passthrough:///localhost",
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithContextDialer(c.dial),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxStatusBytes)),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.3, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},
+			MinConnectTimeout: 10 * time.Second,
+		}))
+	if err != nil {
+		return nil, err
+	}
+	c.ControlClient = controlpb.NewControlClient(c.conn)
+	return c, nil
+}
+
+func (c *Client) dial(ctx context.Context, _ string) (conn net.Conn, err error) {
+	if err = checkPrivate(c.socket); err == nil {
+		conn, err = new(net.Dialer).DialContext(ctx, "unix", c.socket)
+	}
+	c.dialErr.Store(&err)
+	return conn, err
+}
+
+// Close ends the connection and its calls.
+func (c *Client) Close() error { return c.conn.Close() }
+
+// Unreachable says why the last attempt to connect failed, with the code
+// Unavailable. It returns nil if that attempt succeeded, or before the first.
+func (c *Client) Unreachable() error {
+	last := c.dialErr.Load()
+	if last == nil || *last == nil {
+		return nil
+	}
+	cause := *last
+	if errors.Is(cause, os.ErrNotExist) || errors.Is(cause, syscall.ECONNREFUSED) {
+		return fault.New(codes.Unavailable, `no daemon is running at %q (start one with "tensorduct serve")`, c.socket)
+	}
+	return fault.New(codes.Unavailable, "cannot reach the daemon at %q: %w", c.socket, cause)
+}
+
+// WaitReady waits until the daemon is up and, unless model is empty, has an
+// instance of that model. If ctx ends first, the error says which was missing.
+func (c *Client) WaitReady(ctx context.Context, model string) error {
+	ctx, endWatch := context.WithCancel(ctx)
+	defer endWatch()
+	missing := fmt.Errorf("the daemon at %q has not answered", c.socket)
+	for ctx.Err() == nil {
+		stream, err := healthpb.NewHealthClient(c.conn).Watch(ctx, &healthpb.HealthCheckRequest{Service: model}, grpc.WaitForReady(true))
+		for err == nil {
+			var health *healthpb.HealthCheckResponse
+			if health, err = stream.Recv(); health.GetStatus() == healthpb.HealthCheckResponse_SERVING {
+				return nil
+			} else if err == nil {
+				missing = fmt.Errorf("model %q has no running instance", model)
+			}
+		}
+		if code := fault.Code(err); code != codes.Unavailable && code != codes.DeadlineExceeded && ctx.Err() == nil {
+			return fault.From(err)
+		}
+	}
+	if err := c.Unreachable(); err != nil {
+		missing = err
+	}
+	return fault.With(fault.Code(ctx.Err()), missing)
+}
+
+// Deposit leaves a copy of a descriptor with the daemon, and returns the ticket
+// that claims it once, within 30 seconds.
+func (c *Client) Deposit(file *os.File) (ticket []byte, err error) {
+	ticket, _, err = c.askBroker([]byte{opDeposit}, 0, file)
+	return ticket, err
+}
+
+// Claim takes a deposited descriptor.
+func (c *Client) Claim(ticket []byte) (*os.File, error) {
+	_, files, err := c.askBroker(append([]byte{opClaim}, ticket...), 1)
+	if err != nil {
+		return nil, err
+	}
+	return files[0], nil
+}
+
+func (c *Client) askBroker(request []byte, wantFiles int, send ...*os.File) (answer []byte, files []*os.File, err error) {
+	defer func() {
+		if err != nil {
+			for _, file := range files {
+				_ = file.Close()
+			}
+			err = fault.New(codes.Unavailable, "passing a descriptor through the daemon: %w", err)
+		}
+	}()
+	if err := checkPrivate(c.socket); err != nil {
+		return nil, nil, err
+	}
+	conn, err := net.DialUnix("unixpacket", nil, &net.UnixAddr{Name: c.socket + brokerSuffix})
+	if err != nil {
+		return nil, nil, err
+	}
+	socket, err := conn.File()
+	_ = conn.Close()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer socket.Close()
+	if err := shm.Send(socket, request, send...); err != nil {
+		return nil, nil, err
+	}
+	answer = make([]byte, 512)
+	n, files, err := shm.Receive(socket, answer, brokerTimeout)
+	switch {
+	case err != nil:
+	case answer[0] != answerOK:
+		err = errors.New(string(answer[1:n]))
+	case len(files) != wantFiles:
+		err = fmt.Errorf("it answered with %d descriptors, not %d", len(files), wantFiles)
+	default:
+		return answer[1:n], files, nil
+	}
+	return nil, files, err
+}

@@ -1,0 +1,184 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tensorduct/tensorduct/internal/counters"
+	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/schema"
+	controlpb "github.com/tensorduct/tensorduct/proto"
+)
+
+// service implements the Control service. It stores nothing: all that it knows
+// comes from open streams, which stubs and backends renew after a restart.
+type service struct {
+	controlpb.UnimplementedControlServer
+	broker broker
+	health *health.Server
+	log    *slog.Logger
+
+	mu        sync.Mutex
+	instances map[uint64]*instance
+	watchers  map[*watcher]struct{}
+}
+
+// watcher is a backend's handle on a model.
+type watcher struct {
+	model    string
+	pid      int32
+	counters *counters.Table // nil if it sent none
+	changed  chan struct{}
+}
+
+// Register lists an instance for as long as its stream lasts.
+func (s *service) Register(stream controlpb.Control_RegisterServer) error {
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	registration := first.GetRegistration()
+	defer s.broker.drop(registration.GetCountersTicket())
+	if registration.GetInstanceId() == 0 {
+		return fault.New(codes.InvalidArgument, "the first message must be a registration with an instance id")
+	}
+	model, err := schema.FromProto(registration.GetModel())
+	if err != nil {
+		return err
+	}
+	table, err := s.claimCounters(registration.GetCountersTicket())
+	if err != nil {
+		return err
+	}
+	defer table.Close()
+	inst := newInstance(registration.GetInstanceId(), callerPID(stream.Context()), model, table)
+	if err := s.add(inst); err != nil {
+		s.log.Warn("instance refused", "model", model.Name, "pid", inst.pid, "reason", err)
+		return err
+	}
+	defer s.remove(inst)
+	return inst.relay(stream)
+}
+
+func (s *service) claimCounters(ticket []byte) (*counters.Table, error) {
+	file, err := s.broker.claim(ticket)
+	if err != nil {
+		// It may be the ticket of the daemon before this one, so trying again can help.
+		return nil, fault.New(codes.Unavailable, "counters segment: %w", err)
+	}
+	table, err := counters.Open(file)
+	return table, fault.With(codes.InvalidArgument, err)
+}
+
+func (s *service) add(inst *instance) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.instances[inst.id] != nil {
+		return fault.New(codes.Unavailable, "instance %016x is still registered", inst.id)
+	}
+	name := inst.model.Name
+	if others := s.instancesOf(name); len(others) > 0 && !proto.Equal(others[0].model.Proto(), inst.model.Proto()) {
+		return fault.New(codes.AlreadyExists,
+			"model %q is already served, by pid %d, with other inputs, outputs or mode; all its instances must declare the same",
+			name, others[0].pid)
+	}
+	s.instances[inst.id] = inst
+	s.announce(name)
+	s.log.Info("instance registered", "model", name, "pid", inst.pid)
+	return nil
+}
+
+func (s *service) remove(inst *instance) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.instances, inst.id)
+	s.announce(inst.model.Name)
+	s.log.Info("instance left", "model", inst.model.Name, "pid", inst.pid)
+}
+
+// announce tells watchers and health checks that a model's instances have changed.
+func (s *service) announce(model string) {
+	state := healthpb.HealthCheckResponse_NOT_SERVING
+	if len(s.instancesOf(model)) > 0 {
+		state = healthpb.HealthCheckResponse_SERVING
+	}
+	s.health.SetServingStatus(model, state)
+	for w := range s.watchers {
+		if w.model == model {
+			select {
+			case w.changed <- struct{}{}:
+			default:
+			}
+		}
+	}
+}
+
+// instancesOf returns a model's instances in order of pid. The caller holds s.mu.
+func (s *service) instancesOf(model string) []*instance {
+	var found []*instance
+	for _, inst := range s.instances {
+		if inst.model.Name == model {
+			found = append(found, inst)
+		}
+	}
+	slices.SortFunc(found, func(a, b *instance) int { return cmp.Or(cmp.Compare(a.pid, b.pid), cmp.Compare(a.id, b.id)) })
+	return found
+}
+
+// Watch sends a model's instances now and after every change.
+func (s *service) Watch(request *controlpb.WatchRequest, stream controlpb.Control_WatchServer) error {
+	w := &watcher{model: request.GetModel(), pid: callerPID(stream.Context()), changed: make(chan struct{}, 1)}
+	if ticket := request.GetCountersTicket(); len(ticket) > 0 {
+		var err error
+		if w.counters, err = s.claimCounters(ticket); err != nil {
+			return err
+		}
+		defer w.counters.Close()
+	}
+	if err := schema.CheckModelName(w.model); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	s.watchers[w] = struct{}{}
+	s.mu.Unlock()
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.watchers, w)
+	}()
+	for {
+		event := new(controlpb.WatchEvent)
+		s.mu.Lock()
+		for _, inst := range s.instancesOf(w.model) {
+			event.InstanceIds = append(event.InstanceIds, inst.id)
+		}
+		s.mu.Unlock()
+		if err := stream.Send(event); err != nil {
+			return err
+		}
+		select {
+		case <-w.changed:
+		case <-stream.Context().Done():
+			return nil
+		}
+	}
+}
+
+// GetModel returns the metadata that a model's instances share.
+func (s *service) GetModel(_ context.Context, request *controlpb.GetModelRequest) (*controlpb.Model, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	found := s.instancesOf(request.GetName())
+	if len(found) == 0 {
+		return nil, fault.New(codes.NotFound, "model %q has no running instance", request.GetName())
+	}
+	return found[0].model.Proto(), nil
+}

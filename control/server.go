@@ -1,0 +1,85 @@
+package control
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"os"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/peer"
+
+	controlpb "github.com/tensorduct/tensorduct/proto"
+)
+
+// Server is the daemon's end of the control channel. It admits processes of its
+// own user, and root. It logs to [slog.Default].
+type Server struct {
+	socket          string
+	lock            *os.File
+	control, broker net.Listener
+}
+
+// Listen takes socket, or [DefaultSocket] if that is empty. It replaces a stale
+// socket, and fails if a daemon is alive there. Follow it with [Server.Serve].
+func Listen(socket string) (*Server, error) {
+	socket, err := resolveSocket(socket)
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{socket: socket}
+	if s.lock, err = lockSocket(socket); err != nil {
+		return nil, err
+	}
+	// The broker comes first: a client that reaches gRPC may use it at once.
+	if s.broker, err = listenPrivate("unixpacket", socket+brokerSuffix); err != nil {
+		_ = s.lock.Close()
+		return nil, err
+	}
+	if s.control, err = listenPrivate("unix", socket); err != nil {
+		_ = s.broker.Close()
+		_ = s.lock.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Socket returns the absolute path that the server listens on.
+func (s *Server) Socket() string { return s.socket }
+
+// Serve answers clients until ctx ends, then removes the sockets and returns nil.
+// Links that it has brokered carry on without it. Call it once.
+func (s *Server) Serve(ctx context.Context) error {
+	defer s.lock.Close()
+	service := &service{
+		broker:    broker{deposits: map[string]deposit{}},
+		health:    health.NewServer(),
+		log:       slog.Default(),
+		instances: map[uint64]*instance{},
+		watchers:  map[*watcher]struct{}{},
+	}
+	server := grpc.NewServer(grpc.WaitForHandlers(true))
+	controlpb.RegisterControlServer(server, service)
+	healthpb.RegisterHealthServer(server, service.health)
+
+	served := make(chan error, 1)
+	go func() {
+		served <- server.Serve(s.control)
+		_ = s.broker.Close()
+	}()
+	defer context.AfterFunc(ctx, server.Stop)()
+	service.broker.serve(s.broker)
+	server.Stop()
+	if err := <-served; ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+// callerPID returns the pid of a call's client.
+func callerPID(ctx context.Context) int32 {
+	caller, _ := peer.FromContext(ctx)
+	return int32(caller.Addr.(peerAddress))
+}
