@@ -1,0 +1,200 @@
+package link
+
+import (
+	"iter"
+	"math"
+	"reflect"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/tensorduct/tensorduct/internal/fault"
+)
+
+// Extensions follow a record's tensors. A reader skips a type that it does not
+// know; of two with the same meaning, the later stands.
+const (
+	extensionDeadline  = 1
+	extensionRequestID = 2
+	extensionParameter = 3
+	extensionError     = 4
+
+	extensionHeaderBytes = 8
+	maxExtensionBytes    = 64 << 10 // of the parameters and id that a user adds
+	maxErrorBytes        = 16 << 10
+)
+
+// The types of a parameter's value.
+const (
+	parameterBool   = 1
+	parameterInt    = 2
+	parameterUint   = 3
+	parameterFloat  = 4
+	parameterString = 5
+
+	parameterHeaderBytes = 16
+)
+
+// extend adds an extension and returns its zeroed body.
+func (m *Message) extend(kind uint32, sizeBytes int) []byte {
+	m.extensions = le.AppendUint32(le.AppendUint32(m.extensions, kind), uint32(sizeBytes))
+	start := len(m.extensions)
+	m.extensions = append(m.extensions, make([]byte, align8(sizeBytes))...)
+	return m.extensions[start:][:sizeBytes]
+}
+
+func (m *Message) checkRoom(what, name string, sizeBytes int) error {
+	if total := len(m.extensions) + extensionHeaderBytes + sizeBytes; total > maxExtensionBytes {
+		return fault.New(codes.ResourceExhausted, "%s %.100q brings the parameters to %d bytes, the limit is %d; send it as a BYTES tensor",
+			what, name, total, maxExtensionBytes)
+	}
+	return nil
+}
+
+// checkExtensions makes it safe to read the extensions of a record, whose length
+// is a multiple of 8.
+func checkExtensions(rest []byte) error {
+	for len(rest) > 0 {
+		kind, size := le.Uint32(rest), int(le.Uint32(rest[4:]))
+		if rest = rest[extensionHeaderBytes:]; size > len(rest) {
+			return Violation("extension %d states %d bytes, with %d left in the record", kind, size, len(rest))
+		}
+		if kind == extensionDeadline && size < 8 ||
+			kind == extensionParameter && (size < parameterHeaderBytes || int(le.Uint32(rest[4:])) > size-parameterHeaderBytes) {
+			return Violation("extension %d is too short at %d bytes", kind, size)
+		}
+		rest = rest[align8(size):]
+	}
+	return nil
+}
+
+// each yields the body of every extension of a type.
+func (m *Message) each(kind uint32) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for rest := m.extensions; len(rest) > 0; {
+			size := int(le.Uint32(rest[4:]))
+			if le.Uint32(rest) == kind && !yield(rest[extensionHeaderBytes:][:size]) {
+				return
+			}
+			rest = rest[extensionHeaderBytes+align8(size):]
+		}
+	}
+}
+
+func (m *Message) last(kind uint32) (body []byte) {
+	for body = range m.each(kind) { //nolint:revive // the loop keeps the last
+	}
+	return body
+}
+
+// SetDeadline states when the caller gives up. One that is centuries away is left out.
+func (m *Message) SetDeadline(deadline time.Time) {
+	if deadline.Before(time.Unix(0, math.MaxInt64)) {
+		le.PutUint64(m.extend(extensionDeadline, 8), uint64(deadline.UnixNano()))
+	}
+}
+
+// Deadline returns the zero time if there is none.
+func (m *Message) Deadline() time.Time {
+	if body := m.last(extensionDeadline); body != nil {
+		return time.Unix(0, int64(le.Uint64(body)))
+	}
+	return time.Time{}
+}
+
+// SetRequestID adds the caller's own name for a call.
+func (m *Message) SetRequestID(id string) error {
+	if !utf8.ValidString(id) {
+		return fault.New(codes.InvalidArgument, "request id %.100q is not UTF-8", id)
+	}
+	err := m.checkRoom("request id", id, len(id))
+	if err == nil {
+		copy(m.extend(extensionRequestID, len(id)), id)
+	}
+	return err
+}
+
+// RequestID returns "" if there is none.
+func (m *Message) RequestID() string { return string(m.last(extensionRequestID)) }
+
+// SetErrorText adds a failed call's message, cut to a bounded length.
+func (m *Message) SetErrorText(text string) {
+	if len(text) > maxErrorBytes {
+		text = text[:maxErrorBytes] + "..."
+	}
+	text = strings.ToValidUTF8(text, "\uFFFD")
+	copy(m.extend(extensionError, len(text)), text)
+}
+
+// ErrorText returns "" if there is none.
+func (m *Message) ErrorText() string { return string(m.last(extensionError)) }
+
+// SetParam adds a parameter whose value is a bool, an integer, a float or a string.
+func (m *Message) SetParam(key string, value any) error {
+	var kind uint32
+	var number uint64
+	var text string
+	switch v := reflect.ValueOf(value); {
+	case v.Kind() == reflect.Bool:
+		if kind = parameterBool; v.Bool() {
+			number = 1
+		}
+	case v.CanInt():
+		kind, number = parameterInt, uint64(v.Int())
+	case v.CanUint():
+		kind, number = parameterUint, v.Uint()
+	case v.CanFloat():
+		kind, number = parameterFloat, math.Float64bits(v.Float())
+	case v.Kind() == reflect.String:
+		kind, text = parameterString, v.String()
+	default:
+		return fault.New(codes.InvalidArgument, "parameter %.100q has type %v; it must be a bool, an integer, a float or a string",
+			key, reflect.TypeOf(value))
+	}
+	if !utf8.ValidString(key) || !utf8.ValidString(text) {
+		return fault.New(codes.InvalidArgument, "parameter %.100q is not UTF-8; send binary data as a BYTES tensor", key)
+	}
+	size := parameterHeaderBytes + len(key) + len(text)
+	if err := m.checkRoom("parameter", key, size); err != nil {
+		return err
+	}
+	body := m.extend(extensionParameter, size)
+	le.PutUint32(body, kind)
+	le.PutUint32(body[4:], uint32(len(key)))
+	le.PutUint64(body[8:], number)
+	copy(body[parameterHeaderBytes+copy(body[parameterHeaderBytes:], key):], text)
+	return nil
+}
+
+// Params decodes the parameters as bool, int64, uint64, float64 and string
+// values. It returns nil if there are none.
+func (m *Message) Params() (params map[string]any) {
+	for body := range m.each(extensionParameter) {
+		number, keyEnd := le.Uint64(body[8:]), parameterHeaderBytes+int(le.Uint32(body[4:]))
+		var value any
+		switch le.Uint32(body) {
+		case parameterBool:
+			value = number != 0
+		case parameterInt:
+			value = int64(number)
+		case parameterUint:
+			value = number
+		case parameterFloat:
+			value = math.Float64frombits(number)
+		case parameterString:
+			value = string(body[keyEnd:])
+		default:
+			continue
+		}
+		if params == nil {
+			params = map[string]any{}
+		}
+		params[string(body[parameterHeaderBytes:keyEnd])] = value
+	}
+	return params
+}
+
+// HasExtensions reports whether anything but tensors was added.
+func (m *Message) HasExtensions() bool { return len(m.extensions) > 0 }

@@ -1,0 +1,68 @@
+package link
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/tensor"
+)
+
+// Kept is a tensor that outlives its message, until Release. It is safe for
+// concurrent use.
+type Kept struct {
+	mu     sync.Mutex
+	tensor tensor.Tensor
+	place  place
+	done   bool
+}
+
+// Keep becomes one more holder of a tensor.
+func (m *Message) Keep(i int) *Kept {
+	k := &Kept{tensor: m.Tensors[i], place: m.places[i]}
+	if k.place.buffer == nil {
+		k.tensor = k.tensor.Clone()
+	} else {
+		k.tensor.Shape = slices.Clone(k.tensor.Shape)
+		k.place.buffer.holders.Add(1)
+	}
+	return k
+}
+
+// Tensor returns the tensor, which has no data after Release.
+func (k *Kept) Tensor() tensor.Tensor {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.tensor
+}
+
+// Release does nothing the second time.
+func (k *Kept) Release() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if !k.done && k.place.buffer != nil {
+		k.place.buffer.release(false)
+	}
+	k.done, k.tensor.Data = true, nil
+}
+
+// Share adds a kept tensor under a name: by reference, if it is in shared memory.
+func (m *Message) Share(ctx context.Context, pool *Pool, name string, k *Kept) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.done {
+		return fault.New(codes.FailedPrecondition, "tensor %q was released", name)
+	}
+	t := k.tensor
+	if _, err := m.Declare(name, t.DataType, t.Order, t.Shape, int64(len(t.Data))); err != nil {
+		return fault.With(codes.InvalidArgument, err)
+	}
+	if k.place.buffer == nil {
+		return m.Copy(ctx, pool, t.Data, nil)
+	}
+	m.hold(k.place)
+	return nil
+}

@@ -1,0 +1,187 @@
+package link
+
+import (
+	"errors"
+	"io"
+	"sync"
+	"sync/atomic"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/shm"
+)
+
+// buffer is a range of shared memory that this process may use: a block of its
+// own heap, or one that a peer lent it. Its holders are messages, kept tensors
+// and the leases that lend it on. After the last, it goes back where it came from.
+type buffer struct {
+	holders   atomic.Int32
+	abandoned atomic.Bool // a holder is out of reach, and may go on using it
+	segment   *shm.Segment
+
+	block *shm.Block // if it is our own
+
+	lender    *Link // if it is borrowed
+	lease     uint64
+	sizeBytes int
+}
+
+var buffers = sync.Pool{New: func() any { return new(buffer) }}
+
+func ownBuffer(block *shm.Block) *buffer {
+	b := buffers.Get().(*buffer)
+	*b = buffer{segment: block.Segment(), block: block}
+	b.holders.Store(1)
+	return b
+}
+
+// borrow takes up a lease that the peer granted on one of its segments.
+func (l *Link) borrow(segment *shm.Segment, lease uint64, sizeBytes int) *buffer {
+	b := buffers.Get().(*buffer)
+	*b = buffer{segment: segment, lender: l, lease: lease, sizeBytes: sizeBytes}
+	b.holders.Store(1)
+	segment.Retain()
+	l.tx.Lock()
+	l.row.BorrowedBytes.Add(int64(sizeBytes))
+	l.tx.Unlock()
+	return b
+}
+
+// release removes a holder. The caller holds no link's tx.
+func (b *buffer) release(abandon bool) {
+	if abandon {
+		b.abandoned.Store(true)
+	}
+	if b.holders.Add(-1) > 0 {
+		return
+	}
+	if l := b.lender; l != nil {
+		l.tx.Lock()
+		if l.repay(b); l.err == nil {
+			l.publish()
+		}
+		l.tx.Unlock()
+		return
+	}
+	if b.abandoned.Load() {
+		b.block.Abandon()
+	} else {
+		b.block.Free()
+	}
+	buffers.Put(b)
+}
+
+// repay writes the release of a borrowed buffer that has no holder left.
+func (l *Link) repay(b *buffer) {
+	if l.err == nil {
+		h := Header{Kind: kindRelease, ID: b.lease}
+		if b.abandoned.Load() {
+			h.Flags = flagAbandon
+		}
+		h.encode(l.reserve(headerBytes))
+		l.row.BorrowedBytes.Add(-int64(b.sizeBytes))
+	}
+	b.segment.Close()
+	buffers.Put(b)
+}
+
+// giveBack releases what m borrowed on this link, as part of the next publish.
+func (l *Link) giveBack(m *Message) {
+	for i := range m.places {
+		if b := m.places[i].buffer; b != nil && b.lender == l {
+			m.places[i].buffer = nil
+			if b.holders.Add(-1) == 0 {
+				l.repay(b)
+			}
+		}
+	}
+}
+
+// lease is a range that the peer may use until it sends a release.
+type lease struct {
+	id                uint64
+	buffer            *buffer // nil in a free slot
+	offset, sizeBytes int
+	shared            bool
+}
+
+// leaseTable holds the leases that one end has granted. An id is a slot in its low
+// half and a serial number in its high half, so that a stale one is told apart.
+type leaseTable struct {
+	slots  []lease
+	free   []uint32
+	count  int
+	serial uint32
+}
+
+func (t *leaseTable) add(l lease) uint64 {
+	slot := uint32(len(t.slots))
+	if n := len(t.free) - 1; n >= 0 {
+		slot, t.free = t.free[n], t.free[:n]
+	} else {
+		t.slots = append(t.slots, lease{})
+	}
+	t.count++
+	t.serial++
+	l.id = uint64(t.serial)<<32 | uint64(slot)
+	t.slots[slot] = l
+	return l.id
+}
+
+func (t *leaseTable) find(id uint64) (lease, error) {
+	if slot := int(uint32(id)); slot < len(t.slots) && t.slots[slot].id == id && t.slots[slot].buffer != nil {
+		return t.slots[slot], nil
+	}
+	return lease{}, Violation("lease %#x is unknown, or already released", id)
+}
+
+func (t *leaseTable) remove(id uint64) {
+	t.slots[uint32(id)] = lease{}
+	t.free = append(t.free, uint32(id))
+	t.count--
+}
+
+// endLease handles the peer's release.
+func (l *Link) endLease(id uint64, abandon bool) error {
+	l.tx.Lock()
+	lease, err := l.leases.find(id)
+	if err == nil {
+		l.leases.remove(id)
+		l.row.LentBytes.Add(-int64(lease.sizeBytes))
+	}
+	l.tx.Unlock()
+	if err == nil {
+		lease.buffer.release(abandon)
+	}
+	return err
+}
+
+// announcement is a segment that the peer has mapped.
+type announcement struct {
+	id   uint32
+	stop func() bool
+}
+
+// announce passes a segment to the peer, once, and has it unmapped there when it
+// is unmapped here. The segment may be a third party's. The caller holds l.tx.
+func (l *Link) announce(segment *shm.Segment) error {
+	if _, ok := l.announced[segment]; ok {
+		return nil
+	}
+	l.lastSegment++
+	id := l.lastSegment
+	if err := shm.Send(l.socket, le.AppendUint32([]byte{messageSegment, 0, 0, 0}, id), segment.File()); errors.Is(err, io.EOF) {
+		l.fail(ErrPeerGone)
+		return ErrClosed
+	} else if err != nil {
+		return fault.New(codes.ResourceExhausted, "passing a segment to the peer: %w", err)
+	}
+	l.announced[segment] = announcement{id, segment.AfterClose(func() {
+		l.tx.Lock()
+		delete(l.announced, segment)
+		l.tx.Unlock()
+		l.Notify(Header{Kind: kindUnmap, Arg: id})
+	})}
+	return nil
+}

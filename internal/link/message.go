@@ -1,0 +1,210 @@
+package link
+
+import (
+	"context"
+
+	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/shm"
+	"github.com/tensorduct/tensorduct/tensor"
+)
+
+const (
+	// A payload up to inlineBytes rides in the record, which is quicker than a
+	// lease, until a message has inlineTotalBytes of them.
+	inlineBytes      = 512
+	inlineTotalBytes = 16 << 10
+)
+
+// Message is the tensors and extensions of one call or reply, being built or
+// received. It holds their memory until [Message.Reset], and is meant for reuse:
+// a warm one does not allocate. It is for one goroutine at a time.
+type Message struct {
+	Tensors []tensor.Tensor
+	places  []place // by tensor
+
+	extensions []byte
+	dims       []int64 // behind the shapes
+	private    []byte  // behind inline payloads
+	inline     int     // bytes of them
+}
+
+// place is where a tensor's payload is.
+type place struct {
+	index  int     // in the model's list
+	buffer *buffer // nil if the payload is in private memory
+	offset int     // in the buffer's segment
+	data   []byte
+	shared bool
+}
+
+// Reset releases the tensors and empties the message.
+func (m *Message) Reset() {
+	for i := range m.places {
+		if b := m.places[i].buffer; b != nil {
+			b.release(false)
+		}
+	}
+	m.Tensors, m.places = m.Tensors[:0], m.places[:0]
+	m.extensions, m.dims, m.private, m.inline = m.extensions[:0], m.dims[:0], m.private[:0], 0
+}
+
+// Index returns a tensor's position in the model's list.
+func (m *Message) Index(i int) int { return m.places[i].index }
+
+// SetIndex sets a tensor's position in the model's list. Sending needs it.
+func (m *Message) SetIndex(i, index int) { m.places[i].index = index }
+
+// Find returns the position in Tensors of the one with a name, or -1.
+func (m *Message) Find(name string) int {
+	for i := range m.Tensors {
+		if m.Tensors[i].Name == name {
+			return i
+		}
+	}
+	return -1
+}
+
+// push adds a tensor with no data and rank dimensions to fill in.
+func (m *Message) push(name string, dataType tensor.DataType, order tensor.ByteOrder, rank int) (*tensor.Tensor, *place) {
+	start := len(m.dims)
+	if cap(m.dims)-start < rank {
+		m.dims, start = make([]int64, 0, 2*cap(m.dims)+rank), 0 // earlier shapes keep the old array
+	}
+	m.dims = m.dims[:start+rank]
+	n := len(m.Tensors)
+	m.Tensors, m.places = append(m.Tensors, tensor.Tensor{}), append(m.places, place{})
+	t := &m.Tensors[n]
+	t.Name, t.DataType, t.Order, t.Shape = name, dataType, order, m.dims[start:start+rank:start+rank]
+	return t, &m.places[n]
+}
+
+// Pop removes and releases the last tensor.
+func (m *Message) Pop() {
+	n := len(m.Tensors) - 1
+	if b := m.places[n].buffer; b != nil {
+		b.release(false)
+	}
+	m.Tensors, m.places = m.Tensors[:n], m.places[:n]
+}
+
+// scratch returns private memory, aligned to 8, that lasts until Reset.
+func (m *Message) scratch(sizeBytes int) []byte {
+	start, padded := len(m.private), align8(sizeBytes)
+	if cap(m.private)-start < padded {
+		m.private, start = make([]byte, 0, max(2*cap(m.private), padded, 256)), 0
+	}
+	m.private = m.private[:start+padded]
+	return m.private[start : start+sizeBytes : start+sizeBytes]
+}
+
+// Declare adds a tensor that has no memory yet, after checking that it can be
+// sizeBytes long. One of [Message.Alloc], [Message.Copy], [Message.Refer] or
+// [Message.Pop] must follow. The result lasts until the next Declare.
+func (m *Message) Declare(name string, dataType tensor.DataType, order tensor.ByteOrder, shape []int64, sizeBytes int64) (*tensor.Tensor, error) {
+	t, _ := m.push(name, dataType, order, len(shape))
+	copy(t.Shape, shape)
+	if err := t.ValidateLength(sizeBytes); err != nil {
+		m.Pop()
+		return nil, err
+	}
+	return t, nil
+}
+
+// Alloc gives the last tensor memory to fill in. If it fails, the tensor is removed.
+func (m *Message) Alloc(ctx context.Context, pool *Pool, sizeBytes int64) error {
+	n := len(m.Tensors) - 1
+	t, p := &m.Tensors[n], &m.places[n]
+	if size := int(sizeBytes); size <= inlineBytes && m.inline+size <= inlineTotalBytes {
+		// Messages serve one peer after another, so old bytes must not travel.
+		t.Data = m.scratch(size)
+		clear(t.Data)
+		m.inline += size
+		return nil
+	}
+	block, err := pool.heap.Alloc(int(sizeBytes))
+	if err != nil {
+		if block, err = pool.retry(ctx, err, int(sizeBytes), m.blocks()); err != nil {
+			err = fault.New(fault.Code(err), "tensor %q: %w", t.Name, err)
+			m.Pop()
+			return err
+		}
+	}
+	p.buffer, p.offset, p.data = ownBuffer(block), block.Offset(), block.Bytes()
+	t.Data = p.data
+	return nil
+}
+
+// blocks returns the heap blocks that m alone holds.
+func (m *Message) blocks() (blocks []*shm.Block) {
+	for _, p := range m.places {
+		if p.buffer != nil && p.buffer.block != nil && p.buffer.holders.Load() == 1 {
+			blocks = append(blocks, p.buffer.block)
+		}
+	}
+	return blocks
+}
+
+// GatheredBytes returns the size of a payload that comes in pieces.
+func GatheredBytes(first []byte, more [][]byte) int64 {
+	size := len(first)
+	for _, piece := range more {
+		size += len(piece)
+	}
+	return int64(size)
+}
+
+// Copy gives the last tensor a copy of the pieces. If it fails, the tensor is removed.
+func (m *Message) Copy(ctx context.Context, pool *Pool, first []byte, more [][]byte) error {
+	if err := m.Alloc(ctx, pool, GatheredBytes(first, more)); err != nil {
+		return err
+	}
+	n := len(m.Tensors) - 1
+	data := m.Tensors[n].Data
+	filled := copy(data, first)
+	for _, piece := range more {
+		filled += copy(data[filled:], piece)
+	}
+	if m.places[n].buffer != nil {
+		pool.Table.AddCopied(filled)
+	}
+	return nil
+}
+
+// Refer gives the last tensor data by reference, if data lies within a lent
+// tensor of source and is worth a lease. It reports whether it did.
+func (m *Message) Refer(data []byte, source *Message) bool {
+	if len(data) <= inlineBytes {
+		return false
+	}
+	width := max(m.Tensors[len(m.Tensors)-1].DataType.Size(), 1)
+	for _, p := range source.places {
+		if start, ok := offsetIn(p.data, data); ok && p.buffer != nil && (p.offset+start)%width == 0 {
+			p.offset, p.data = p.offset+start, data
+			m.hold(p)
+			return true
+		}
+	}
+	return false
+}
+
+// hold makes the last tensor one more holder of a place's buffer.
+func (m *Message) hold(p place) {
+	n := len(m.Tensors) - 1
+	p.buffer.holders.Add(1)
+	m.places[n], m.Tensors[n].Data = p, p.data
+}
+
+// Accept validates a received tensor and converts it to this host's byte order.
+func (m *Message) Accept(i int) error {
+	t, p := &m.Tensors[i], &m.places[i]
+	if err := t.Validate(); err != nil {
+		return err
+	}
+	if t.Order != tensor.NativeOrder {
+		if *t = t.InOrder(tensor.NativeOrder); p.shared && !t.ReadOnly {
+			p.buffer.release(false) // it was converted into a copy
+			*p = place{index: p.index}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,55 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/settings"
+	"github.com/tensorduct/tensorduct/shm"
+)
+
+// Pool is a heap whose failures are those of a call.
+type Pool struct {
+	*Endpoint
+	heap *shm.Heap
+}
+
+// NewPool returns an empty pool within the endpoint's budget.
+func (e *Endpoint) NewPool() *Pool { return &Pool{e, shm.NewHeap(e.budget, e.Table.AddMemory)} }
+
+// Close gives back the free memory. Tensors in use stay valid.
+func (p *Pool) Close() { p.heap.Close() }
+
+// retry follows an allocation that failed with err: it waits for room if that can
+// help, and otherwise explains.
+func (p *Pool) retry(ctx context.Context, err error, sizeBytes int, holding []*shm.Block) (*shm.Block, error) {
+	if errors.Is(err, shm.ErrBudgetFull) {
+		p.Poller.Cover() // the releases that make room come through the rings
+		limited, cancel := settings.Limit(ctx, p.waitLimit)
+		defer cancel()
+		var block *shm.Block
+		if block, err = p.heap.AllocWait(limited, sizeBytes, holding...); err == nil {
+			return block, nil
+		}
+	}
+	size, limit := settings.FormatSize(sizeBytes), settings.FormatSize(p.budget.Limit())
+	code, holders := codes.ResourceExhausted, "tensors that are not yet released"
+	switch {
+	case errors.Is(err, os.ErrClosed):
+		return nil, fault.New(codes.FailedPrecondition, "the model handle or the link is closed")
+	case errors.Is(err, shm.ErrTooLarge):
+		return nil, fault.New(code, "its %s (%d bytes) can never fit the shared-memory budget of %s; raise %s", size, sizeBytes, limit, p.setting)
+	case errors.Is(err, shm.ErrDeadlock):
+		holders = "the earlier tensors of this call, and of any others that wait for room,"
+	case ctx.Err() != nil:
+		code = fault.Code(ctx.Err())
+	case !errors.Is(err, context.DeadlineExceeded):
+		return nil, fault.With(code, err)
+	}
+	return nil, fault.New(code, "no room for its %s: %s hold %s of the shared-memory budget of %s; raise %s",
+		size, holders, settings.FormatSize(p.budget.InUse()), limit, p.setting)
+}

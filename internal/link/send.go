@@ -1,0 +1,125 @@
+package link
+
+import (
+	"errors"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/ringbuf"
+)
+
+// maxBacklogBytes bounds the records that wait for a peer that does not read.
+// It holds the largest reply to every call that can be in flight.
+const maxBacklogBytes = MaxCalls * ringBytes / 2
+
+// Send sends a call or a reply, and moves m's tensors to the peer. If it fails, m
+// is unchanged. It returns [ErrClosed] if the link has ended.
+//
+// spent may be the message that this one answers. What it borrowed on this link
+// is released first, so that the peer finds its warm block free for the next call.
+func (l *Link) Send(h Header, m, spent *Message) error {
+	l.tx.Lock()
+	if l.err != nil {
+		l.tx.Unlock()
+		return ErrClosed
+	}
+	if spent != nil {
+		l.giveBack(spent)
+	}
+	err := l.prepare(m)
+	if err == nil {
+		l.encode(l.reserve(m.recordBytes()), h, m)
+		l.giveBack(m)
+	}
+	l.publish()
+	l.tx.Unlock()
+	return err
+}
+
+// Notify sends a record that is only a header, unless the link has ended.
+func (l *Link) Notify(h Header) {
+	l.tx.Lock()
+	defer l.tx.Unlock()
+	if l.err == nil {
+		h.encode(l.reserve(headerBytes))
+		l.publish()
+	}
+}
+
+// prepare does the part of sending that can fail.
+func (l *Link) prepare(m *Message) error {
+	if size := m.recordBytes(); size > l.writer.MaxRecord() {
+		return fault.New(codes.ResourceExhausted,
+			"the tensor headers and parameters take %d bytes, the limit is %d", size, l.writer.MaxRecord())
+	}
+	for i := range m.places {
+		b := m.places[i].buffer
+		if b == nil || b.lender == l {
+			continue
+		}
+		if l.leases.count+len(m.places) > maxLeases {
+			return fault.New(codes.ResourceExhausted,
+				"tensor %q: the peer has not released %d earlier tensors, which is the limit", m.Tensors[i].Name, l.leases.count)
+		}
+		if err := l.announce(b.segment); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// reserve returns the memory for a record: in the ring, or else in the backlog.
+func (l *Link) reserve(sizeBytes int) []byte {
+	if len(l.backlog) == 0 {
+		if record, ok := l.reserveInRing(sizeBytes); ok {
+			return record
+		}
+	}
+	record := make([]byte, sizeBytes)
+	l.backlog = append(l.backlog, record)
+	if l.backlogBytes += sizeBytes; l.backlogBytes > maxBacklogBytes {
+		l.fail(fault.New(codes.ResourceExhausted, "the peer has stopped reading: %d bytes of records wait for it", l.backlogBytes))
+	}
+	return record
+}
+
+func (l *Link) reserveInRing(sizeBytes int) ([]byte, bool) {
+	record, err := l.writer.Reserve(sizeBytes)
+	if err != nil && !errors.Is(err, ringbuf.ErrFull) {
+		l.fail(Violation("%w", err))
+	}
+	return record, err == nil
+}
+
+// publish shows the peer the reserved records, and as much of the backlog as fits.
+func (l *Link) publish() {
+	if len(l.backlog) > 0 {
+		// Ask before trying: room that the peer makes after the try then brings a wake.
+		l.wantRoom.Store(1)
+		for len(l.backlog) > 0 {
+			record, ok := l.reserveInRing(len(l.backlog[0]))
+			if !ok {
+				break
+			}
+			l.backlogBytes -= copy(record, l.backlog[0])
+			l.backlog[0], l.backlog = nil, l.backlog[1:]
+		}
+		if len(l.backlog) == 0 {
+			l.backlog = nil
+			l.wantRoom.Store(0)
+		}
+		l.backlogged.Store(len(l.backlog) > 0)
+	}
+	l.writer.Publish()
+	l.wake()
+}
+
+// flush moves the backlog along.
+func (l *Link) flush() {
+	l.tx.Lock()
+	defer l.tx.Unlock()
+	if l.err == nil {
+		l.publish()
+	}
+}

@@ -1,0 +1,31 @@
+// Package settings holds the options that backends and stubs share, and their defaults.
+package settings
+
+import (
+	"context"
+	"time"
+
+	"github.com/tensorduct/tensorduct/shm"
+)
+
+// Settings starts from [Default].
+type Settings struct {
+	Socket    string        // empty for the default
+	Budget    *shm.Budget   // nil for the process's own
+	Spin      time.Duration // how long to poll before sleeping
+	WaitLimit time.Duration // how long to wait for a peer or for memory, given no deadline
+}
+
+// Default returns the settings with no options.
+func Default() Settings {
+	// A sleep and its wake-up cost both ends about 50 µs together on a VM.
+	return Settings{Spin: 50 * time.Microsecond, WaitLimit: 30 * time.Second}
+}
+
+// Limit bounds a wait by limit, unless ctx has a deadline of its own.
+func Limit(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	if _, ok := ctx.Deadline(); ok {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, limit)
+}
