@@ -1,0 +1,176 @@
+package backend
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/tensorduct/tensorduct/internal/counters"
+	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/internal/schema"
+)
+
+// conn is the link to one instance, with the calls in flight on it.
+type conn struct {
+	model        *Model
+	link         *link.Link
+	row          counters.Row
+	instance, id uint64
+	pid          int32
+	schema       *schema.Model
+	alive        context.Context
+	stop         context.CancelFunc
+	ended        chan struct{}
+
+	// Guarded by model.mu.
+	slots    []slot
+	free     []int // slots, latest freed last
+	inFlight int
+	serial   uint64
+	plans    planCache
+	unusable bool // it takes no new calls, and is off model.conns
+}
+
+// slot is a call that the stub has not finished.
+type slot struct {
+	id   uint64 // zero if the slot is free
+	call *call  // nil if the caller has given up
+}
+
+// load estimates the instance's calls, counting ours that it has not yet seen.
+func (k *conn) load() int { return k.inFlight + k.link.PeerLoad() }
+
+// send puts a call in flight. The conn has a free slot.
+func (k *conn) send(c *call, p *plan) error {
+	if len(k.free) == 0 {
+		k.free, k.slots = append(k.free, len(k.slots)), append(k.slots, slot{})
+	}
+	index := k.free[len(k.free)-1]
+	k.serial++
+	id := k.serial<<16 | uint64(index)
+	if err := k.link.Send(link.Header{Kind: link.KindCall, Arg: p.id, ID: id}, &c.inputs, nil); err != nil {
+		return err
+	}
+	k.free, k.slots[index] = k.free[:len(k.free)-1], slot{id, c}
+	c.conn, c.id, c.plan, c.decoupled, c.credit = k, id, p, k.schema.Decoupled, link.Window
+	k.countInFlight(1)
+	return nil
+}
+
+func (k *conn) countInFlight(delta int) {
+	k.inFlight += delta
+	k.row.InFlight.Add(int64(delta))
+	k.model.endpoint.Table.InFlight.Add(int64(delta))
+}
+
+// finish frees a slot, and ends its call with io.EOF or an error.
+func (k *conn) finish(index int, end error) {
+	if c := k.slots[index].call; c != nil {
+		c.detach(end)
+	}
+	k.slots[index], k.free = slot{}, append(k.free, index)
+	if k.inFlight == link.MaxCalls {
+		k.model.notify()
+	}
+	k.countInFlight(-1)
+	k.row.Calls.Add(1)
+	k.model.endpoint.Table.Calls.Add(1)
+	if end != io.EOF { //nolint:errorlint // the mark is never wrapped
+		k.model.endpoint.Table.Failed.Add(1)
+	}
+}
+
+// retire takes no more calls, and closes the link once the last has ended.
+func (k *conn) retire() {
+	if m := k.model; !k.unusable {
+		k.unusable = true
+		m.conns = slices.DeleteFunc(m.conns, func(other *conn) bool { return other == k })
+		m.retired = append(m.retired, k)
+		m.notify()
+	}
+	if k.inFlight == 0 {
+		k.link.Close(errors.New("the instance is stopping"))
+	}
+}
+
+// Receive implements [link.Handler].
+func (k *conn) Receive(h link.Header, body link.Body) (err error) {
+	var r *response
+	switch h.Kind {
+	case link.KindReply:
+		r = responses.Get().(*response)
+		if err = body.Decode(&r.message, k.schema.Outputs.Specs); err != nil {
+			r.recycle()
+			return err
+		}
+	case link.KindDrain:
+	default:
+		return link.Violation("a stub sent a record of kind %d", h.Kind)
+	}
+	k.model.mu.Lock()
+	if r != nil {
+		r, err = k.deliver(h, r)
+	}
+	if h.Kind == link.KindDrain || k.unusable {
+		k.retire()
+	}
+	k.model.mu.Unlock()
+	if r != nil {
+		r.recycle()
+	}
+	return err
+}
+
+// deliver hands a reply to its call. It returns the response if nobody took it.
+func (k *conn) deliver(h link.Header, r *response) (*response, error) {
+	if h.Slot() >= len(k.slots) || k.slots[h.Slot()].id != h.ID || h.ID == 0 {
+		return r, link.Violation("a reply to call %#x, which is not in flight", h.ID)
+	}
+	c, final := k.slots[h.Slot()].call, h.Flags&link.FlagFinal != 0
+	switch code := codes.Code(h.Arg); {
+	case !final && (!k.schema.Decoupled || code != codes.OK || c != nil && c.credit == 0):
+		return r, link.Violation("a reply to call %#x that is not final, with status %d, from an ordinary model or without credit", h.ID, h.Arg)
+	case code != codes.OK:
+		k.finish(h.Slot(), fault.New(code, "%s", r.message.ErrorText()))
+		return r, nil
+	case c != nil && h.Flags&link.FlagResponse != 0:
+		c.push(r)
+		r = nil
+	}
+	if final {
+		k.finish(h.Slot(), io.EOF)
+	} else if r == nil {
+		c.waiter.Signal()
+	}
+	return r, nil
+}
+
+// Closed implements [link.Handler].
+func (k *conn) Closed(cause error) {
+	m := k.model
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.closed {
+		cause = m.errClosed()
+	} else {
+		code := codes.Unavailable
+		if fault.Code(cause) == codes.Internal {
+			code = codes.Internal
+		}
+		cause = fault.New(code, "lost the link to model %q (pid %d): %w", m.name, k.pid, cause)
+	}
+	for index := range k.slots {
+		if k.slots[index].id != 0 {
+			k.finish(index, cause)
+		}
+	}
+	k.retire()
+	m.retired = slices.DeleteFunc(m.retired, func(other *conn) bool { return other == k })
+	m.linkErr = cause
+	k.stop()
+	close(k.ended)
+}

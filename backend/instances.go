@@ -1,0 +1,149 @@
+package backend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/internal/retry"
+	"github.com/tensorduct/tensorduct/internal/schema"
+	controlpb "github.com/tensorduct/tensorduct/proto"
+	"github.com/tensorduct/tensorduct/shm"
+)
+
+// openTimeout bounds one attempt to link to an instance, which may be stopped.
+const openTimeout = 10 * time.Second
+
+// watchInstances follows the daemon's list of instances until the handle is closed.
+func (m *Model) watchInstances() {
+	for pace := retry.Start(); pace.Wait(m.alive); {
+		err := m.watch()
+		m.mu.Lock()
+		m.listed, m.watchErr = nil, fault.From(err)
+		m.notify()
+		m.mu.Unlock()
+	}
+}
+
+func (m *Model) watch() error {
+	if err := m.control.WaitReady(m.alive, ""); err != nil {
+		return err
+	}
+	ticket, err := m.control.Deposit(m.endpoint.Table.File())
+	if err != nil {
+		return err
+	}
+	stream, err := m.control.Watch(m.alive, &controlpb.WatchRequest{Model: m.name, CountersTicket: ticket})
+	for err == nil {
+		var event *controlpb.WatchEvent
+		if event, err = stream.Recv(); err == nil {
+			m.list(event.GetInstanceIds())
+		}
+	}
+	return err
+}
+
+// list takes in the daemon's list. An instance that drops off it keeps its link:
+// the daemon may only have restarted.
+func (m *Model) list(instances []uint64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.listed = map[uint64]bool{}
+	for _, id := range instances {
+		if m.listed[id] = true; !m.keepers[id] {
+			m.keepers[id] = true
+			m.opening++
+			m.background.Go(func() { m.keepLinked(id) })
+		}
+	}
+}
+
+// keepLinked replaces an instance's link whenever it ends, while the instance is listed.
+func (m *Model) keepLinked(instance uint64) {
+	for pace, first := retry.Start(), true; pace.Wait(m.alive) && m.stillListed(instance, first); first = false {
+		k, err := m.openLink(instance)
+		m.mu.Lock()
+		if first {
+			m.opening--
+		}
+		if err != nil {
+			m.linkErr = fmt.Errorf("cannot link to model %q: %w", m.name, fault.From(err))
+		}
+		m.notify()
+		m.mu.Unlock()
+		if err == nil {
+			<-k.ended
+			m.endpoint.Table.CloseRow(k.row)
+		}
+	}
+}
+
+// stillListed ends a keeper's job if the instance has left.
+func (m *Model) stillListed(instance uint64, first bool) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !first && !m.listed[instance] {
+		delete(m.keepers, instance)
+	}
+	return m.keepers[instance]
+}
+
+// openLink returns a conn that is in use, or has already ended.
+func (m *Model) openLink(instance uint64) (k *conn, err error) {
+	table := m.endpoint.Table
+	row, err := table.OpenRow()
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			table.CloseRow(row)
+		}
+	}()
+	ours, theirs, err := shm.SocketPair()
+	if err != nil {
+		return nil, err
+	}
+	ticket, err := m.control.Deposit(theirs)
+	if _ = theirs.Close(); err != nil {
+		return nil, errors.Join(err, ours.Close())
+	}
+	l, err := link.Offer(ours, table, row)
+	if err != nil {
+		return nil, err
+	}
+	k = &conn{model: m, link: l, row: row, instance: instance, ended: make(chan struct{}), plans: newPlanCache()}
+	if err := k.introduce(ticket); err != nil {
+		l.Discard()
+		return nil, err
+	}
+	if err := l.Accept(); err != nil {
+		return nil, err
+	}
+	row.PeerPID.Store(uint64(k.pid))
+	k.alive, k.stop = context.WithCancel(m.alive)
+	m.endpoint.Poller.Add(l, k)
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !k.unusable {
+		m.conns, m.schema, m.linkErr = append(m.conns, k), k.schema, nil
+	}
+	return k, nil
+}
+
+// introduce has the daemon hand the stub its end of the socket.
+func (k *conn) introduce(ticket []byte) error {
+	ctx, cancel := context.WithTimeout(k.model.alive, openTimeout)
+	defer cancel()
+	answer, err := k.model.control.OpenLink(ctx, &controlpb.OpenLinkRequest{InstanceId: k.instance, SocketTicket: ticket})
+	if err != nil {
+		return err
+	}
+	k.id, k.pid = answer.GetLinkId(), answer.GetStubPid()
+	k.schema, err = schema.FromProto(answer.GetModel())
+	return err
+}

@@ -1,0 +1,105 @@
+package backend
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/link"
+)
+
+// submit sends a call to the least busy instance, waiting for one if need be.
+// With single, it refuses a decoupled model.
+func (m *Model) submit(ctx context.Context, c *call, single bool) error {
+	if err := ctx.Err(); err != nil {
+		return fault.From(err)
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		c.inputs.SetDeadline(deadline)
+	}
+	cancellable := ctx.Done() != nil
+	m.mu.Lock()
+	sent, err := m.trySend(c, single)
+	if !sent && err == nil {
+		err = m.await(ctx, func() (bool, error) { return m.trySend(c, single) })
+	}
+	if err == nil && cancellable {
+		c.ctx, m.unwatched = ctx, true
+	}
+	m.mu.Unlock()
+	return err
+}
+
+// trySend reports false if the call must wait for a link, a plan or a free slot.
+func (m *Model) trySend(c *call, single bool) (sent bool, err error) {
+	var passed []*conn
+	for !m.closed {
+		k := m.leastBusy(passed)
+		if k == nil {
+			break
+		}
+		if single && k.schema.Decoupled {
+			return false, m.errDecoupled()
+		}
+		p, overdue, err := k.planFor(c)
+		if p == nil && overdue {
+			passed = append(passed, k) // a busier instance that has the plan beats waiting
+			continue
+		} else if p == nil {
+			return false, err
+		}
+		if err := k.send(c, p); !errors.Is(err, link.ErrClosed) {
+			return err == nil, err
+		}
+		k.retire()
+	}
+	return false, nil
+}
+
+func (m *Model) errDecoupled() error {
+	return fault.New(codes.FailedPrecondition, "model %q is decoupled: use Submit, and read its responses with Next", m.name)
+}
+
+// leastBusy returns the conn with the least load among those with a free slot.
+func (m *Model) leastBusy(except []*conn) (best *conn) {
+	bestLoad := 0
+	for _, k := range m.conns {
+		if k.inFlight == link.MaxCalls || slices.Contains(except, k) {
+			continue
+		} else if len(m.conns) == 1 {
+			return k // reading its load would cost the stub a cache miss
+		}
+		if load := k.load(); best == nil || load < bestLoad {
+			best, bestLoad = k, load
+		}
+	}
+	return best
+}
+
+// watchContexts has the contexts of calls in flight cancel them. Watching one
+// allocates, so it is left to the poller's tick, for calls that outlast a tick.
+func (m *Model) watchContexts(last bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.unwatched {
+		return
+	}
+	m.unwatched = false
+	for _, conns := range [...][]*conn{m.conns, m.retired} {
+		for _, k := range conns {
+			for _, s := range k.slots {
+				if c := s.call; c == nil || c.ctx == nil || c.unwatch != nil {
+					continue
+				} else if c.aged || last || c.ctx.Err() != nil {
+					ctx, handle := c.ctx, c.handle()
+					c.unwatch = context.AfterFunc(ctx, func() { handle.cancel(fault.From(ctx.Err())) })
+				} else {
+					c.aged, m.unwatched = true, true
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,122 @@
+package stub
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/tensor"
+)
+
+// Call is a handler's view of one call. It and all its tensors, their shapes
+// included, last until the handler returns; after that its methods fail, and
+// never affect another call. The methods that make outputs are for one goroutine
+// at a time.
+type Call struct {
+	call       *call
+	generation uint64
+}
+
+func (h Call) current() bool { return h.call != nil && h.call.generation.Load() == h.generation }
+
+// Context returns a context that has the caller's deadline, and ends when the
+// caller cancels or dies, or the handler returns. It is made on first use, so
+// that a handler with no need of it allocates nothing.
+func (h Call) Context() context.Context {
+	if c := h.call; c != nil {
+		c.server.mu.Lock()
+		defer c.server.mu.Unlock()
+		if h.current() {
+			return c.context()
+		}
+	}
+	ctx, cancel := context.WithCancelCause(context.Background())
+	cancel(errCallEnded)
+	return ctx
+}
+
+// lazyContext is a call's context, for a function that seldom looks at it.
+type lazyContext call
+
+func (l *lazyContext) get() context.Context {
+	return Call{(*call)(l), l.generation.Load()}.Context()
+}
+
+func (l *lazyContext) Deadline() (time.Time, bool) { return l.get().Deadline() }
+func (l *lazyContext) Done() <-chan struct{}       { return l.get().Done() }
+func (l *lazyContext) Err() error                  { return l.get().Err() }
+func (l *lazyContext) Value(key any) any           { return l.get().Value(key) }
+
+// Input returns an input's elements in place. You may write to them, unless the
+// caller kept the tensor; [Call.Input] tells.
+func Input[T tensor.Element](call Call, name string) ([]T, error) {
+	i, err := call.find(name)
+	if err != nil {
+		return nil, err
+	}
+	return tensor.View[T](call.call.inputs.Tensors[i])
+}
+
+// Input returns an input in place. It fails with NotFound for an optional input
+// that the caller left out.
+func (h Call) Input(name string) (tensor.Tensor, error) {
+	i, err := h.find(name)
+	if err != nil {
+		return tensor.Tensor{}, err
+	}
+	return h.call.inputs.Tensors[i], nil
+}
+
+func (h Call) find(name string) (int, error) {
+	if !h.current() {
+		return 0, errCallEnded
+	}
+	if i := h.call.inputs.Find(name); i >= 0 {
+		return i, nil
+	}
+	model := h.call.server.model
+	if _, declared := model.Inputs.Find(name); !declared {
+		return 0, fault.New(codes.Internal, "the handler asked for input %q, which model %q does not declare", name, model.Name)
+	}
+	return 0, fault.New(codes.NotFound, "the call has no input %q", name)
+}
+
+// Inputs returns all inputs in place, in the order that the caller gave them.
+func (h Call) Inputs() []tensor.Tensor {
+	if !h.current() {
+		return nil
+	}
+	return slices.Clip(h.call.inputs.Tensors)
+}
+
+// Keep returns an input that stays valid after the handler returns, until release
+// is called, from any goroutine. Meanwhile it counts against the caller's budget,
+// and holds up no other call.
+func (h Call) Keep(name string) (t tensor.Tensor, release func(), err error) {
+	i, err := h.find(name)
+	if err != nil {
+		return tensor.Tensor{}, nil, err
+	}
+	kept := h.call.inputs.Keep(i)
+	return kept.Tensor(), kept.Release, nil
+}
+
+// Params returns a copy of the request parameters, as bool, int64, uint64,
+// float64 and string values, or nil if there are none.
+func (h Call) Params() map[string]any {
+	if !h.current() {
+		return nil
+	}
+	return h.call.inputs.Params()
+}
+
+// ID returns the name that the caller gave the call, or "".
+func (h Call) ID() string {
+	if !h.current() {
+		return ""
+	}
+	return h.call.inputs.RequestID()
+}

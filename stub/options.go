@@ -1,0 +1,54 @@
+package stub
+
+import (
+	"time"
+
+	"github.com/tensorduct/tensorduct/internal/settings"
+	"github.com/tensorduct/tensorduct/shm"
+)
+
+// Option changes a default of [Serve].
+type Option func(*options)
+
+type options struct {
+	settings.Settings
+	concurrency  int
+	drainTimeout time.Duration
+}
+
+func newOptions(opts []Option) options {
+	o := options{Settings: settings.Default(), concurrency: 256, drainTimeout: 5 * time.Second}
+	for _, opt := range opts {
+		opt(&o)
+	}
+	return o
+}
+
+// WithSocket names the daemon's socket. The default is control.DefaultSocket,
+// which honours TENSORDUCT_SOCKET.
+func WithSocket(path string) Option { return func(o *options) { o.Socket = path } }
+
+// WithBudget gives this stub a limit of its own on the shared memory that its
+// outputs take. By default all stubs and backend handles of a process share one
+// budget: TENSORDUCT_BUDGET, or else half the memory of the machine or the cgroup.
+func WithBudget(sizeBytes int) Option {
+	return func(o *options) { o.Budget = shm.NewBudget(sizeBytes) }
+}
+
+// WithSpin sets how long the stub polls for the next call before it sleeps. The
+// default is 50 µs; zero turns spinning off.
+func WithSpin(limit time.Duration) Option { return func(o *options) { o.Spin = limit } }
+
+// WithWaitLimit sets how long an output waits for room in the budget, when its
+// call has no deadline. The default is 30 s.
+func WithWaitLimit(limit time.Duration) Option { return func(o *options) { o.WaitLimit = limit } }
+
+// WithConcurrency sets the most handlers that run at once. The default is 256.
+// With 1, calls run one after another, in order of arrival.
+func WithConcurrency(handlers int) Option { return func(o *options) { o.concurrency = handlers } }
+
+// WithDrainTimeout sets how long calls in flight may take to finish once Serve's
+// context has ended, before they are cancelled. The default is 5 s.
+func WithDrainTimeout(limit time.Duration) Option {
+	return func(o *options) { o.drainTimeout = limit }
+}

@@ -1,0 +1,183 @@
+package stub
+
+import (
+	"math"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/tensorduct/tensorduct/internal/counters"
+	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/internal/schema"
+	controlpb "github.com/tensorduct/tensorduct/proto"
+)
+
+// peer is the link to one backend, with the calls in flight on it.
+type peer struct {
+	server *server
+	id     uint64
+	pid    int32
+	link   *link.Link
+	row    counters.Row
+	pool   *link.Pool // its own, since whoever is lent one block can read the whole segment
+
+	// Guarded by server.mu.
+	plans    map[uint32]*schema.Plan
+	lastPlan uint32
+	slots    [link.MaxCalls]*call
+	inFlight int
+	closed   bool
+}
+
+// acceptLink completes the handshake that a backend has begun.
+func (s *server) acceptLink(command *controlpb.AcceptLink) (id uint64, err error) {
+	socket, err := s.control.Claim(command.GetSocketTicket())
+	if err != nil {
+		return 0, err
+	}
+	table := s.endpoint.Table
+	p := &peer{server: s, id: newID(), pid: command.GetBackendPid(), plans: map[uint32]*schema.Plan{}}
+	if p.row, err = table.OpenRow(); err != nil {
+		_ = socket.Close()
+		return 0, fault.With(codes.ResourceExhausted, err)
+	}
+	p.row.PeerPID.Store(uint64(p.pid))
+	if p.link, err = link.Offer(socket, table, p.row); err == nil {
+		err = p.link.Accept()
+	}
+	if err != nil {
+		table.CloseRow(p.row)
+		return 0, err
+	}
+	p.pool = s.endpoint.NewPool()
+	s.mu.Lock()
+	s.peers[p.id] = p
+	s.mu.Unlock()
+	s.endpoint.Poller.Add(p.link, p)
+	return p.id, nil
+}
+
+// addPlan gives a plan a number that its link has never used.
+func (s *server) addPlan(command *controlpb.AddPlan) (id uint64, err error) {
+	plan, err := s.model.PlanFromProto(command.GetPlan())
+	if err != nil {
+		return 0, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.peers[command.GetLinkId()]
+	if p == nil {
+		return 0, fault.New(codes.NotFound, "link %016x is not open", command.GetLinkId())
+	}
+	if len(p.plans) == link.MaxPlans || p.lastPlan == math.MaxUint32 {
+		return 0, fault.New(codes.ResourceExhausted, "the link has used up its plans; the limit is %d at once", link.MaxPlans)
+	}
+	p.lastPlan++
+	p.plans[p.lastPlan] = plan
+	return uint64(p.lastPlan), nil
+}
+
+// Receive implements [link.Handler].
+func (p *peer) Receive(h link.Header, body link.Body) error {
+	if h.Kind == link.KindCall {
+		return p.receiveCall(h, body)
+	}
+	s := p.server
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// A cancel or a credit can cross the call's final reply.
+	var c *call
+	if slot := h.Slot(); slot < len(p.slots) && p.slots[slot] != nil && p.slots[slot].id == h.ID {
+		c = p.slots[slot]
+	}
+	switch h.Kind {
+	case link.KindCancel:
+		if c != nil {
+			c.cancel(errCancelled)
+		}
+	case link.KindCredit:
+		if c != nil {
+			c.credit += int64(h.Arg)
+			c.credited.Signal()
+		}
+	case link.KindForget:
+		delete(p.plans, h.Arg)
+	default:
+		return link.Violation("a backend sent a record of kind %d", h.Kind)
+	}
+	return nil
+}
+
+func (p *peer) receiveCall(h link.Header, body link.Body) error {
+	s := p.server
+	c := s.calls.Get().(*call)
+	err := body.Decode(&c.inputs, s.model.Inputs.Specs)
+	if err == nil {
+		s.mu.Lock()
+		err = p.admit(h, c)
+		s.mu.Unlock()
+	}
+	if err != nil {
+		c.recycle()
+	}
+	return err
+}
+
+// admit gives a call its slot, and queues it.
+func (p *peer) admit(h link.Header, c *call) error {
+	if h.Slot() >= len(p.slots) || p.slots[h.Slot()] != nil {
+		return link.Violation("call %#x takes slot %d, which is in use or not below %d", h.ID, h.Slot(), len(p.slots))
+	}
+	if c.plan = p.plans[h.Arg]; c.plan == nil {
+		return link.Violation("call %#x names plan %d, which is not prepared", h.ID, h.Arg)
+	}
+	c.peer, c.id, c.credit, c.deadline = p, h.ID, link.Window, c.inputs.Deadline()
+	p.slots[h.Slot()] = c
+	p.countInFlight(1)
+	p.server.enqueue(c)
+	return nil
+}
+
+// dismiss frees a call's slot. It comes before the final reply, after which the
+// backend may use the slot again.
+func (p *peer) dismiss(c *call, failed bool) {
+	table := p.server.endpoint.Table
+	p.slots[link.Header{ID: c.id}.Slot()] = nil
+	p.countInFlight(-1)
+	p.row.Calls.Add(1)
+	if table.Calls.Add(1); failed {
+		table.Failed.Add(1)
+	}
+	if p.closed && p.inFlight == 0 {
+		table.CloseRow(p.row)
+	}
+}
+
+func (p *peer) countInFlight(delta int) {
+	p.inFlight += delta
+	p.row.InFlight.Add(int64(delta))
+	p.server.endpoint.Table.InFlight.Add(int64(delta))
+}
+
+// Closed implements [link.Handler].
+func (p *peer) Closed(cause error) {
+	s := p.server
+	if fault.Code(cause) != codes.Unavailable {
+		s.log.Warn("closed a backend's link", "pid", p.pid, "reason", cause)
+	}
+	s.mu.Lock()
+	if p.closed = true; p.inFlight == 0 {
+		s.endpoint.Table.CloseRow(p.row)
+	}
+	cause = fault.New(codes.Canceled, "lost the link to the backend (pid %d): %w", p.pid, cause)
+	for _, c := range p.slots {
+		if c != nil {
+			c.cancel(cause)
+		}
+	}
+	if delete(s.peers, p.id); s.unlinked != nil && len(s.peers) == 0 {
+		close(s.unlinked)
+	}
+	s.mu.Unlock()
+	p.pool.Close()
+}

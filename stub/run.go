@@ -1,0 +1,207 @@
+package stub
+
+import (
+	"context"
+	"fmt"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/internal/schema"
+)
+
+var (
+	errCancelled = fault.New(codes.Canceled, "the caller cancelled the call")
+	errExpired   = fault.New(codes.DeadlineExceeded, "the call's deadline has passed")
+	errCallEnded = fault.New(codes.FailedPrecondition, "the call has ended: its handler has returned")
+)
+
+// call is the state behind a Call. It is reused.
+type call struct {
+	server     *server
+	credited   *link.Waiter
+	generation atomic.Uint64 // advances when the handler returns
+
+	// Fixed on arrival.
+	peer     *peer
+	id       uint64
+	plan     *schema.Plan
+	deadline time.Time
+
+	// The handler's.
+	inputs    link.Message
+	outputs   link.Message // of the next response
+	discarded link.Message // outputs that were allocated, but are not wanted
+	made      schema.Set   // the outputs of the next response, wanted or not
+
+	// Guarded by server.mu.
+	previous, next *call
+	queued         bool
+	credit         int64
+	cause          error           // why it was cancelled
+	ctx            context.Context // made when the handler asks
+	endCtx         context.CancelCauseFunc
+}
+
+// run takes a call from its validation to its final reply.
+func (c *call) run() {
+	err := c.validate()
+	if err != nil {
+		c.finish(err)
+		return
+	}
+	returned := false
+	defer func() {
+		if !returned {
+			err = c.explainPanic(recover())
+		}
+		c.finish(err)
+	}()
+	if err = c.server.handler(Call{c, c.generation.Load()}); err == nil {
+		err = c.checkComplete()
+	} else {
+		err = fault.New(fault.Code(err), "%s", fault.From(err).Error()) // Error may panic too
+	}
+	returned = true
+}
+
+// validate is the one place where inputs are checked, whoever sent them.
+func (c *call) validate() error {
+	if c.expired() {
+		return errExpired
+	}
+	var sent schema.Set
+	list := &c.server.model.Inputs
+	for i := range c.inputs.Tensors {
+		index := c.inputs.Index(i)
+		if sent.Has(index) {
+			return fault.New(codes.InvalidArgument, "input %q came twice", list.Specs[index].Name)
+		}
+		sent.Add(index)
+		err := list.Specs[index].Check(c.inputs.Tensors[i])
+		if err == nil {
+			err = c.inputs.Accept(i)
+		}
+		if err != nil {
+			return fault.With(codes.InvalidArgument, err)
+		}
+	}
+	if sent != c.plan.Inputs {
+		return fault.New(codes.InvalidArgument, "the call has the inputs %q, but its plan has %q", list.Names(sent), list.Names(c.plan.Inputs))
+	}
+	return nil
+}
+
+func (c *call) expired() bool { return !c.deadline.IsZero() && !time.Now().Before(c.deadline) }
+
+func (c *call) explainPanic(value any) error {
+	text := fmt.Sprint(value)
+	if value == nil {
+		text = "runtime.Goexit"
+	} else if access, ok := value.(interface{ Addr() uintptr }); ok {
+		if name, ok := c.inputs.ReadOnlyAt(access.Addr()); ok {
+			text = fmt.Sprintf("it wrote to input %q, which is read-only because the caller kept it; write to a Clone", name)
+		}
+	}
+	c.server.log.Error("handler panicked", "panic", text, "stack", string(debug.Stack()))
+	return fault.New(codes.Internal, "the handler of model %q panicked: %s", c.server.model.Name, text)
+}
+
+// checkComplete holds an ordinary model to the outputs that were requested.
+func (c *call) checkComplete() error {
+	model := c.server.model
+	if model.Decoupled || c.made == c.plan.Outputs {
+		return nil
+	}
+	optional := model.Outputs.All.Without(model.Outputs.Required)
+	if missing := c.plan.Outputs.Without(c.made).Without(optional); missing != (schema.Set{}) {
+		return fault.New(codes.Internal, "model %q did not make the requested outputs %q", model.Name, model.Outputs.Names(missing))
+	}
+	return nil
+}
+
+// finish ends a call that a worker has.
+func (c *call) finish(err error) {
+	s := c.server
+	s.mu.Lock()
+	c.generation.Add(1)
+	c.peer.dismiss(c, err != nil)
+	if c.ctx != nil {
+		c.endCtx(errCallEnded)
+	}
+	s.mu.Unlock()
+	if err == nil {
+		h := link.Header{Kind: link.KindReply, Flags: link.FlagFinal, ID: c.id}
+		if !s.model.Decoupled || c.made != (schema.Set{}) || c.outputs.HasExtensions() {
+			h.Flags |= link.FlagResponse
+		}
+		err = c.peer.link.Send(h, &c.outputs, &c.inputs)
+	}
+	if err != nil {
+		c.replyError(err)
+	}
+	c.recycle()
+}
+
+func (c *call) replyError(err error) {
+	c.outputs.Reset()
+	c.outputs.SetErrorText(err.Error())
+	// So small a record fails only on a closed link, which fails the call too.
+	_ = c.peer.link.Send(link.Header{Kind: link.KindReply, Flags: link.FlagFinal, Arg: uint32(fault.Code(err)), ID: c.id}, &c.outputs, &c.inputs)
+}
+
+// cancel drops a queued call, and tells a running one. The caller holds server.mu.
+func (c *call) cancel(cause error) {
+	if c.cause != nil {
+		return
+	}
+	if c.queued {
+		c.server.queue.remove(c)
+		c.peer.dismiss(c, true)
+		c.replyError(cause)
+		c.recycle()
+		return
+	}
+	// A caller cancels at its deadline too. The context then ends by its own timer,
+	// so that the handler sees the right reason.
+	if c.cause = cause; c.expired() {
+		c.cause = errExpired
+	} else if c.ctx != nil {
+		c.endCtx(cause)
+	}
+	c.credited.Signal()
+}
+
+// context returns the call's context. The caller holds server.mu.
+func (c *call) context() context.Context {
+	if c.ctx != nil {
+		return c.ctx
+	}
+	c.ctx, c.endCtx = context.WithCancelCause(context.Background())
+	if !c.deadline.IsZero() {
+		var stop context.CancelFunc
+		c.ctx, stop = context.WithDeadlineCause(c.ctx, c.deadline, errExpired)
+		_ = stop // ending the parent stops the timer
+	}
+	if c.cause != nil {
+		c.endCtx(c.cause)
+	}
+	return c.ctx
+}
+
+func (c *call) recycle() {
+	c.inputs.Reset()
+	c.resetResponse()
+	c.peer, c.cause, c.ctx, c.endCtx = nil, nil, nil, nil
+	c.server.calls.Put(c)
+}
+
+func (c *call) resetResponse() {
+	c.outputs.Reset()
+	c.discarded.Reset()
+	c.made = schema.Set{}
+}

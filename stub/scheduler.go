@@ -1,0 +1,144 @@
+package stub
+
+import (
+	"runtime/debug"
+	"time"
+
+	"github.com/tensorduct/tensorduct/internal/link"
+)
+
+// slowHandler is where a second worker starts to pay for its own wake-up.
+const slowHandler = 50 * time.Microsecond
+
+// scheduler runs an instance's one queue. Quick handlers run one after another on
+// the worker that polls the rings, with no hand-off. More workers start when
+// handlers prove slow, or one runs through a whole tick of the poller.
+// server.mu guards it.
+type scheduler struct {
+	queue   callQueue
+	limit   int // on workers
+	workers int
+	free    int          // workers that are not in a handler
+	work    *link.Waiter // for the one free worker that waits; the others exit
+	waiting bool
+	stopped bool
+
+	slow      bool // the last handler was
+	contended bool // other calls were in flight as it ended
+	started   bool // a call has left the queue since the last tick
+}
+
+func (s *server) enqueue(c *call) {
+	s.queue.push(c)
+	s.recruit()
+}
+
+// recruit gets a worker to look at the queue, if the limit allows.
+func (s *server) recruit() {
+	if s.waiting {
+		s.work.Signal()
+	} else if s.free == 0 && s.workers < s.limit {
+		s.workers++
+		s.free++
+		s.running.Go(s.runWorker)
+	}
+}
+
+// onTick helps the calls that are queued behind a handler that runs long.
+func (s *server) onTick(last bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.queue.head != nil && (last || !s.started) {
+		s.slow = true
+		s.recruit()
+	}
+	s.started = false
+}
+
+func (s *server) runWorker() {
+	debug.SetPanicOnFault(true) // a write to a read-only input then fails its call, not the process
+	exited := false
+	defer func() {
+		if !exited { // a handler called runtime.Goexit
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			if s.workers--; s.queue.head != nil {
+				s.recruit()
+			}
+		}
+	}()
+	s.mu.Lock()
+	for s.queue.head != nil || !s.waiting && !s.stopped {
+		if s.queue.head != nil {
+			s.runNext()
+			continue
+		}
+		s.waiting = true
+		s.mu.Unlock()
+		s.work.Wait()
+		s.mu.Lock()
+		s.waiting = false
+	}
+	s.workers--
+	s.free--
+	s.mu.Unlock()
+	exited = true
+}
+
+// runNext runs the call at the head of the queue. It unlocks s.mu meanwhile.
+func (s *server) runNext() {
+	c := s.queue.head
+	s.queue.remove(c)
+	s.free--
+	s.started = true
+	queued, parallel := s.queue.head != nil, s.slow && s.contended && s.limit > 1
+	if queued && s.slow {
+		s.recruit()
+	}
+	s.mu.Unlock()
+
+	if poller := s.endpoint.Poller; parallel {
+		poller.Cover() // the next call should not wait for a tick to be seen
+	} else if queued {
+		poller.Poll() // for cancels, and to keep the tick going
+	}
+	start := link.Now()
+	c.run()
+	took := link.Now() - start
+
+	s.mu.Lock()
+	s.free++
+	s.endpoint.Table.BusyNanos.Add(int64(took))
+	if s.slow = took > slowHandler; s.slow {
+		s.mu.Unlock()
+		s.endpoint.Poller.Poll()
+		s.mu.Lock()
+		s.contended = s.queue.head != nil || s.workers > s.free
+	}
+}
+
+// callQueue is a list in order of arrival, from which a cancelled call can leave.
+type callQueue struct{ head, tail *call }
+
+func (q *callQueue) push(c *call) {
+	if c.previous, c.queued = q.tail, true; q.tail == nil {
+		q.head = c
+	} else {
+		q.tail.next = c
+	}
+	q.tail = c
+}
+
+func (q *callQueue) remove(c *call) {
+	if c.previous == nil {
+		q.head = c.next
+	} else {
+		c.previous.next = c.next
+	}
+	if c.next == nil {
+		q.tail = c.previous
+	} else {
+		c.next.previous = c.previous
+	}
+	c.previous, c.next, c.queued = nil, nil, false
+}

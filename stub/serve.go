@@ -1,0 +1,128 @@
+package stub
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/tensorduct/tensorduct/control"
+	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/internal/schema"
+	"github.com/tensorduct/tensorduct/tensor"
+)
+
+// Model declares what a stub serves. All instances of a name must declare the same.
+type Model struct {
+	Name            string
+	Inputs, Outputs []tensor.Spec
+	// Decoupled lets the handler give each call any number of responses, with [Call.Send].
+	Decoupled bool
+}
+
+// Handler runs one call. Like an HTTP handler it may run on several goroutines at
+// once, unless [WithConcurrency] says otherwise.
+//
+// Returning nil sends the outputs, and ends the call. An error or a panic fails
+// that call alone: the caller gets its message, and its code if it is a gRPC
+// status error, or else Internal.
+type Handler func(call Call) error
+
+// cancelGrace is how long Serve waits for handlers that it has cancelled.
+const cancelGrace = time.Second
+
+var errStopping = fault.New(codes.Unavailable, "the stub is stopping")
+
+// server is one instance of a model.
+type server struct {
+	model    *schema.Model
+	handler  Handler
+	log      *slog.Logger
+	control  *control.Client
+	endpoint *link.Endpoint
+	discards *link.Pool // for outputs that nobody wants, out of every backend's sight
+	calls    sync.Pool
+	running  sync.WaitGroup // the workers
+
+	mu       sync.Mutex // guards what follows, every peer, and the shared part of every call
+	peers    map[uint64]*peer
+	unlinked chan struct{} // once stopping, closed when the last peer has gone
+	scheduler
+}
+
+// Serve runs one instance of a model until ctx ends. It waits for the daemon if
+// that is not up, and registers again if it restarts; calls go on meanwhile. It
+// logs panics and broken links to [slog.Default].
+//
+// When ctx ends, Serve takes no new calls, lets those in flight finish
+// ([WithDrainTimeout]) and returns nil. It returns an error if the model or an
+// option is not valid, if the daemon refuses the model, or if a handler does not
+// return after its call is cancelled.
+func Serve(ctx context.Context, model Model, handler Handler, opts ...Option) error {
+	o := newOptions(opts)
+	if o.concurrency < 1 || handler == nil {
+		return fault.New(codes.InvalidArgument, "a stub needs a handler, and a concurrency of 1 or more")
+	}
+	s := &server{handler: handler, log: slog.With("model", model.Name), peers: map[uint64]*peer{}}
+	var err error
+	if s.model, err = schema.New(model.Name, model.Inputs, model.Outputs, model.Decoupled); err != nil {
+		return err
+	}
+	if s.control, err = control.NewClient(o.Socket); err != nil {
+		return err
+	}
+	if s.endpoint, err = link.NewEndpoint("stub", o.Settings, s.onTick); err != nil {
+		return errors.Join(err, s.control.Close())
+	}
+	s.discards = s.endpoint.NewPool()
+	s.calls.New = func() any { return &call{server: s, credited: s.endpoint.Poller.NewWaiter()} }
+	s.scheduler = scheduler{limit: o.concurrency, work: s.endpoint.Poller.NewWaiter()}
+
+	refusal := s.stayRegistered(ctx)
+	_ = s.control.Close() // it fails only the second time
+	s.drain(o.drainTimeout)
+	return errors.Join(refusal, s.stop())
+}
+
+// drain asks every backend to stop calling. Each closes its link after its last reply.
+func (s *server) drain(timeout time.Duration) {
+	unlinked := make(chan struct{})
+	s.mu.Lock()
+	if s.unlinked = unlinked; len(s.peers) == 0 {
+		close(unlinked)
+	}
+	for _, p := range s.peers {
+		p.link.Notify(link.Header{Kind: link.KindDrain})
+	}
+	s.mu.Unlock()
+	select {
+	case <-unlinked:
+	case <-time.After(timeout):
+	}
+}
+
+// stop cancels what is left, and frees everything once the handlers have returned.
+func (s *server) stop() error {
+	s.endpoint.Poller.Close(errStopping)
+	s.mu.Lock()
+	s.stopped = true
+	s.work.Signal()
+	s.mu.Unlock()
+	freed := make(chan struct{})
+	go func() {
+		s.running.Wait()
+		s.discards.Close()
+		s.endpoint.Table.Close()
+		close(freed)
+	}()
+	select {
+	case <-freed:
+		return nil
+	case <-time.After(cancelGrace):
+		return fault.New(codes.DeadlineExceeded, "model %q: a handler is still running %s after its call was cancelled", s.model.Name, cancelGrace)
+	}
+}
