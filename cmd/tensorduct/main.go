@@ -1,0 +1,63 @@
+// Command tensorduct runs the daemon, calls models and reports on them.
+// docs/cli.md is its manual.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal kills
+	if err := newRootCommand().ExecuteContext(ctx); err != nil {
+		message := errorLine(err)
+		if ctx.Err() != nil {
+			message = "interrupted"
+		}
+		fmt.Fprintln(os.Stderr, "tensorduct:", message)
+		os.Exit(1)
+	}
+}
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:               "tensorduct",
+		Short:             "Move tensors between processes through shared memory",
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, "%w", err) })
+	root.AddCommand(
+		newServeCommand(),
+	)
+	return root
+}
+
+var (
+	rpcPrefix = regexp.MustCompile(`rpc error: code = \w+ desc = `)
+	lineBreak = regexp.MustCompile(`\s*\n\s*`)
+)
+
+// errorLine makes an error fit for a terminal. Its text may come from a model.
+func errorLine(err error) string {
+	text := rpcPrefix.ReplaceAllString(strings.TrimSpace(err.Error()), "")
+	var line strings.Builder
+	for _, r := range lineBreak.ReplaceAllString(text, " ") {
+		if strconv.IsGraphic(r) {
+			line.WriteRune(r)
+		} else {
+			line.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return line.String()
+}
