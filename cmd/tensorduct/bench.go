@@ -1,0 +1,67 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tensorduct/tensorduct/internal/bench"
+	"github.com/tensorduct/tensorduct/internal/settings"
+)
+
+const benchPeerCommand = "bench-peer"
+
+func newBenchCommand() *cobra.Command {
+	config := bench.Defaults()
+	var asJSON bool
+	var sizes []string
+	for _, size := range config.Sizes {
+		sizes = append(sizes, strconv.Itoa(size))
+	}
+	cmd := &cobra.Command{
+		Use:   "bench",
+		Short: "Time calls between two processes, beside baselines",
+		Long: `Time echo calls through the public APIs between separate processes, beside
+baselines that are interleaved in the same run. It starts a daemon of its own,
+and takes about half a minute. Run nothing else meanwhile.`,
+		Example: "  tensorduct bench --case handoff --transport tensorduct,grpc --size 64,4MiB",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			config.Sizes, config.PeerArgs, config.Progress = nil, []string{benchPeerCommand}, cmd.ErrOrStderr()
+			for _, text := range sizes {
+				size, err := settings.ParseSize(text)
+				if err != nil {
+					return fmt.Errorf("--size: %w", err)
+				}
+				config.Sizes = append(config.Sizes, size)
+			}
+			rows, err := bench.Run(cmd.Context(), config)
+			if err != nil {
+				return err
+			} else if !asJSON {
+				return bench.Report(cmd.OutOrStdout(), rows)
+			}
+			encoder := json.NewEncoder(cmd.OutOrStdout())
+			encoder.SetIndent("", "  ")
+			return encoder.Encode(rows)
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&asJSON, "json", false, "print the rows as a JSON array")
+	flags.StringSliceVar(&config.Cases, "case", config.Cases, "cases to run")
+	flags.StringSliceVar(&config.Transports, "transport", config.Transports, "transports to run")
+	flags.StringSliceVar(&sizes, "size", sizes, "payload sizes, such as 64 or 4MiB")
+	flags.DurationVar(&config.Duration, "duration", config.Duration, "time to measure each row for")
+	return cmd
+}
+
+// newBenchPeerCommand is how the benchmark runs its other processes.
+func newBenchPeerCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    benchPeerCommand,
+		Hidden: true,
+		RunE:   func(cmd *cobra.Command, args []string) error { return bench.Peer(cmd.Context(), args) },
+	}
+}

@@ -1,0 +1,157 @@
+// Package bench times echo calls through the public APIs beside baselines.
+// docs/benchmark.md gives the method.
+package bench
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/tensorduct/tensorduct/internal/child"
+	"github.com/tensorduct/tensorduct/internal/settings"
+)
+
+// Config chooses what to run.
+type Config struct {
+	Cases, Transports []string
+	Sizes             []int
+	Duration          time.Duration // of timed calls for each row
+	// PeerArgs are the arguments that make this program call [Peer] with any that follow.
+	PeerArgs []string
+	Progress io.Writer
+}
+
+// Defaults returns the full benchmark.
+func Defaults() Config {
+	return Config{
+		Cases:      []string{"handoff", "touched", "sleeping", "pipelined", "swap"},
+		Transports: []string{"tensorduct", "floor", "uds", "grpc", "local"},
+		Sizes:      []int{64, 4 << 10, 602112, 4 << 20, 64 << 20},
+		Duration:   300 * time.Millisecond,
+		Progress:   io.Discard,
+	}
+}
+
+// Row is the result for one case, transport and size.
+type Row struct {
+	Case         string  `json:"case"`
+	Transport    string  `json:"transport"`
+	Bytes        int     `json:"bytes"`
+	P50Nanos     int64   `json:"p50_ns"`
+	P99Nanos     int64   `json:"p99_ns"`
+	CallsPerSec  float64 `json:"calls_per_s"`
+	CPUNanosCall int64   `json:"cpu_ns_per_call"`
+}
+
+const (
+	minBytes          = 16 // a first and a last word
+	maxBytes          = 1 << 30
+	pipelineDepth     = 64
+	maxPipelinedBytes = 1 << 20 // of which 128 are held at once
+)
+
+// applies reports whether a case has a row for a transport and size.
+func (r Row) applies() bool {
+	switch r.Case {
+	case "sleeping":
+		return r.Transport == "tensorduct" || r.Transport == "uds"
+	case "pipelined":
+		return r.Bytes <= maxPipelinedBytes && r.Transport != "uds" && r.Transport != "local"
+	case "swap":
+		return r.Transport == "tensorduct" || r.Transport == "local"
+	}
+	return true
+}
+
+// plan returns the rows to measure, grouped by case.
+func (c Config) plan() (groups [][]Row, err error) {
+	all := Defaults()
+	if err := checkNames("case", c.Cases, all.Cases); err != nil {
+		return nil, err
+	} else if err := checkNames("transport", c.Transports, all.Transports); err != nil {
+		return nil, err
+	} else if c.Duration <= 0 {
+		return nil, fmt.Errorf("the duration is %s; it must be positive", c.Duration)
+	}
+	sizes := slices.Compact(slices.Sorted(slices.Values(c.Sizes)))
+	for _, name := range all.Cases {
+		var rows []Row
+		for _, size := range sizes {
+			if size < minBytes || size > maxBytes || size%8 != 0 {
+				return nil, fmt.Errorf("size %d is not a multiple of 8 from %d bytes to %s", size, minBytes, settings.FormatSize(maxBytes))
+			}
+			for _, transport := range all.Transports {
+				row := Row{Case: name, Transport: transport, Bytes: size}
+				if slices.Contains(c.Cases, name) && slices.Contains(c.Transports, transport) && row.applies() {
+					rows = append(rows, row)
+				}
+			}
+		}
+		if len(rows) > 0 {
+			groups = append(groups, rows)
+		}
+	}
+	if len(groups) == 0 {
+		return nil, fmt.Errorf("nothing to run: sleeping has tensorduct and uds, swap has tensorduct and local, "+
+			"and pipelined has tensorduct, floor and grpc up to %s", settings.FormatSize(maxPipelinedBytes))
+	}
+	return groups, nil
+}
+
+func checkNames(what string, names, known []string) error {
+	for _, name := range names {
+		if !slices.Contains(known, name) {
+			return fmt.Errorf("unknown %s %q; choose from %q", what, name, known)
+		}
+	}
+	return nil
+}
+
+// session is one run: a daemon of its own, and a directory for sockets.
+type session struct {
+	Config
+	dir   string
+	names int
+}
+
+func (s *session) daemonSocket() string { return filepath.Join(s.dir, "daemon") }
+
+// newName returns a name for a model or a socket.
+func (s *session) newName() string {
+	s.names++
+	return fmt.Sprint("echo", s.names)
+}
+
+func (s *session) startPeer(args []string, files ...*os.File) (*child.Process, error) {
+	return child.Start(slices.Concat(s.PeerArgs, args), files...)
+}
+
+// Run measures the chosen rows.
+func Run(ctx context.Context, config Config) ([]Row, error) {
+	groups, err := config.plan()
+	if err != nil {
+		return nil, err
+	}
+	s := &session{Config: config}
+	if s.dir, err = os.MkdirTemp("/tmp", "tensorduct-bench-"); err != nil { // $TMPDIR may be too long for a socket
+		return nil, err
+	}
+	defer os.RemoveAll(s.dir) //nolint:errcheck // it holds only sockets
+	daemon, err := s.startPeer([]string{"daemon", s.daemonSocket()})
+	if err != nil {
+		return nil, err
+	}
+	defer daemon.Stop()
+	for i, rows := range groups {
+		fmt.Fprintf(config.Progress, "[%d/%d] %-9s ", i+1, len(groups), rows[0].Case)
+		err := s.measure(ctx, rows)
+		if fmt.Fprintln(config.Progress); err != nil {
+			return nil, err
+		}
+	}
+	return slices.Concat(groups...), nil
+}

@@ -1,0 +1,50 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strconv"
+
+	"github.com/tensorduct/tensorduct/control"
+	"github.com/tensorduct/tensorduct/internal/child"
+	"github.com/tensorduct/tensorduct/stub"
+)
+
+// Peer is the other process of a row, or the run's daemon. It returns when the
+// process that started it is done with it, or dies.
+func Peer(ctx context.Context, args []string) error {
+	ctx = child.Lifetime(ctx)
+	slog.SetLogLoggerLevel(slog.LevelWarn)
+	var role string
+	if len(args) > 0 {
+		role, args = args[0], args[1:]
+	}
+	switch {
+	case role == "daemon" && len(args) == 1:
+		server, err := control.Listen(args[0])
+		if err != nil {
+			return err
+		}
+		return server.Serve(ctx)
+	case role == "stub" && len(args) == 2:
+		return serveStub(ctx, args[1], stub.WithSocket(args[0]))
+	case role == "sleeping-stub" && len(args) == 2:
+		return serveStub(ctx, args[1], stub.WithSocket(args[0]), stub.WithSpin(0))
+	case role == "grpc" && len(args) == 1:
+		return serveGRPC(ctx, args[0])
+	case (role == "uds" || role == "floor") && len(args) == 1:
+		size, err := strconv.Atoi(args[0])
+		if err != nil {
+			return err
+		}
+		conn, err := connOf(3)
+		if err != nil {
+			return err
+		} else if role == "uds" {
+			return serveUDS(conn, size)
+		}
+		return serveFloor(conn, size, ctx.Done())
+	}
+	return fmt.Errorf("no benchmark peer %q takes %q", role, args)
+}

@@ -1,0 +1,92 @@
+package bench
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"text/tabwriter"
+
+	"github.com/tensorduct/tensorduct/internal/settings"
+)
+
+// leastFloorNanos is what a quicker floor counts as: when both processes share a
+// physical core, the floor is below any transport's own instructions.
+const leastFloorNanos = 400
+
+// target compares a tensorduct row with a baseline of the same case.
+type target struct {
+	name          string
+	bytes         int
+	baseline      string
+	baselineBytes int
+	atMost        float64 // times the baseline's median, or else
+	atLeast       float64 // times quicker, or as many calls per second if pipelined
+}
+
+var targets = []target{
+	{name: "handoff", bytes: 64, baseline: "floor", baselineBytes: 64, atMost: 5},
+	{name: "handoff", bytes: 64, baseline: "grpc", baselineBytes: 64, atLeast: 40},
+	{name: "handoff", bytes: 64 << 20, baseline: "tensorduct", baselineBytes: 4 << 10, atMost: 1.5},
+	{name: "touched", bytes: 4 << 20, baseline: "floor", baselineBytes: 4 << 20, atMost: 1.25},
+	{name: "touched", bytes: 64 << 20, baseline: "floor", baselineBytes: 64 << 20, atMost: 1.25},
+	{name: "sleeping", bytes: 64, baseline: "uds", baselineBytes: 64, atMost: 1.5},
+	{name: "pipelined", bytes: 64, baseline: "grpc", baselineBytes: 64, atLeast: 30},
+	{name: "swap", bytes: 4 << 20, baseline: "local", baselineBytes: 4 << 20, atMost: 1.25},
+}
+
+// Report prints rows as a table, then each target that they cover.
+func Report(w io.Writer, rows []Row) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', tabwriter.AlignRight)
+	fmt.Fprintln(table, "case\tsize\ttransport\tp50\tp99\tcalls/s\tCPU/call\t")
+	for _, r := range rows {
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%.0f\t%s\t\n", r.Case, settings.FormatSize(r.Bytes), r.Transport,
+			formatNanos(r.P50Nanos), formatNanos(r.P99Nanos), r.CallsPerSec, formatNanos(r.CPUNanosCall))
+	}
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	table = tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table)
+	for _, t := range targets {
+		if line, ok := t.judge(rows); ok {
+			fmt.Fprintln(table, line)
+		}
+	}
+	return table.Flush()
+}
+
+func (t target) judge(rows []Row) (line string, covered bool) {
+	find := func(transport string, bytes int) int {
+		return slices.IndexFunc(rows, func(r Row) bool { return r.Case == t.name && r.Transport == transport && r.Bytes == bytes })
+	}
+	i, j := find("tensorduct", t.bytes), find(t.baseline, t.baselineBytes)
+	if i < 0 || j < 0 {
+		return "", false
+	}
+	ours, theirs, baseline := float64(rows[i].P50Nanos), float64(rows[j].P50Nanos), t.baseline
+	if t.baseline == "floor" {
+		theirs = max(theirs, leastFloorNanos)
+	} else if t.bytes != t.baselineBytes {
+		baseline = "its own " + settings.FormatSize(t.baselineBytes)
+	}
+	ratio, what := ours/theirs, "the time of"
+	goal, met := fmt.Sprintf("at most %gx", t.atMost), ratio <= t.atMost
+	if t.atLeast > 0 {
+		if ratio, what = theirs/ours, "faster than"; t.name == "pipelined" {
+			ratio, what = rows[i].CallsPerSec/rows[j].CallsPerSec, "the calls/s of"
+		}
+		goal, met = fmt.Sprintf("at least %gx", t.atLeast), ratio >= t.atLeast
+	}
+	verdict := map[bool]string{true: "met", false: "MISSED"}[met]
+	return fmt.Sprintf("%s %s\t%.2fx %s %s\ttarget: %s\t%s", t.name, settings.FormatSize(t.bytes), ratio, what, baseline, goal, verdict), true
+}
+
+func formatNanos(nanos int64) string {
+	switch {
+	case nanos < 1e3:
+		return fmt.Sprintf("%d ns", nanos)
+	case nanos < 1e6:
+		return fmt.Sprintf("%.2f µs", float64(nanos)/1e3)
+	}
+	return fmt.Sprintf("%.2f ms", float64(nanos)/1e6)
+}
