@@ -29,31 +29,38 @@ func (m *Model) NewRequest() Request {
 // That memory may hold old bytes. No shape makes a scalar. If the budget is used
 // up, Alloc waits for room.
 func Alloc[T tensor.Element](ctx context.Context, r Request, name string, shape ...int64) ([]T, error) {
-	t, err := r.Alloc(ctx, name, tensor.DataTypeOf[T](), shape...)
+	t, err := r.allocFixed(ctx, name, tensor.DataTypeOf[T](), shape)
 	if err != nil {
 		return nil, err
 	}
-	return tensor.View[T](t)
+	return link.View[T](t)
 }
 
 // Alloc is the function [Alloc] for a datatype that is known only at run time.
 // The tensor is in this host's byte order.
 func (r Request) Alloc(ctx context.Context, name string, dataType tensor.DataType, shape ...int64) (tensor.Tensor, error) {
-	size, err := tensor.Shape(shape).SizeBytes(dataType)
+	t, err := r.allocFixed(ctx, name, dataType, shape)
 	if err != nil {
-		return tensor.Tensor{}, fault.New(codes.InvalidArgument, "tensor %q: %w", name, err)
+		return tensor.Tensor{}, err
 	}
-	return r.alloc(ctx, name, dataType, shape, size)
+	return *t, nil
+}
+
+func (r Request) allocFixed(ctx context.Context, name string, dataType tensor.DataType, shape []int64) (*tensor.Tensor, error) {
+	if !r.current() {
+		return nil, errRequestEnded
+	}
+	t, size, err := r.call.inputs.DeclareFixed(name, dataType, shape)
+	if err != nil {
+		return nil, fault.With(codes.InvalidArgument, err)
+	}
+	return t, r.call.inputs.Alloc(ctx, r.call.model.pool, size)
 }
 
 // AllocBytes is [Request.Alloc] for a BYTES tensor, whose size, length prefixes
 // included, must be stated.
 func (r Request) AllocBytes(ctx context.Context, name string, sizeBytes int64, shape ...int64) (tensor.Tensor, error) {
-	return r.alloc(ctx, name, tensor.Bytes, shape, sizeBytes)
-}
-
-func (r Request) alloc(ctx context.Context, name string, dataType tensor.DataType, shape []int64, sizeBytes int64) (tensor.Tensor, error) {
-	t, err := r.declare(name, dataType, tensor.NativeOrder, shape, sizeBytes)
+	t, err := r.declare(name, tensor.Bytes, tensor.NativeOrder, shape, sizeBytes)
 	if err == nil {
 		err = r.call.inputs.Alloc(ctx, r.call.model.pool, sizeBytes)
 	}

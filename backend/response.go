@@ -62,7 +62,7 @@ func Output[T tensor.Element](r Response, name string) ([]T, error) {
 	if err != nil {
 		return nil, err
 	}
-	values, err := tensor.View[T](r.response.message.Tensors[i])
+	values, err := link.View[T](&r.response.message.Tensors[i])
 	return values, fault.With(codes.InvalidArgument, err)
 }
 

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/link"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
@@ -57,7 +58,7 @@ func Input[T tensor.Element](call Call, name string) ([]T, error) {
 	if err != nil {
 		return nil, err
 	}
-	return tensor.View[T](call.call.inputs.Tensors[i])
+	return link.View[T](&call.call.inputs.Tensors[i])
 }
 
 // Input returns an input in place. It fails with NotFound for an optional input

@@ -22,39 +22,50 @@ func (h Call) Wants(name string) bool {
 // up, Alloc waits for room. An output that was not requested gets memory that the
 // caller never sees.
 func Alloc[T tensor.Element](call Call, name string, shape ...int64) ([]T, error) {
-	t, err := call.Alloc(name, tensor.DataTypeOf[T](), shape...)
+	t, err := call.allocFixed(name, tensor.DataTypeOf[T](), shape)
 	if err != nil {
 		return nil, err
 	}
-	return tensor.View[T](t)
+	return link.View[T](t)
 }
 
 // Alloc is the function [Alloc] for a datatype that is known only at run time.
 // The tensor is in this host's byte order.
 func (h Call) Alloc(name string, dataType tensor.DataType, shape ...int64) (tensor.Tensor, error) {
-	size, err := tensor.Shape(shape).SizeBytes(dataType)
+	t, err := h.allocFixed(name, dataType, shape)
 	if err != nil {
-		return tensor.Tensor{}, fault.New(codes.Internal, "wrong output: tensor %q: %w", name, err)
+		return tensor.Tensor{}, err
 	}
-	return h.alloc(name, dataType, shape, size)
+	return *t, nil
+}
+
+func (h Call) allocFixed(name string, dataType tensor.DataType, shape []int64) (*tensor.Tensor, error) {
+	o, err := h.route(name, dataType, shape)
+	if err != nil {
+		return nil, err
+	}
+	t, size, err := o.message.DeclareFixed(name, dataType, shape)
+	if err != nil {
+		return nil, wrongOutput(err)
+	}
+	return t, h.call.add(o, o.message.Alloc((*lazyContext)(h.call), o.pool, size))
 }
 
 // AllocBytes is [Call.Alloc] for a BYTES tensor, whose size, length prefixes
 // included, must be stated.
 func (h Call) AllocBytes(name string, sizeBytes int64, shape ...int64) (tensor.Tensor, error) {
-	return h.alloc(name, tensor.Bytes, shape, sizeBytes)
-}
-
-func (h Call) alloc(name string, dataType tensor.DataType, shape []int64, sizeBytes int64) (tensor.Tensor, error) {
-	o, err := h.declare(name, dataType, tensor.NativeOrder, shape, sizeBytes)
-	if err == nil {
-		err = o.message.Alloc((*lazyContext)(h.call), o.pool, sizeBytes)
-	}
+	o, err := h.route(name, tensor.Bytes, shape)
 	if err != nil {
 		return tensor.Tensor{}, err
 	}
-	h.call.made.Add(o.index)
-	return *o.tensor, nil
+	t, err := o.message.Declare(name, tensor.Bytes, tensor.NativeOrder, shape, sizeBytes)
+	if err != nil {
+		return tensor.Tensor{}, wrongOutput(err)
+	}
+	if err := h.call.add(o, o.message.Alloc((*lazyContext)(h.call), o.pool, sizeBytes)); err != nil {
+		return tensor.Tensor{}, err
+	}
+	return *t, nil
 }
 
 // SetOutput adds t as the output called name, in whichever byte order it has. Its
@@ -64,54 +75,55 @@ func (h Call) alloc(name string, dataType tensor.DataType, shape []int64, sizeBy
 // a slice of one, it goes back by reference: do not write to it afterwards.
 // Otherwise it is copied, once.
 func (h Call) SetOutput(name string, t tensor.Tensor, more ...[]byte) error {
-	o, err := h.declare(name, t.DataType, t.Order, t.Shape, link.GatheredBytes(t.Data, more))
+	o, err := h.route(name, t.DataType, t.Shape)
 	if err != nil {
 		return err
 	}
-	c := h.call
-	if o.message == &c.discarded {
-		o.message.Pop()
-	} else if len(more) > 0 || !o.message.Refer(t.Data, &c.inputs) {
-		if err := o.message.Copy((*lazyContext)(c), o.pool, t.Data, more); err != nil {
-			return err
-		}
+	if _, err := o.message.Declare(name, t.DataType, t.Order, t.Shape, link.GatheredBytes(t.Data, more)); err != nil {
+		return wrongOutput(err)
 	}
-	c.made.Add(o.index)
-	return nil
+	if c := h.call; o.message == &c.outputs && (len(more) > 0 || !o.message.Refer(t.Data, &c.inputs)) {
+		err = o.message.Copy((*lazyContext)(c), o.pool, t.Data, more)
+	}
+	return h.call.add(o, err)
 }
 
-// output is a tensor that was declared, and where its memory is to come from.
+// output is where an output goes, and where its memory comes from.
 type output struct {
-	tensor  *tensor.Tensor
 	index   int
 	message *link.Message
 	pool    *link.Pool
 }
 
-// declare checks an output against the model's declaration, and applies the
+// route checks an output against the model's declaration, and applies the
 // requested-output list. Every output comes through here.
-func (h Call) declare(name string, dataType tensor.DataType, order tensor.ByteOrder, shape []int64, sizeBytes int64) (output, error) {
+func (h Call) route(name string, dataType tensor.DataType, shape []int64) (output, error) {
 	if !h.current() {
 		return output{}, errCallEnded
 	}
-	c, list, made := h.call, &h.call.server.model.Outputs, h.call.made
-	o := output{message: &c.outputs, pool: c.peer.pool}
-	var err error
-	if o.index, err = list.Pick(&made, name); err == nil {
-		if !c.plan.Outputs.Has(o.index) {
-			o.message, o.pool = &c.discarded, c.server.discards
-		}
-		o.tensor, err = o.message.Declare(name, dataType, order, shape, sizeBytes)
+	c, list := h.call, &h.call.server.model.Outputs
+	index, err := list.FindNew(&c.made, name)
+	if err == nil {
+		err = list.Specs[index].Check(dataType, shape)
 	}
+	if err != nil {
+		return output{}, wrongOutput(err)
+	} else if !c.plan.Outputs.Has(index) {
+		return output{index, &c.discarded, c.server.discards}, nil
+	}
+	return output{index, &c.outputs, c.peer.pool}, nil
+}
+
+// add counts the last tensor of o's message as made, unless getting its memory failed.
+func (c *call) add(o output, err error) error {
 	if err == nil {
 		o.message.SetIndex(len(o.message.Tensors)-1, o.index)
-		if err = list.Specs[o.index].Check(*o.tensor); err == nil {
-			return o, nil
-		}
-		o.message.Pop()
+		c.made.Add(o.index)
 	}
-	return output{}, fault.New(codes.Internal, "wrong output: %w", err)
+	return err
 }
+
+func wrongOutput(err error) error { return fault.New(codes.Internal, "wrong output: %w", err) }
 
 // SetParam sets a parameter of the response to a bool, an integer, a float or a
 // string. A response's parameters may take 64 KiB.

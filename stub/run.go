@@ -35,7 +35,7 @@ type call struct {
 	// The handler's.
 	inputs    link.Message
 	outputs   link.Message // of the next response
-	discarded link.Message // outputs that were allocated, but are not wanted
+	discarded link.Message // outputs that are not wanted
 	made      schema.Set   // the outputs of the next response, wanted or not
 
 	// Guarded by server.mu.
@@ -82,7 +82,7 @@ func (c *call) validate() error {
 			return fault.New(codes.InvalidArgument, "input %q came twice", list.Specs[index].Name)
 		}
 		sent.Add(index)
-		err := list.Specs[index].Check(c.inputs.Tensors[i])
+		err := list.Specs[index].Check(c.inputs.Tensors[i].DataType, c.inputs.Tensors[i].Shape)
 		if err == nil {
 			err = c.inputs.Accept(i)
 		}

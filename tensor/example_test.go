@@ -49,9 +49,8 @@ func ExampleTensor_InOrder() {
 
 func ExampleSpec_Check() {
 	spec := tensor.Spec{Name: "points", DataType: tensor.Int32, Shape: tensor.Shape{-1, 2}}
-	values := []int32{1, 2, 3, 4, 5, 6}
-	fmt.Println(spec.Check(tensor.FromSlice("points", values, 3, 2)))
-	fmt.Println(spec.Check(tensor.FromSlice("points", values, 2, 3)))
+	fmt.Println(spec.Check(tensor.Int32, tensor.Shape{3, 2}))
+	fmt.Println(spec.Check(tensor.Int32, tensor.Shape{2, 3}))
 	// Output:
 	// <nil>
 	// tensor "points": shape is [2,3], but the model declares [-1,2]

@@ -1,6 +1,9 @@
 package tensor
 
-import "fmt"
+import (
+	"fmt"
+	"strconv"
+)
 
 // Spec is what a model declares about one of its inputs or outputs.
 type Spec struct {
@@ -14,14 +17,13 @@ type Spec struct {
 	Optional bool
 }
 
-// Check reports whether t has the declared datatype and shape. The error names
-// the tensor.
-func (s Spec) Check(t Tensor) error {
-	if t.DataType != s.DataType {
-		return t.named(fmt.Errorf("datatype is %s, but the model declares %s", t.DataType, s.DataType))
+// Check returns an error, which names the tensor, unless s admits a datatype and shape.
+func (s *Spec) Check(dataType DataType, shape Shape) error {
+	if dataType != s.DataType {
+		return fmt.Errorf("tensor %s: datatype is %s, but the model declares %s", strconv.Quote(s.Name), dataType, s.DataType)
 	}
-	if !s.AnyShape && !s.Shape.admits(t.Shape) {
-		return t.named(fmt.Errorf("shape is %s, but the model declares %s", t.Shape.String(), s.Shape.String()))
+	if !s.AnyShape && !s.Shape.admits(shape) {
+		return fmt.Errorf("tensor %s: shape is %s, but the model declares %s", strconv.Quote(s.Name), shape.String(), s.Shape.String())
 	}
 	return nil
 }

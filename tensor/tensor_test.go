@@ -125,7 +125,7 @@ func TestChecksDoNotAllocate(t *testing.T) {
 			return err
 		},
 		"Spec.Check": func() error {
-			return Spec{Name: "x", DataType: FP32, Shape: Shape{-1, 2}}.Check(FromSlice("x", []float32{1, 2}, 1, 2))
+			return (&Spec{Name: "x", DataType: FP32, Shape: Shape{-1, 2}}).Check(FP32, Shape{1, 2})
 		},
 		"SizeBytes": func() error {
 			_, err := Shape{2, 3}.SizeBytes(FP16)

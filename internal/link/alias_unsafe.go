@@ -1,6 +1,10 @@
 package link
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/tensorduct/tensorduct/tensor"
+)
 
 // offsetIn returns where part starts in whole, if it lies within it.
 func offsetIn(whole, part []byte) (offset int, ok bool) {
@@ -16,4 +20,14 @@ func (m *Message) ReadOnlyAt(address uintptr) (name string, ok bool) {
 		}
 	}
 	return "", false
+}
+
+// View is [tensor.View] for a tensor that a message has allocated or accepted,
+// which is known to be aligned and in this host's order.
+func View[T tensor.Element](t *tensor.Tensor) ([]T, error) {
+	var element T
+	if t.DataType != tensor.DataTypeOf[T]() || len(t.Data) == 0 {
+		return tensor.View[T](*t)
+	}
+	return unsafe.Slice((*T)(unsafe.Pointer(&t.Data[0])), uintptr(len(t.Data))/unsafe.Sizeof(element)), nil
 }

@@ -34,8 +34,7 @@ func (m *Message) recordBytes() int {
 
 // encode fills a record, and turns m's hold on each buffer that it lends into a lease.
 func (l *Link) encode(record []byte, h Header, m *Message) {
-	h.count = uint16(len(m.Tensors))
-	h.encode(record)
+	h.encode(record, len(m.Tensors))
 	rest := record[headerBytes:]
 	for i := range m.Tensors {
 		t, p := &m.Tensors[i], &m.places[i]
@@ -48,7 +47,10 @@ func (l *Link) encode(record []byte, h Header, m *Message) {
 		var place, flags uint64
 		if p.buffer == nil {
 			end := align8(len(t.Data))
-			clear(rest[copy(rest, t.Data):end])
+			if end > 0 {
+				le.PutUint64(rest[end-8:], 0) // the padding
+				copy(rest, t.Data)
+			}
 			rest = rest[end:]
 		} else {
 			place, flags = l.encodeReference(rest, p)
@@ -57,7 +59,9 @@ func (l *Link) encode(record []byte, h Header, m *Message) {
 		le.PutUint64(header, uint64(p.index)|uint64(t.DataType)<<16|uint64(t.Order)<<24|uint64(len(t.Shape))<<32|place<<40|flags<<48)
 		le.PutUint64(header[8:], uint64(len(t.Data)))
 	}
-	copy(rest, m.extensions)
+	if len(m.extensions) > 0 {
+		copy(rest, m.extensions)
+	}
 }
 
 func (l *Link) encodeReference(out []byte, p *place) (place, flags uint64) {

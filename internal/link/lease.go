@@ -79,7 +79,7 @@ func (l *Link) repay(b *buffer) {
 		if b.abandoned.Load() {
 			h.Flags = flagAbandon
 		}
-		h.encode(l.reserve(headerBytes))
+		h.encode(l.reserve(headerBytes), 0)
 		l.row.BorrowedBytes.Add(-int64(b.sizeBytes))
 	}
 	b.segment.Close()

@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/shm"
@@ -78,8 +79,8 @@ func (m *Message) push(name string, dataType tensor.DataType, order tensor.ByteO
 	return t, &m.places[n]
 }
 
-// Pop removes and releases the last tensor.
-func (m *Message) Pop() {
+// pop removes and releases the last tensor.
+func (m *Message) pop() {
 	n := len(m.Tensors) - 1
 	if b := m.places[n].buffer; b != nil {
 		b.release(false)
@@ -98,16 +99,29 @@ func (m *Message) scratch(sizeBytes int) []byte {
 }
 
 // Declare adds a tensor that has no memory yet, after checking that it can be
-// sizeBytes long. One of [Message.Alloc], [Message.Copy], [Message.Refer] or
-// [Message.Pop] must follow. The result lasts until the next Declare.
+// sizeBytes long. Before the message is sent, [Message.Alloc], [Message.Copy] or
+// [Message.Refer] must follow. The result lasts until the next Declare.
 func (m *Message) Declare(name string, dataType tensor.DataType, order tensor.ByteOrder, shape []int64, sizeBytes int64) (*tensor.Tensor, error) {
 	t, _ := m.push(name, dataType, order, len(shape))
 	copy(t.Shape, shape)
 	if err := t.ValidateLength(sizeBytes); err != nil {
-		m.Pop()
+		m.pop()
 		return nil, err
 	}
 	return t, nil
+}
+
+// DeclareFixed is [Message.Declare] for a tensor in this host's order whose size
+// follows from its shape.
+func (m *Message) DeclareFixed(name string, dataType tensor.DataType, shape []int64) (t *tensor.Tensor, sizeBytes int64, err error) {
+	if sizeBytes, err = tensor.Shape(shape).SizeBytes(dataType); err != nil {
+		return nil, 0, fmt.Errorf("tensor %q: %w", name, err)
+	}
+	t, _ = m.push(name, dataType, tensor.NativeOrder, len(shape))
+	for i, dim := range shape {
+		t.Shape[i] = dim
+	}
+	return t, sizeBytes, nil
 }
 
 // Alloc gives the last tensor memory to fill in. If it fails, the tensor is removed.
@@ -125,7 +139,7 @@ func (m *Message) Alloc(ctx context.Context, pool *Pool, sizeBytes int64) error 
 	if err != nil {
 		if block, err = pool.retry(ctx, err, int(sizeBytes), m.blocks()); err != nil {
 			err = fault.New(fault.Code(err), "tensor %q: %w", t.Name, err)
-			m.Pop()
+			m.pop()
 			return err
 		}
 	}
@@ -191,6 +205,7 @@ func (m *Message) Refer(data []byte, source *Message) bool {
 func (m *Message) hold(p place) {
 	n := len(m.Tensors) - 1
 	p.buffer.holders.Add(1)
+	p.index = m.places[n].index
 	m.places[n], m.Tensors[n].Data = p, p.data
 }
 

@@ -49,7 +49,7 @@ func (l *Link) dispatch(record []byte) error {
 	if len(record) < headerBytes || len(record)%8 != 0 {
 		return Violation("a record of %d bytes; it must be a multiple of 8, and at least %d", len(record), headerBytes)
 	}
-	switch h := decodeHeader(record); {
+	switch h, tensors := decodeHeader(record); {
 	case h.Kind == kindRelease:
 		return l.endLease(h.ID, h.Flags&flagAbandon != 0)
 	case h.Kind == kindUnmap:
@@ -62,7 +62,7 @@ func (l *Link) dispatch(record []byte) error {
 	case h.Kind >= firstSkippableKind:
 		return nil
 	default:
-		return l.handler.Receive(h, Body{l, record[headerBytes:], int(h.count)})
+		return l.handler.Receive(h, Body{l, record[headerBytes:], tensors})
 	}
 }
 

@@ -50,11 +50,11 @@ const headerBytes = 16
 
 var le = binary.LittleEndian
 
-// Header starts every record.
+// Header starts every record, with a count of tensors. The compiler keeps a struct
+// of four fields in registers; a fifth costs a tenth of a call.
 type Header struct {
 	Kind  Kind
 	Flags uint8
-	count uint16 // of tensors
 	Arg   uint32
 	ID    uint64
 }
@@ -62,14 +62,14 @@ type Header struct {
 // Slot returns the slot of the call that a header names. It may be out of range.
 func (h Header) Slot() int { return int(uint16(h.ID)) }
 
-func (h Header) encode(record []byte) {
-	le.PutUint64(record, uint64(h.Kind)|uint64(h.Flags)<<8|uint64(h.count)<<16|uint64(h.Arg)<<32)
+func (h Header) encode(record []byte, tensors int) {
+	le.PutUint64(record, uint64(h.Kind)|uint64(h.Flags)<<8|uint64(tensors)<<16|uint64(h.Arg)<<32)
 	le.PutUint64(record[8:], h.ID)
 }
 
-func decodeHeader(record []byte) Header {
+func decodeHeader(record []byte) (h Header, tensors int) {
 	first := le.Uint64(record)
-	return Header{Kind(first), uint8(first >> 8), uint16(first >> 16), uint32(first >> 32), le.Uint64(record[8:])}
+	return Header{Kind(first), uint8(first >> 8), uint32(first >> 32), le.Uint64(record[8:])}, int(uint16(first >> 16))
 }
 
 // Violation returns the error that ends a link whose peer broke the protocol.

@@ -27,9 +27,10 @@ func (l *Link) Send(h Header, m, spent *Message) error {
 	if spent != nil {
 		l.giveBack(spent)
 	}
-	err := l.prepare(m)
+	size := m.recordBytes()
+	err := l.prepare(m, size)
 	if err == nil {
-		l.encode(l.reserve(m.recordBytes()), h, m)
+		l.encode(l.reserve(size), h, m)
 		l.giveBack(m)
 	}
 	l.publish()
@@ -42,14 +43,14 @@ func (l *Link) Notify(h Header) {
 	l.tx.Lock()
 	defer l.tx.Unlock()
 	if l.err == nil {
-		h.encode(l.reserve(headerBytes))
+		h.encode(l.reserve(headerBytes), 0)
 		l.publish()
 	}
 }
 
 // prepare does the part of sending that can fail.
-func (l *Link) prepare(m *Message) error {
-	if size := m.recordBytes(); size > l.writer.MaxRecord() {
+func (l *Link) prepare(m *Message, size int) error {
+	if size > l.writer.MaxRecord() {
 		return fault.New(codes.ResourceExhausted,
 			"the tensor headers and parameters take %d bytes, the limit is %d", size, l.writer.MaxRecord())
 	}
