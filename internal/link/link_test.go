@@ -1,0 +1,141 @@
+package link
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/tensorduct/tensorduct/internal/testkit"
+	"github.com/tensorduct/tensorduct/shm"
+	"github.com/tensorduct/tensorduct/tensor"
+)
+
+func randomTensor(random *rand.Rand, name string) tensor.Tensor {
+	t := tensor.Tensor{Name: name, DataType: tensor.DataType(2 + random.IntN(11)), Order: tensor.NativeOrder, Shape: tensor.Shape{}}
+	for range random.IntN(5) {
+		t.Shape = append(t.Shape, random.Int64N(9))
+	}
+	size, _ := t.Shape.SizeBytes(t.DataType)
+	t.Data = make([]byte, size)
+	for i := range t.Data {
+		t.Data[i] = byte(random.Int())
+	}
+	return t
+}
+
+func TestRandomMessagesArriveWhole(t *testing.T) {
+	a, b := newPair(t)
+	random, m := rand.New(rand.NewPCG(1, 2)), new(Message)
+	for id := range uint64(300) {
+		want := []tensor.Tensor(nil)
+		for _, index := range random.Perm(8)[:random.IntN(9)] {
+			want = append(want, randomTensor(random, testSpecs[index].Name))
+			a.add(m, index, want[len(want)-1].Clone().InOrder(tensor.ByteOrder(1+random.IntN(2))))
+		}
+		require.NoError(t, a.Send(Header{Kind: KindCall, ID: id}, m, nil))
+		m.Reset()
+		got := b.next()
+		require.Equal(t, id, got.ID)
+		require.Len(t, got.message.Tensors, len(want))
+		for i, w := range want {
+			require.NoError(t, got.message.Accept(i))
+			require.Equal(t, fmt.Sprint(w), fmt.Sprint(got.message.Tensors[i]))
+		}
+		got.message.Reset()
+	}
+	testkit.Eventually(t, "every block is back", func() bool { return a.pool.budget.InUse() == 0 })
+}
+
+func TestRecordsBeyondTheRingWaitInOrder(t *testing.T) {
+	a, b := connect(t, newEndpoint(t), newEndpoint(t))
+	a.listen()
+	const records = 5 * ringBytes / 64
+	for id := range uint64(records) {
+		a.Notify(Header{Kind: KindCancel, ID: id})
+	}
+	b.listen()
+	for id := range uint64(records) {
+		if got := <-b.arrivals; got.ID != id {
+			require.Equal(t, id, got.ID)
+		}
+	}
+	testkit.Eventually(t, "it wants no more room", func() bool { return a.wantRoom.Load() == 0 })
+}
+
+func TestARecordAboveTheLimitIsRefusedAndChangesNothing(t *testing.T) {
+	a, b := newPair(t)
+	m := new(Message)
+	defer m.Reset()
+	for range 300 {
+		a.add(m, 0, tensor.Tensor{DataType: tensor.Uint8, Shape: make(tensor.Shape, 64)})
+	}
+	err := a.Send(Header{Kind: KindCall}, m, nil)
+	assert.Equal(t, codes.ResourceExhausted, status.Code(err))
+	assert.ErrorContains(t, err, "131064")
+	a.Notify(Header{Kind: KindDrain})
+	assert.Equal(t, KindDrain, b.next().Kind)
+}
+
+func TestOnlyASleeperIsWokenAndOnlyOnce(t *testing.T) {
+	a, b := connect(t, newEndpoint(t), newEndpoint(t))
+	defer a.Discard()
+	defer b.Discard()
+	wakes := func() (count int) {
+		for range 3 {
+			a.Notify(Header{Kind: KindDrain})
+		}
+		for ; ; count++ {
+			if _, _, err := shm.Receive(b.socket, b.message[:], 0); err != nil {
+				require.ErrorIs(t, err, shm.ErrWouldBlock)
+				return count
+			}
+		}
+	}
+	assert.Equal(t, 0, wakes())
+	b.arm()
+	assert.Equal(t, 1, wakes())
+	assert.Equal(t, 0, wakes())
+	b.arm()
+	assert.Equal(t, 1, wakes())
+	b.arm()
+	b.disarm()
+	assert.Equal(t, 0, wakes())
+}
+
+func TestWhatWasSentBeforeTheEndArrives(t *testing.T) {
+	a, b := connect(t, newEndpoint(t), newEndpoint(t))
+	data := bytes.Repeat([]byte{7}, 5000)
+	a.listen().lend(data)
+	a.Close(errors.New("closing\ntime"))
+	assert.EqualError(t, a.cause(), "closing\ntime")
+	assert.Equal(t, ErrClosed, a.Send(Header{Kind: KindCall}, new(Message), nil))
+
+	got := b.listen().next()
+	assert.EqualError(t, b.cause(), `it closed the link: "closing\ntime"`)
+	assert.Equal(t, data, got.message.Tensors[0].Data)
+}
+
+// The owner lends to a middle process, which lends on to one that then drops its link.
+func TestABlockIsAbandonedBackToItsOwner(t *testing.T) {
+	middle := newEndpoint(t)
+	owner, fromOwner := connect(t, newEndpoint(t), middle)
+	toLast, last := connect(t, middle, newEndpoint(t))
+	data := bytes.Repeat([]byte{7}, 5000)
+	owner.listen().lend(data)
+	require.NoError(t, toLast.listen().Send(Header{Kind: KindCall}, fromOwner.listen().next().message, nil))
+	held := last.listen().next().message.Tensors[0]
+	assert.NotZero(t, owner.pool.budget.InUse())
+
+	last.Close(errors.New("leaving with a view"))
+	testkit.Eventually(t, "the owner has written the block off", func() bool { return owner.pool.budget.InUse() == 0 })
+	owner.lend(make([]byte, len(data)))
+	assert.Equal(t, make([]byte, len(data)), fromOwner.next().message.Tensors[0].Data)
+	assert.Equal(t, data, held.Data)
+}
