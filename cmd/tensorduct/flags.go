@@ -29,6 +29,10 @@ func addSocketFlag(cmd *cobra.Command, socket *string) {
 	cmd.Flags().StringVar(socket, "socket", control.DefaultSocket(), "`PATH` of the daemon's socket; TENSORDUCT_SOCKET sets the default")
 }
 
+func addDurationFlag(cmd *cobra.Command, value *time.Duration, name, usage string) {
+	cmd.Flags().Var((*durationFlag)(value), name, usage)
+}
+
 // durationFlag is a flag's duration, which cannot be negative.
 type durationFlag time.Duration
 
@@ -41,6 +45,11 @@ func (d *durationFlag) Set(text string) error {
 	return nil
 }
 
-func (d *durationFlag) String() string { return time.Duration(*d).String() }
+func (d *durationFlag) String() string {
+	if *d == 0 {
+		return "0" // so that help shows no default
+	}
+	return time.Duration(*d).String()
+}
 
 func (*durationFlag) Type() string { return "duration" }

@@ -39,6 +39,10 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, "%w", err) })
 	root.AddCommand(
 		newServeCommand(),
+		newInferCommand(),
+		newStatusCommand(),
+		newDemoCommand(),
+		newDemoStubCommand(),
 		newBenchCommand(),
 		newBenchPeerCommand(),
 	)
