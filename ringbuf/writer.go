@@ -8,8 +8,9 @@ import (
 // Writer is the producing end of a ring. It is for one goroutine at a time.
 type Writer struct {
 	ring
-	reserved uint64 // end of the last reserved frame
-	seenHead uint64 // the reader's cursor, re-read only when room runs out
+	reserved  uint64 // end of the last reserved frame
+	published uint64 // end of the last published frame
+	seenHead  uint64 // the reader's cursor, re-read only when room runs out
 }
 
 // NewWriter returns the producing end of the ring in m.
@@ -54,13 +55,16 @@ func (w *Writer) Reserve(sizeBytes int) ([]byte, error) {
 
 // Publish shows the reader every record reserved so far. It is a full memory
 // barrier, so a check for a sleeping reader may follow it.
-func (w *Writer) Publish() { w.tail.store(w.reserved) }
+func (w *Writer) Publish() {
+	w.published = w.reserved
+	w.tail.store(w.reserved)
+}
 
 // checkRoom re-reads the reader's cursor, and fails unless the writer may now go up to end.
 func (w *Writer) checkRoom(end uint64) error {
 	head := w.head.load()
-	if head-w.seenHead > w.reserved-w.seenHead {
-		return fmt.Errorf("%w: head is %d, outside %d to %d", ErrCorrupt, head, w.seenHead, w.reserved)
+	if head-w.seenHead > w.published-w.seenHead || head%frameAlign != 0 {
+		return fmt.Errorf("%w: head is %d, not a multiple of %d from %d to %d", ErrCorrupt, head, frameAlign, w.seenHead, w.published)
 	}
 	w.seenHead = head
 	if end-head > w.size {
