@@ -3,6 +3,7 @@ package shm
 import (
 	"errors"
 	"math"
+	"slices"
 	"sync"
 	"time"
 )
@@ -27,14 +28,15 @@ type Budget struct {
 	limit    int
 	idleTime time.Duration
 
-	mu      sync.Mutex // guards the budget, its heaps and their blocks
-	heaps   map[*Heap]struct{}
-	held    int           // bytes in use, warm or being discarded
-	inUse   int           // bytes of allocated blocks
-	stuck   int           // bytes held by the callers that wait on changed
-	changed chan struct{} // closed when memory is freed; nil while nobody waits
-	round   uint64        // counts trims, to date free blocks with no clock
-	trimDue bool
+	mu         sync.Mutex // guards the budget, its heaps and their blocks
+	heaps      map[*Heap]struct{}
+	held       int           // bytes in use, warm or being discarded
+	inUse      int           // bytes of allocated blocks
+	discarding int           // calls of discard that are under way
+	stuck      int           // bytes held by the callers that wait on changed
+	changed    chan struct{} // closed when memory is freed; nil while nobody waits
+	round      uint64        // counts trims, to date free blocks with no clock
+	trimDue    bool
 }
 
 // NewBudget returns a budget of limitBytes, rounded up to whole pages.
@@ -49,7 +51,7 @@ func NewBudget(limitBytes int) *Budget {
 // Limit returns the budget's size in bytes.
 func (b *Budget) Limit() int { return b.limit }
 
-// InUse returns the bytes of the blocks that are allocated now.
+// InUse returns the bytes of the blocks that are allocated now, with their rounding.
 func (b *Budget) InUse() int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -101,17 +103,39 @@ func (b *Budget) reclaim(wantBytes int) bool {
 	return len(blocks) > 0
 }
 
+// tighten cuts a waiting caller's blocks down to the pages that it asked for, so
+// that rounding never makes it wait for itself. It returns the bytes that they
+// still take of this budget, and the pieces to discard.
+func (b *Budget) tighten(holding []*Block) (ownBytes int, slack []*Block) {
+	for i, block := range holding {
+		if block.heap.budget != b || slices.Contains(holding[:i], block) {
+			continue
+		}
+		if need := wholePages(block.length); need < block.size {
+			rest := extent{block.offset + need, block.size - need}
+			slack = append(slack, &Block{heap: block.heap, arena: block.arena, extent: rest})
+			block.arena.blocks++
+			block.size = need
+			b.inUse -= rest.size
+		}
+		ownBytes += block.size
+	}
+	return ownBytes, slack
+}
+
 // discard gives the pages of blocks that are on no list back to the kernel. That
 // takes milliseconds for large ones, so it unlocks b.mu meanwhile.
 func (b *Budget) discard(blocks []*Block) {
 	if len(blocks) == 0 {
 		return
 	}
+	b.discarding++
 	b.mu.Unlock()
 	for _, block := range blocks {
 		block.arena.segment.discard(block.offset, block.size)
 	}
 	b.mu.Lock()
+	b.discarding--
 	for _, block := range blocks {
 		block.arena.cold.put(block.extent)
 		block.heap.forget(block)

@@ -15,6 +15,9 @@ const (
 	// a freed block serves the next request of about its size.
 	classBits = 3
 	classes   = 64 << classBits
+	// Near the limit sizes are not rounded, so a class holds several. This many
+	// of its latest blocks are searched for the right one.
+	warmSearch = 32
 )
 
 var pageSize = os.Getpagesize()
@@ -55,12 +58,12 @@ func NewHeap(budget *Budget, onResize func(deltaBytes int)) *Heap {
 }
 
 // Alloc returns a block of sizeBytes, which may hold bytes of an earlier one. It
-// never waits: it returns [ErrBudgetFull], [ErrTooLarge] or [os.ErrClosed].
+// never waits: it returns [ErrBudgetFull], [ErrTooLarge], [os.ErrClosed], or the
+// kernel's refusal of a new segment. A negative size panics.
 func (h *Heap) Alloc(sizeBytes int) (*Block, error) {
 	h.budget.mu.Lock()
-	block, err := h.alloc(sizeBytes)
-	h.budget.mu.Unlock()
-	return block, err
+	defer h.budget.mu.Unlock()
+	return h.alloc(sizeBytes)
 }
 
 // AllocWait is [Heap.Alloc], but waits for room until ctx ends. holding lists the
@@ -70,18 +73,18 @@ func (h *Heap) AllocWait(ctx context.Context, sizeBytes int, holding ...*Block) 
 	b := h.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	own := 0
-	for _, block := range holding {
-		if block.heap.budget == b {
-			own += block.size
-		}
-	}
 	for {
 		block, err := h.alloc(sizeBytes)
 		if err != ErrBudgetFull { //nolint:errorlint // alloc returns it bare
 			return block, err
 		}
-		if own > 0 && b.stuck+own >= b.inUse && b.inUse+sizeBytes > b.limit {
+		own, slack := b.tighten(holding)
+		if len(slack) > 0 {
+			b.discard(slack)
+			continue
+		}
+		// Memory on its way back to the kernel may yet let one of the waiters go on.
+		if own > 0 && b.stuck+own >= b.inUse && b.discarding == 0 {
 			return nil, ErrDeadlock
 		}
 		if b.changed == nil {
@@ -123,7 +126,7 @@ func (h *Heap) alloc(sizeBytes int) (*Block, error) {
 	} else if sizeBytes > b.limit || b.limit == 0 {
 		return nil, ErrTooLarge
 	}
-	exact := roundUp(max(sizeBytes, 1), pageSize)
+	exact := wholePages(sizeBytes)
 	rounded := roundUp(exact, classStep(exact))
 	for {
 		if h.closed {
@@ -157,10 +160,11 @@ func (h *Heap) alloc(sizeBytes int) (*Block, error) {
 func (h *Heap) popWarm(least, most int) *Block {
 	for class, last := classOf(least), classOf(most); class <= last; class++ {
 		list := h.warm[class]
-		if n := len(list) - 1; n >= 0 && list[n].size >= least && list[n].size <= most {
-			block := list[n]
-			list[n], h.warm[class] = nil, list[:n]
-			return block
+		for i := len(list) - 1; i >= max(0, len(list)-warmSearch); i-- {
+			if block := list[i]; block.size >= least && block.size <= most {
+				h.warm[class] = slices.Delete(list, i, i+1)
+				return block
+			}
 		}
 	}
 	return nil
@@ -223,6 +227,9 @@ func classOf(size int) int {
 	shift := bits.Len(uint(size)) - 1 - classBits
 	return shift<<classBits + size>>shift
 }
+
+// wholePages returns the least size of a block that holds sizeBytes.
+func wholePages(sizeBytes int) int { return roundUp(max(sizeBytes, 1), pageSize) }
 
 // roundUp rounds n up to a multiple of step, a power of two.
 func roundUp(n, step int) int { return (n + step - 1) &^ (step - 1) }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -44,6 +45,7 @@ func Send(socket *os.File, message []byte, files ...*os.File) error {
 		rights = unix.UnixRights(fds...)
 	}
 	_, _, _, errno := transfer(unix.SYS_SENDMSG, socket, message, rights, unix.MSG_NOSIGNAL)
+	runtime.KeepAlive(files)
 	return socketError("sendmsg", errno)
 }
 
@@ -69,8 +71,10 @@ func Receive(socket *os.File, buffer []byte, timeout time.Duration) (n int, file
 	}
 	switch {
 	case flags&unix.MSG_CTRUNC != 0:
-		err = fmt.Errorf("descriptors were lost: the message had more than %d, or this process is at its limit of open files", maxFiles)
-	case n == 0:
+		err = errors.New("a message's descriptors were lost: this process is at its limit of open files")
+	case len(files) > maxFiles:
+		err = fmt.Errorf("a message has %d descriptors, more than %d", len(files), maxFiles)
+	case n == 0 && flags&unix.MSG_TRUNC == 0:
 		err = io.EOF
 	default:
 		return n, files, nil

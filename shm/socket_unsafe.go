@@ -2,13 +2,18 @@ package shm
 
 import (
 	"os"
+	"runtime"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// rightsBuffer is aligned room for one control message of maxFiles descriptors.
-type rightsBuffer [(unix.SizeofCmsghdr + 4*maxFiles + 7) / 8]uint64
+// kernelMaxFiles is SCM_MAX_FD, the most descriptors that Linux puts in a message.
+const kernelMaxFiles = 253
+
+// rightsBuffer is aligned room for the descriptors of any message. With less,
+// qemu would leave open those that do not fit, and not say so.
+type rightsBuffer [(unix.SizeofCmsghdr + 4*kernelMaxFiles + 7) / 8]uint64
 
 func (b *rightsBuffer) bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(b)), 8*len(b)) }
 
@@ -21,5 +26,6 @@ func transfer(call uintptr, socket *os.File, data, control []byte, flags uintptr
 	header := unix.Msghdr{Iov: &vector, Iovlen: 1, Control: unsafe.SliceData(control)}
 	header.SetControllen(len(control))
 	count, _, errno := unix.RawSyscall(call, socket.Fd(), uintptr(unsafe.Pointer(&header)), flags|unix.MSG_DONTWAIT)
+	runtime.KeepAlive(socket)
 	return int(count), int(header.Controllen), header.Flags, errno
 }
