@@ -26,6 +26,16 @@ func (f *fault) Is(target error) bool {
 		f.code == codes.DeadlineExceeded && target == context.DeadlineExceeded
 }
 
+// reworded is an error under another message.
+type reworded struct {
+	message string
+	cause   error
+}
+
+func (r reworded) Error() string { return r.message }
+
+func (r reworded) Unwrap() error { return r.cause }
+
 // New is fmt.Errorf with a status code.
 func New(code codes.Code, format string, args ...any) error {
 	return &fault{code, fmt.Errorf(format, args...)}
@@ -62,7 +72,7 @@ func From(err error) error {
 	}
 	if s, ok := err.(interface{ GRPCStatus() *status.Status }); ok {
 		if _, ours := err.(*fault); !ours { //nolint:errorlint // only the outermost error matters
-			return &fault{Code(err), errors.New(s.GRPCStatus().Message())}
+			return &fault{Code(err), reworded{s.GRPCStatus().Message(), err}}
 		}
 	}
 	return &fault{Code(err), err}

@@ -43,7 +43,7 @@ func (m *Model) PickOutputs(plan *Plan, names []string) error {
 // CheckInputs fails with InvalidArgument if a plan lacks a required input.
 func (m *Model) CheckInputs(plan *Plan) error {
 	if missing := m.Inputs.Required.Without(plan.Inputs); missing != (Set{}) {
-		return fault.New(codes.InvalidArgument, "model %q needs the inputs %q, which were not given", m.Name, m.Inputs.Names(missing))
+		return fault.New(codes.InvalidArgument, "model %q needs the inputs %s, which were not given", m.Name, m.Inputs.quote(missing))
 	}
 	return nil
 }

@@ -21,6 +21,9 @@ const (
 	// MaxTensors is the most inputs, and the most outputs, that a model may declare.
 	MaxTensors   = 512
 	maxNameBytes = 255
+	// maxQuotedBytes bounds the names that an error lists. Its message may travel
+	// in a gRPC trailer, of which many clients accept only 8 KiB.
+	maxQuotedBytes = 1024
 )
 
 // Model is immutable.
@@ -134,19 +137,27 @@ func (l *List) Find(name string) (index int, ok bool) {
 	return 0, false
 }
 
-// Pick adds a named tensor to set and returns its position. An unknown or
+// FindNew returns the position of a tensor that is not yet in set. An unknown or
 // repeated name fails with InvalidArgument.
-func (l *List) Pick(set *Set, name string) (int, error) {
+func (l *List) FindNew(set *Set, name string) (int, error) {
 	index, ok := l.Find(name)
 	if !ok {
-		return 0, fault.New(codes.InvalidArgument, "model %q has no %s %q; its %ss are %q",
-			l.model, l.noun, name, l.noun, l.Names(l.All))
+		return 0, fault.New(codes.InvalidArgument, "model %q has no %s %.*q; its %ss are %s",
+			l.model, l.noun, maxNameBytes, name, l.noun, l.quote(l.All))
 	}
 	if set.Has(index) {
 		return 0, fault.New(codes.InvalidArgument, "%s %q of model %q is named twice", l.noun, name, l.model)
 	}
-	set.Add(index)
 	return index, nil
+}
+
+// Pick is [List.FindNew], and adds the tensor to set.
+func (l *List) Pick(set *Set, name string) (int, error) {
+	index, err := l.FindNew(set, name)
+	if err == nil {
+		set.Add(index)
+	}
+	return index, err
 }
 
 // Names returns the names of the tensors in set, in declared order.
@@ -158,6 +169,17 @@ func (l *List) Names(set Set) []string {
 		}
 	}
 	return names
+}
+
+// quote lists the names in set for an error, or the first of them if they are long.
+func (l *List) quote(set Set) string {
+	names, sizeBytes := l.Names(set), 0
+	for i, name := range names {
+		if sizeBytes += len(name) + len(`"" `); sizeBytes > maxQuotedBytes {
+			return fmt.Sprintf("%q and %d more", names[:i], len(names)-i)
+		}
+	}
+	return fmt.Sprintf("%q", names)
 }
 
 // FromProto validates metadata from the control channel.

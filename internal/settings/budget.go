@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -30,7 +31,10 @@ func (s Settings) ResolveBudget(role string) (budget *shm.Budget, setting string
 	return budget, fmt.Sprintf("%s in the %s's environment, or %[2]s.WithBudget", BudgetVariable, role), err
 }
 
-var processBudget = sync.OnceValues(func() (*shm.Budget, error) {
+var processBudget = sync.OnceValues(budgetFromEnvironment)
+
+// budgetFromEnvironment defaults to half the memory that this process may use.
+func budgetFromEnvironment() (*shm.Budget, error) {
 	text := os.Getenv(BudgetVariable)
 	if text == "" {
 		var system unix.Sysinfo_t
@@ -44,7 +48,7 @@ var processBudget = sync.OnceValues(func() (*shm.Budget, error) {
 		return nil, fault.New(codes.InvalidArgument, "%s: %w", BudgetVariable, err)
 	}
 	return shm.NewBudget(size), nil
-})
+}
 
 // cgroupLimit returns the tightest memory limit on this process's cgroup and its
 // parents, in version 2 or 1, as seen in the file system at root.
@@ -54,7 +58,7 @@ func cgroupLimit(root string) int {
 	for line := range strings.Lines(string(membership)) {
 		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
 		mount, file := "sys/fs/cgroup", "memory.max"
-		if len(fields) == 3 && fields[1] == "memory" {
+		if len(fields) == 3 && slices.Contains(strings.Split(fields[1], ","), "memory") {
 			mount, file = "sys/fs/cgroup/memory", "memory.limit_in_bytes"
 		} else if len(fields) < 3 || fields[1] != "" {
 			continue
@@ -95,7 +99,7 @@ func ParseSize(text string) (int, error) {
 // FormatSize writes a size for people: "512 B", "4 MiB", "1.5 GiB".
 func FormatSize[N int | int64 | uint64](sizeBytes N) string {
 	size, unit := float64(sizeBytes), 0
-	for ; size >= 1024; size /= 1024 {
+	for ; size >= 1023.95; size /= 1024 { // which would round to 1024
 		unit++
 	}
 	return strings.TrimSuffix(fmt.Sprintf("%.1f", size), ".0") + []string{" B", " KiB", " MiB", " GiB", " TiB", " PiB", " EiB"}[unit]
