@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"sync"
@@ -67,8 +68,8 @@ func (b *broker) serve(listener net.Listener) {
 }
 
 func (b *broker) exchange(conn peerConn) {
+	defer func() { _ = conn.Close() }()
 	socket, err := conn.File()
-	_ = conn.Close()
 	if err != nil {
 		return
 	}
@@ -77,11 +78,15 @@ func (b *broker) exchange(conn peerConn) {
 	n, files, err := shm.Receive(socket, request, brokerTimeout)
 	// An answer that cannot be sent has nobody left to hear of it.
 	switch {
+	case errors.Is(err, io.EOF):
+		return
 	case err != nil:
 	case request[0] == opDeposit && len(files) == 1:
 		var ticket []byte
 		if ticket, err = b.deposit(files[0]); err == nil {
-			_ = shm.Send(socket, append([]byte{answerOK}, ticket...))
+			if shm.Send(socket, append([]byte{answerOK}, ticket...)) != nil {
+				b.drop(ticket)
+			}
 			return
 		}
 	case request[0] == opClaim && len(files) == 0:

@@ -17,6 +17,8 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/retry"
+	"github.com/tensorduct/tensorduct/internal/schema"
 	controlpb "github.com/tensorduct/tensorduct/proto"
 	"github.com/tensorduct/tensorduct/shm"
 )
@@ -85,11 +87,18 @@ func (c *Client) Unreachable() error {
 // WaitReady waits until the daemon is up and, unless model is empty, has an
 // instance of that model. If ctx ends first, the error says which was missing.
 func (c *Client) WaitReady(ctx context.Context, model string) error {
-	ctx, endWatch := context.WithCancel(ctx)
+	if model != "" {
+		if err := schema.CheckModelName(model); err != nil {
+			return err
+		}
+	}
+	// The daemon is not told the deadline, or it might end the stream just before ctx ends.
+	watch, endWatch := context.WithCancel(context.WithoutCancel(ctx))
 	defer endWatch()
+	defer context.AfterFunc(ctx, endWatch)()
 	missing := fmt.Errorf("the daemon at %q has not answered", c.socket)
-	for ctx.Err() == nil {
-		stream, err := healthpb.NewHealthClient(c.conn).Watch(ctx, &healthpb.HealthCheckRequest{Service: model}, grpc.WaitForReady(true))
+	for pace := retry.Start(); pace.Wait(ctx); {
+		stream, err := healthpb.NewHealthClient(c.conn).Watch(watch, &healthpb.HealthCheckRequest{Service: model}, grpc.WaitForReady(true))
 		for err == nil {
 			var health *healthpb.HealthCheckResponse
 			if health, err = stream.Recv(); health.GetStatus() == healthpb.HealthCheckResponse_SERVING {
@@ -98,7 +107,7 @@ func (c *Client) WaitReady(ctx context.Context, model string) error {
 				missing = fmt.Errorf("model %q has no running instance", model)
 			}
 		}
-		if code := fault.Code(err); code != codes.Unavailable && code != codes.DeadlineExceeded && ctx.Err() == nil {
+		if fault.Code(err) != codes.Unavailable && ctx.Err() == nil {
 			return fault.From(err)
 		}
 	}

@@ -167,7 +167,7 @@ func (s *service) Watch(request *controlpb.WatchRequest, stream controlpb.Contro
 		select {
 		case <-w.changed:
 		case <-stream.Context().Done():
-			return nil
+			return fault.From(stream.Context().Err())
 		}
 	}
 }

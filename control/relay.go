@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"math"
 	"sync"
 
 	"google.golang.org/grpc/codes"
@@ -137,6 +138,9 @@ func (s *service) PreparePlan(ctx context.Context, request *controlpb.PreparePla
 	}})
 	if err != nil {
 		return nil, err
+	}
+	if planID > math.MaxUint32 {
+		return nil, fault.New(codes.Internal, "the stub with pid %d gave plan id %d, the limit is %d", inst.pid, planID, uint32(math.MaxUint32))
 	}
 	return &controlpb.PreparePlanResponse{PlanId: uint32(planID)}, nil
 }

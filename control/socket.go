@@ -97,8 +97,10 @@ func listenPrivate(network, path string) (net.Listener, error) {
 		if err == nil {
 			_ = conn.Close()
 		}
-		if !errors.Is(err, unix.ECONNREFUSED) {
+		if err == nil || errors.Is(err, unix.EPROTOTYPE) || errors.Is(err, unix.EAGAIN) {
 			return nil, fmt.Errorf("another program is listening on %q", path)
+		} else if !errors.Is(err, unix.ECONNREFUSED) {
+			return nil, fmt.Errorf("cannot tell whether %q is in use: %w", path, err)
 		}
 		if err := os.Remove(path); err != nil {
 			return nil, err
@@ -113,48 +115,5 @@ func listenPrivate(network, path string) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	return peerListener{listener}, nil
+	return newPeerListener(listener), nil
 }
-
-// peerListener admits this user and root, and gives connections a peerAddress.
-type peerListener struct{ net.Listener }
-
-func (l peerListener) Accept() (net.Conn, error) {
-	for {
-		conn, err := l.Listener.Accept()
-		if err != nil {
-			return nil, err
-		}
-		unixConn := conn.(*net.UnixConn)
-		if peer, err := peerOf(unixConn); err == nil && (peer.Uid == 0 || int(peer.Uid) == os.Geteuid()) {
-			return peerConn{unixConn, peerAddress(peer.Pid)}, nil
-		}
-		_ = conn.Close()
-	}
-}
-
-func peerOf(conn *net.UnixConn) (peer *unix.Ucred, err error) {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
-	if err := raw.Control(func(fd uintptr) {
-		peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-	}); err != nil {
-		return nil, err
-	}
-	return peer, err
-}
-
-type peerConn struct {
-	*net.UnixConn
-	peer peerAddress
-}
-
-func (c peerConn) RemoteAddr() net.Addr { return c.peer }
-
-// peerAddress is a pid. As an address, gRPC carries it to the handlers.
-type peerAddress int32
-
-func (peerAddress) Network() string  { return "unix" }
-func (a peerAddress) String() string { return fmt.Sprintf("pid %d", int32(a)) }
