@@ -102,7 +102,7 @@ func (k *conn) Receive(h link.Header, body link.Body) (err error) {
 	var r *response
 	switch h.Kind {
 	case link.KindReply:
-		r = responses.Get().(*response)
+		r = responses.Get()
 		if err = body.Decode(&r.message, k.schema.Outputs.Specs); err != nil {
 			r.recycle()
 			return err

@@ -35,7 +35,7 @@ type Model struct {
 	stop       context.CancelFunc
 	background sync.WaitGroup
 	closeOnce  sync.Once
-	calls      sync.Pool // of *call, each with a waiter of this handle's poller
+	calls      link.Cache[call] // each with a waiter of this handle's poller
 
 	mu        sync.Mutex      // guards what follows, every conn, and the sent part of every call
 	conns     []*conn         // that take calls
@@ -79,7 +79,7 @@ func Open(ctx context.Context, name string, opts ...Option) (*Model, error) {
 		return nil, errors.Join(err, m.control.Close())
 	}
 	m.pool = m.endpoint.NewPool()
-	m.calls.New = func() any { return &call{model: m, waiter: m.endpoint.Poller.NewWaiter()} }
+	m.calls.New = func() *call { return &call{model: m, waiter: m.endpoint.Poller.NewWaiter()} }
 	m.alive, m.stop = context.WithCancel(context.Background())
 	m.background.Go(m.watchInstances)
 

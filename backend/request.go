@@ -21,7 +21,7 @@ type Request struct{ ref }
 
 // NewRequest returns an empty request.
 func (m *Model) NewRequest() Request {
-	c := m.calls.Get().(*call)
+	c := m.calls.Get()
 	return Request{ref{c, c.generation.Load()}}
 }
 

@@ -3,7 +3,6 @@ package backend
 import (
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"google.golang.org/grpc/codes"
@@ -20,7 +19,7 @@ type response struct {
 	message    link.Message
 }
 
-var responses = sync.Pool{New: func() any { return new(response) }}
+var responses = link.Cache[response]{New: func() *response { return new(response) }}
 
 func (r *response) recycle() {
 	r.message.Reset()

@@ -110,7 +110,7 @@ func (p *peer) Receive(h link.Header, body link.Body) error {
 
 func (p *peer) receiveCall(h link.Header, body link.Body) error {
 	s := p.server
-	c := s.calls.Get().(*call)
+	c := s.calls.Get()
 	err := body.Decode(&c.inputs, s.model.Inputs.Specs)
 	if err == nil {
 		s.mu.Lock()

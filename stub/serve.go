@@ -45,7 +45,7 @@ type server struct {
 	control  *control.Client
 	endpoint *link.Endpoint
 	discards *link.Pool // for outputs that nobody wants, out of every backend's sight
-	calls    sync.Pool
+	calls    link.Cache[call]
 	running  sync.WaitGroup // the workers
 
 	mu       sync.Mutex // guards what follows, every peer, and the shared part of every call
@@ -79,7 +79,7 @@ func Serve(ctx context.Context, model Model, handler Handler, opts ...Option) er
 		return errors.Join(err, s.control.Close())
 	}
 	s.discards = s.endpoint.NewPool()
-	s.calls.New = func() any { return &call{server: s, credited: s.endpoint.Poller.NewWaiter()} }
+	s.calls.New = func() *call { return &call{server: s, credited: s.endpoint.Poller.NewWaiter()} }
 	s.scheduler = scheduler{limit: o.concurrency, work: s.endpoint.Poller.NewWaiter()}
 
 	refusal := s.stayRegistered(ctx)

@@ -41,18 +41,27 @@ func (s Shape) Elements() (int64, error) {
 // SizeBytes returns the size of a tensor of this shape and a fixed-size
 // datatype. It fails for [Bytes], whose size no shape can tell.
 func (s Shape) SizeBytes(d DataType) (int64, error) {
+	// Every call asks this several times, so the usual answer comes from one plain loop.
+	size, fits := int64(d.Size()), len(s) <= MaxRank
+	for _, dim := range s {
+		high, low := bits.Mul64(uint64(size), uint64(dim))
+		size, fits = int64(low), fits && high == 0 && int64(low) > 0
+	}
+	if fits && size > 0 {
+		return size, nil
+	}
+	return 0, s.whyNoSize(d)
+}
+
+// whyNoSize returns nil for a shape that is valid and empty.
+func (s Shape) whyNoSize(d DataType) error {
 	if d.Size() == 0 {
-		return 0, fmt.Errorf("the size of a %s tensor does not follow from its shape", d)
+		return fmt.Errorf("the size of a %s tensor does not follow from its shape", d)
 	}
-	elements, err := s.Elements()
-	if err != nil {
-		return 0, err
+	if elements, err := s.Elements(); err != nil || elements == 0 {
+		return err
 	}
-	size, fits := multiply(elements, int64(d.Size()))
-	if !fits {
-		return 0, fmt.Errorf("%s shape %s overflows a 64-bit byte length", d, s.String())
-	}
-	return size, nil
+	return fmt.Errorf("%s shape %s overflows a 64-bit byte length", d, s.String())
 }
 
 // String formats the shape as "[2,3]".

@@ -37,40 +37,42 @@ func (l *Link) encode(record []byte, h Header, m *Message) {
 	h.encode(record, len(m.Tensors))
 	rest := record[headerBytes:]
 	for i := range m.Tensors {
-		t, p := &m.Tensors[i], &m.places[i]
-		header := rest[:tensorHeaderBytes]
-		rest = rest[tensorHeaderBytes:]
-		for _, dim := range t.Shape {
-			le.PutUint64(rest, uint64(dim))
-			rest = rest[8:]
-		}
-		var place, flags uint64
-		if p.buffer == nil {
-			end := align8(len(t.Data))
-			if end > 0 {
-				le.PutUint64(rest[end-8:], 0) // the padding
-				copy(rest, t.Data)
-			}
-			rest = rest[end:]
-		} else {
-			place, flags = l.encodeReference(rest, p)
-			rest = rest[referenceBytes:]
-		}
-		le.PutUint64(header, uint64(p.index)|uint64(t.DataType)<<16|uint64(t.Order)<<24|uint64(len(t.Shape))<<32|place<<40|flags<<48)
-		le.PutUint64(header[8:], uint64(len(t.Data)))
+		rest = l.encodeTensor(rest, &m.Tensors[i], &m.places[i])
 	}
 	if len(m.extensions) > 0 {
 		copy(rest, m.extensions)
 	}
 }
 
-func (l *Link) encodeReference(out []byte, p *place) (place, flags uint64) {
+func (l *Link) encodeTensor(out []byte, t *tensor.Tensor, p *place) (rest []byte) {
+	header := (*[tensorHeaderBytes]byte)(out)
+	le.PutUint64(header[:], uint64(p.index)|uint64(t.DataType)<<16|uint64(t.Order)<<24|uint64(len(t.Shape))<<32)
+	le.PutUint64(header[8:], uint64(len(t.Data)))
+	at := tensorHeaderBytes
+	for _, dim := range t.Shape {
+		le.PutUint64(out[at:at+8], uint64(dim))
+		at += 8
+	}
+	if p.buffer != nil {
+		header[5], header[6] = l.encodeReference(out[at:], p)
+		return out[at+referenceBytes:]
+	}
+	end := at + align8(len(t.Data))
+	if len(t.Data)%8 != 0 {
+		le.PutUint64(out[end-8:], 0) // the padding
+	}
+	rest = out[end:]
+	copy(out[at:end], t.Data)
+	return rest
+}
+
+func (l *Link) encodeReference(out []byte, p *place) (place, flags uint8) {
 	b := p.buffer
 	shared := p.shared || b.holders.Load() > 1
 	if shared {
 		flags = tensorFlagShared
 	}
-	id, segment, place := b.lease, uint32(0), uint64(placeReturned)
+	id, segment, place := b.lease, uint32(0), uint8(placeReturned)
 	if b.lender != l {
 		id = l.leases.add(lease{buffer: b, offset: p.offset, sizeBytes: len(p.data), shared: shared})
 		segment, place, p.buffer = l.announced[b.segment].id, placeLent, nil
@@ -120,7 +122,8 @@ func (l *Link) decodeTensor(m *Message, in []byte, specs []tensor.Spec) (rest []
 	if index >= len(specs) {
 		return nil, Violation("tensor number %d, of the %d that the model declares", index, len(specs))
 	}
-	t, p := m.push(specs[index].Name, tensor.DataType(in[2]), tensor.ByteOrder(in[3]), rank)
+	t, p := m.push(rank)
+	t.Name, t.DataType, t.Order = specs[index].Name, tensor.DataType(in[2]), tensor.ByteOrder(in[3])
 	p.index, rest = index, in[tensorHeaderBytes:]
 	for i := range t.Shape {
 		t.Shape[i], rest = int64(le.Uint64(rest)), rest[8:]

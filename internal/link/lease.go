@@ -3,7 +3,6 @@ package link
 import (
 	"errors"
 	"io"
-	"sync"
 	"sync/atomic"
 
 	"google.golang.org/grpc/codes"
@@ -27,10 +26,10 @@ type buffer struct {
 	sizeBytes int
 }
 
-var buffers = sync.Pool{New: func() any { return new(buffer) }}
+var buffers = Cache[buffer]{New: func() *buffer { return new(buffer) }}
 
 func ownBuffer(block *shm.Block) *buffer {
-	b := buffers.Get().(*buffer)
+	b := buffers.Get()
 	*b = buffer{segment: block.Segment(), block: block}
 	b.holders.Store(1)
 	return b
@@ -38,7 +37,7 @@ func ownBuffer(block *shm.Block) *buffer {
 
 // borrow takes up a lease that the peer granted on one of its segments.
 func (l *Link) borrow(segment *shm.Segment, lease uint64, sizeBytes int) *buffer {
-	b := buffers.Get().(*buffer)
+	b := buffers.Get()
 	*b = buffer{segment: segment, lender: l, lease: lease, sizeBytes: sizeBytes}
 	b.holders.Store(1)
 	segment.Retain()

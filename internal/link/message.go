@@ -3,6 +3,7 @@ package link
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/shm"
@@ -32,7 +33,7 @@ type Message struct {
 // place is where a tensor's payload is.
 type place struct {
 	index  int     // in the model's list
-	buffer *buffer // nil if the payload is in private memory
+	buffer *buffer // nil if the payload is in private memory; the rest then means nothing
 	offset int     // in the buffer's segment
 	data   []byte
 	shared bool
@@ -65,18 +66,24 @@ func (m *Message) Find(name string) int {
 	return -1
 }
 
-// push adds a tensor with no data and rank dimensions to fill in.
-func (m *Message) push(name string, dataType tensor.DataType, order tensor.ByteOrder, rank int) (*tensor.Tensor, *place) {
-	start := len(m.dims)
-	if cap(m.dims)-start < rank {
-		m.dims, start = make([]int64, 0, 2*cap(m.dims)+rank), 0 // earlier shapes keep the old array
+// push adds a tensor with rank dimensions. Its name, datatype, order and dimensions
+// are the caller's to set, and then its data.
+func (m *Message) push(rank int) (*tensor.Tensor, *place) {
+	n, start := len(m.Tensors), len(m.dims)
+	if n == cap(m.Tensors) || start+rank > cap(m.dims) {
+		m.grow(rank)
 	}
-	m.dims = m.dims[:start+rank]
-	n := len(m.Tensors)
-	m.Tensors, m.places = append(m.Tensors, tensor.Tensor{}), append(m.places, place{})
-	t := &m.Tensors[n]
-	t.Name, t.DataType, t.Order, t.Shape = name, dataType, order, m.dims[start:start+rank:start+rank]
-	return t, &m.places[n]
+	m.Tensors, m.places, m.dims = m.Tensors[:n+1], m.places[:n+1], m.dims[:start+rank]
+	t, p := &m.Tensors[n], &m.places[n]
+	t.Shape, t.ReadOnly = m.dims[start:start+rank:start+rank], false
+	p.buffer, p.shared = nil, false
+	return t, p
+}
+
+// grow makes room for one more tensor. Earlier shapes keep the arrays that they have.
+func (m *Message) grow(rank int) {
+	m.Tensors, m.dims = slices.Grow(m.Tensors, 1), slices.Grow(m.dims, rank)
+	m.places = slices.Grow(m.places, cap(m.Tensors)-len(m.places))
 }
 
 // pop removes and releases the last tensor.
@@ -102,7 +109,8 @@ func (m *Message) scratch(sizeBytes int) []byte {
 // sizeBytes long. Before the message is sent, [Message.Alloc], [Message.Copy] or
 // [Message.Refer] must follow. The result lasts until the next Declare.
 func (m *Message) Declare(name string, dataType tensor.DataType, order tensor.ByteOrder, shape []int64, sizeBytes int64) (*tensor.Tensor, error) {
-	t, _ := m.push(name, dataType, order, len(shape))
+	t, _ := m.push(len(shape))
+	t.Name, t.DataType, t.Order, t.Data = name, dataType, order, nil
 	copy(t.Shape, shape)
 	if err := t.ValidateLength(sizeBytes); err != nil {
 		m.pop()
@@ -117,10 +125,9 @@ func (m *Message) DeclareFixed(name string, dataType tensor.DataType, shape []in
 	if sizeBytes, err = tensor.Shape(shape).SizeBytes(dataType); err != nil {
 		return nil, 0, fmt.Errorf("tensor %q: %w", name, err)
 	}
-	t, _ = m.push(name, dataType, tensor.NativeOrder, len(shape))
-	for i, dim := range shape {
-		t.Shape[i] = dim
-	}
+	t, _ = m.push(len(shape))
+	t.Name, t.DataType, t.Order = name, dataType, tensor.NativeOrder
+	copy(t.Shape, shape)
 	return t, sizeBytes, nil
 }
 
@@ -192,7 +199,7 @@ func (m *Message) Refer(data []byte, source *Message) bool {
 	}
 	width := max(m.Tensors[len(m.Tensors)-1].DataType.Size(), 1)
 	for _, p := range source.places {
-		if start, ok := offsetIn(p.data, data); ok && p.buffer != nil && (p.offset+start)%width == 0 {
+		if start, ok := offsetIn(p.data, data); p.buffer != nil && ok && (p.offset+start)%width == 0 {
 			p.offset, p.data = p.offset+start, data
 			m.hold(p)
 			return true

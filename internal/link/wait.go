@@ -119,11 +119,10 @@ func (p *Poller) spin(w *Waiter) bool {
 }
 
 func (p *Poller) spinRound(w *Waiter) bool {
-	for range 1 + 256/(len(p.links)+1) {
+	for range 1 + 512/(len(p.links)+1) {
 		if p.drain(); w.signalled() {
 			return true
 		}
-		relax()
 	}
 	return false
 }

@@ -1,0 +1,43 @@
+GOLANGCI_LINT := v2.15.0
+BUF           := v1.75.0
+
+TOOLS := .cache
+VENV  := $(TOOLS)/venv
+
+# Tests that start other programs would be cached without regard to them.
+TEST := go test -count=1 -timeout 10m
+# These only drive the native command, so emulating them would add nothing.
+EMULATED = $(shell go list ./... | grep -v -e /cmd/ -e /examples -e /internal/bench -e /internal/demo -e /internal/e2e)
+
+.PHONY: test lint generate
+
+test:
+	@scripts/need qemu-user sh -c 'qemu-s390x -version && qemu-aarch64 -version'
+	@scripts/need build-essential cc --version
+	$(TEST) ./...
+	$(TEST) -race ./...
+	CGO_ENABLED=0 GOARCH=s390x $(TEST) -tags emulated -exec qemu-s390x $(EMULATED)
+	CGO_ENABLED=0 GOARCH=arm64 $(TEST) -tags emulated -exec qemu-aarch64 $(EMULATED)
+
+lint: $(TOOLS)/$(GOLANGCI_LINT)/golangci-lint $(VENV)/installed
+	go mod tidy -diff
+	go vet ./...
+	GOARCH=s390x go vet ./tensor ./shm ./internal/link
+	GOARCH=arm64 go vet ./tensor ./shm ./internal/link
+	$< run
+	$(VENV)/bin/ruff check --no-cache .
+	$(VENV)/bin/ruff format --no-cache --check $$(git ls-files '*.py')
+	$(VENV)/bin/mypy --strict --cache-dir $(TOOLS)/mypy $$(git ls-files '*.py')
+
+# The plugins are pinned in proto/buf.gen.yaml.
+generate:
+	cd proto && go run github.com/bufbuild/buf/cmd/buf@$(BUF) generate
+
+$(TOOLS)/%/golangci-lint:
+	GOBIN=$(abspath $(@D)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
+
+$(VENV)/installed: scripts/lint-requirements.txt
+	@scripts/need python3-venv python3 -c 'import ensurepip'
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r $<
+	touch $@

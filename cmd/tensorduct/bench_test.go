@@ -1,0 +1,63 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os/exec"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tensorduct/tensorduct/internal/testkit"
+)
+
+func benchCommand(t *testing.T, args ...string) *exec.Cmd {
+	return exec.Command(testkit.Build(t, "cmd/tensorduct", "")[0], append([]string{"bench", "--duration", "1ms"}, args...)...)
+}
+
+// The rows must be there and make sense. How fast they are is no test's business.
+func TestBenchPrintsARowForEveryCaseAndTransport(t *testing.T) {
+	output, err := benchCommand(t, "--json", "--size", "4KiB").Output()
+	require.NoError(t, err)
+	var rows []map[string]any
+	require.NoError(t, json.Unmarshal(output, &rows))
+	var got []string
+	for _, row := range rows {
+		got = append(got, fmt.Sprint(row["case"], " ", row["transport"]))
+		assert.Len(t, row, 7)
+		assert.EqualValues(t, 4096, row["bytes"])
+		assert.GreaterOrEqual(t, row["p99_ns"], row["p50_ns"])
+		for _, key := range []string{"p50_ns", "calls_per_s", "cpu_ns_per_call"} {
+			assert.Positive(t, row[key], key)
+		}
+	}
+	assert.Equal(t, []string{
+		"handoff tensorduct", "handoff floor", "handoff uds", "handoff grpc", "handoff local",
+		"touched tensorduct", "touched floor", "touched uds", "touched grpc", "touched local",
+		"sleeping tensorduct", "sleeping uds", "pipelined tensorduct", "pipelined floor", "pipelined grpc",
+		"swap tensorduct", "swap local",
+	}, got)
+}
+
+func TestBenchJudgesTheTargetsThatItsRowsCover(t *testing.T) {
+	output, err := benchCommand(t, "--case", "handoff", "--transport", "tensorduct,floor", "--size", "64").CombinedOutput()
+	require.NoError(t, err)
+	assert.Contains(t, string(output), "[1/1] handoff")
+	assert.Regexp(t, `handoff 64 B +[\d.]+x the time of floor +target: at most 5x +(met|MISSED)\n$`, string(output))
+}
+
+func TestBenchRefusesWhatItCannotRun(t *testing.T) {
+	for want, args := range map[string][]string{
+		`unknown case "fast"`:     {"--case", "fast"},
+		`unknown transport "tcp"`: {"--transport", "tcp"},
+		`"big" is not`:            {"--size", "big"},
+		"size 100 is not":         {"--size", "100"},
+		"must be positive":        {"--duration", "0s"},
+		"nothing to run":          {"--case", "swap", "--transport", "grpc"},
+	} {
+		output, err := benchCommand(t, args...).CombinedOutput()
+		assert.Error(t, err)
+		assert.Contains(t, string(output), want)
+	}
+}
