@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -47,6 +49,7 @@ A parameter's VALUE is typed as in JSON: true, 3, 0.5, "3". Anything else is a s
 			if err := call.parse(inputs, outputs, params); err != nil {
 				return usageError(cmd, "%w", err)
 			}
+			signal.Ignore(syscall.SIGPIPE) // a closed pipe must not leave temporary files behind
 			return call.run(cmd.Context(), cmd.OutOrStdout(), cmd.ErrOrStderr())
 		},
 	}

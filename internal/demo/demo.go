@@ -10,7 +10,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/tensorduct/tensorduct/backend"
 	"github.com/tensorduct/tensorduct/internal/settings"
@@ -148,15 +147,14 @@ func (t tour) inspect(output tensor.Tensor) (values string, correct bool) {
 func (t tour) compareTimes(ctx context.Context) error {
 	pixels := tensor.FromSlice("", t.want.pixels, tensorSize).Data
 	fmt.Fprintf(t.out, "\n3. Time the round trip: %s there, %s back\n", settings.FormatSize(len(t.file)), settings.FormatSize(len(pixels)))
-	times, err := t.measure(ctx, t.file, pixels)
+	ours, grpc, err := t.measure(ctx, t.file, pixels)
 	if err != nil {
 		return err
 	}
-	microseconds := func(d time.Duration) float64 { return d.Seconds() * 1e6 }
-	_, err = fmt.Fprintf(t.out, `   tensorduct %7.0f µs
-   plain gRPC %7.0f µs   %.1fx as long
-   Medians of %d calls each, taking turns. The model's time is kept out: the stub
-   replays its last result. Both ends read every byte that they receive.
-`, microseconds(times.tensorduct), microseconds(times.grpc), float64(times.grpc)/float64(times.tensorduct), times.rounds)
+	_, err = fmt.Fprintf(t.out, `   tensorduct %6d µs   median of %d calls
+   plain gRPC %6d µs   median of %d calls, %.1fx as long
+   The two took turns. The model's time is kept out: the stub replays its result.
+   Both times include copying each payload in, and reading every byte of it.
+`, ours.median.Microseconds(), ours.calls, grpc.median.Microseconds(), grpc.calls, float64(grpc.median)/float64(ours.median))
 	return err
 }

@@ -9,25 +9,25 @@ import (
 )
 
 const (
-	warmRounds = 3
-	minRounds  = 5
-	maxRounds  = 501
-	// timeLimit ends the rounds early, though not before minRounds.
-	timeLimit = time.Second
+	// turnLength is short enough that both transports meet the same machine, and
+	// long enough that few calls pay for the other's garbage.
+	turnLength = 20 * time.Millisecond
+	minTurns   = 5
+	totalTime  = 800 * time.Millisecond
 )
 
-// timing holds the median round trip of each transport.
+// timing is one transport's result.
 type timing struct {
-	rounds           int
-	tensorduct, grpc time.Duration
+	calls  int
+	median time.Duration
 }
 
 var errReplay = errors.New("the replayed tensor differs from the model's")
 
-// measure has the transports take turns, call by call, at the same job: take file
-// from ordinary memory to the stub, and bring pixels back from ordinary memory
-// there. Each receiver reads every byte.
-func (r rig) measure(ctx context.Context, file, pixels []byte) (timing, error) {
+// measure has the transports take turns at the same job: take file from ordinary
+// memory to the stub, and bring pixels back from ordinary memory there. Each
+// receiver reads every byte.
+func (r rig) measure(ctx context.Context, file, pixels []byte) (tensorduct, grpc timing, err error) {
 	calls := [2]func() error{
 		func() error {
 			response, err := send(ctx, r.replay, file)
@@ -51,21 +51,24 @@ func (r rig) measure(ctx context.Context, file, pixels []byte) (timing, error) {
 	}
 	var times [2][]time.Duration
 	began := time.Now()
-	for round := -warmRounds; round < minRounds || round < maxRounds && time.Since(began) < timeLimit; round++ {
+	for turn := 0; turn <= minTurns || time.Since(began) < totalTime; turn++ {
 		for i, call := range calls {
-			start := time.Now()
-			if err := call(); err != nil {
-				return timing{}, err
-			}
-			if round >= 0 {
-				times[i] = append(times[i], time.Since(start))
+			for spent := time.Duration(0); spent < turnLength; {
+				start := time.Now()
+				if err := call(); err != nil {
+					return timing{}, timing{}, err
+				}
+				took := time.Since(start)
+				if spent += took; turn > 0 { // the first turn warms up
+					times[i] = append(times[i], took)
+				}
 			}
 		}
 	}
-	return timing{len(times[0]), median(times[0]), median(times[1])}, nil
+	return newTiming(times[0]), newTiming(times[1]), nil
 }
 
-func median(times []time.Duration) time.Duration {
+func newTiming(times []time.Duration) timing {
 	slices.Sort(times)
-	return (times[(len(times)-1)/2] + times[len(times)/2]) / 2
+	return timing{len(times), (times[(len(times)-1)/2] + times[len(times)/2]) / 2}
 }
