@@ -23,8 +23,9 @@ type call struct {
 	waiter     *link.Waiter
 	generation atomic.Uint64 // advances when a handle ends
 
-	inputs link.Message
-	wanted []string
+	inputs    link.Message
+	wanted    []string
+	sentBytes int
 
 	// Guarded by model.mu.
 	conn      *conn // nil once the call is no longer in flight
@@ -125,7 +126,7 @@ func (h Call) next(only bool) (Response, error) {
 	m.mu.Lock()
 	for h.current() && c.n == 0 && c.end == nil {
 		m.mu.Unlock()
-		c.waiter.Wait()
+		c.waiter.Wait(c.sentBytes)
 		m.mu.Lock()
 	}
 	if !h.current() {

@@ -134,6 +134,7 @@ func (r Request) submit(ctx context.Context, single bool) (Call, error) {
 	}
 	c := r.call
 	err := c.model.submit(ctx, c, single)
+	c.sentBytes = c.inputs.PayloadBytes()
 	c.inputs.Reset()
 	if c.wanted = c.wanted[:0]; err != nil {
 		c.model.calls.Put(c)

@@ -58,6 +58,7 @@ func (w *Writer) Reserve(sizeBytes int) ([]byte, error) {
 func (w *Writer) Publish() {
 	w.published = w.reserved
 	w.tail.store(w.reserved)
+	prefetchWrite(&w.data[w.reserved&(w.size-1)])
 }
 
 // checkRoom re-reads the reader's cursor, and fails unless the writer may now go up to end.

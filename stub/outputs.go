@@ -165,7 +165,7 @@ func (c *call) awaitCredit() error {
 	defer s.mu.Unlock()
 	for c.credit == 0 && c.cause == nil {
 		s.mu.Unlock()
-		c.credited.Wait()
+		c.credited.Wait(0)
 		s.mu.Lock()
 	}
 	if c.cause == nil {

@@ -7,8 +7,13 @@ import (
 	"github.com/tensorduct/tensorduct/internal/link"
 )
 
-// slowHandler is where a second worker starts to pay for its own wake-up.
-const slowHandler = 50 * time.Microsecond
+const (
+	// slowHandler is where a second worker starts to pay for its own wake-up.
+	slowHandler = 50 * time.Microsecond
+	// While quick calls are queued, the rings are read for cancels only once in this
+	// many, since each look costs the writer a cache miss.
+	pollEvery = 16
+)
 
 // scheduler runs an instance's one queue. Quick handlers run one after another on
 // the worker that polls the rings, with no hand-off. More workers start when
@@ -25,7 +30,7 @@ type scheduler struct {
 
 	slow      bool // the last handler was
 	contended bool // other calls were in flight as it ended
-	started   bool // a call has left the queue since the last tick
+	started   int  // calls that have left the queue since the last tick
 }
 
 func (s *server) enqueue(c *call) {
@@ -48,11 +53,11 @@ func (s *server) recruit() {
 func (s *server) onTick(last bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.queue.head != nil && (last || !s.started) {
+	if s.queue.head != nil && (last || s.started == 0) {
 		s.slow = true
 		s.recruit()
 	}
-	s.started = false
+	s.started = 0
 }
 
 func (s *server) runWorker() {
@@ -68,14 +73,15 @@ func (s *server) runWorker() {
 		}
 	}()
 	s.mu.Lock()
-	for s.queue.head != nil || !s.waiting && !s.stopped {
+	for lastBytes := 0; s.queue.head != nil || !s.waiting && !s.stopped; {
 		if s.queue.head != nil {
+			lastBytes = s.queue.head.inputs.PayloadBytes()
 			s.runNext()
 			continue
 		}
 		s.waiting = true
 		s.mu.Unlock()
-		s.work.Wait()
+		s.work.Wait(lastBytes) // the next call is likely to be like the last
 		s.mu.Lock()
 		s.waiting = false
 	}
@@ -90,8 +96,8 @@ func (s *server) runNext() {
 	c := s.queue.head
 	s.queue.remove(c)
 	s.free--
-	s.started = true
-	queued, parallel := s.queue.head != nil, s.slow && s.contended && s.limit > 1
+	s.started++
+	queued, parallel, due := s.queue.head != nil, s.slow && s.contended && s.limit > 1, s.started%pollEvery == 0
 	if queued && s.slow {
 		s.recruit()
 	}
@@ -99,8 +105,10 @@ func (s *server) runNext() {
 
 	if poller := s.endpoint.Poller; parallel {
 		poller.Cover() // the next call should not wait for a tick to be seen
+	} else if queued && due {
+		poller.Poll()
 	} else if queued {
-		poller.Poll() // for cancels, and to keep the tick going
+		poller.RequestTick()
 	}
 	start := link.Now()
 	c.run()

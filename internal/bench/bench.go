@@ -31,7 +31,7 @@ func Defaults() Config {
 		Cases:      []string{"handoff", "touched", "sleeping", "pipelined", "swap"},
 		Transports: []string{"tensorduct", "floor", "uds", "grpc", "local"},
 		Sizes:      []int{64, 4 << 10, 602112, 4 << 20, 64 << 20},
-		Duration:   300 * time.Millisecond,
+		Duration:   250 * time.Millisecond,
 		Progress:   io.Discard,
 	}
 }

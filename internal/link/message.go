@@ -50,6 +50,14 @@ func (m *Message) Reset() {
 	m.extensions, m.dims, m.private, m.inline = m.extensions[:0], m.dims[:0], m.private[:0], 0
 }
 
+// PayloadBytes returns the size of all the tensors together.
+func (m *Message) PayloadBytes() (total int) {
+	for i := range m.Tensors {
+		total += len(m.Tensors[i].Data)
+	}
+	return total
+}
+
 // Index returns a tensor's position in the model's list.
 func (m *Message) Index(i int) int { return m.places[i].index }
 

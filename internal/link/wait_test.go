@@ -55,7 +55,7 @@ func TestNoWakeIsLost(t *testing.T) {
 						a.Notify(h)
 					}
 					for answers[i].Load() != round {
-						waiters[i].Wait()
+						waiters[i].Wait(0)
 					}
 				}
 				finished.Add(1)
