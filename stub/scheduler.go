@@ -28,14 +28,20 @@ type scheduler struct {
 	waiting bool
 	stopped bool
 
-	slow      bool // the last handler was
-	contended bool // other calls were in flight as it ended
-	started   int  // calls that have left the queue since the last tick
+	slow      bool // the last two handlers were, or one has run through a tick
+	lastSlow  bool // one alone may only have been preempted
+	contended bool // other calls were in flight as the last slow handler ended
+
+	started, startedAtTick uint64 // calls that have left the queue
 }
 
 func (s *server) enqueue(c *call) {
 	s.queue.push(c)
-	s.recruit()
+	if s.waiting || s.slow || s.workers == 0 || s.started == s.startedAtTick {
+		s.recruit()
+	} else if s.free == 0 {
+		s.endpoint.Poller.RequestTick() // a handler has just begun, and is likely to be quick
+	}
 }
 
 // recruit gets a worker to look at the queue, if the limit allows.
@@ -53,11 +59,11 @@ func (s *server) recruit() {
 func (s *server) onTick(last bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.queue.head != nil && (last || s.started == 0) {
+	if s.queue.head != nil && (last || s.started == s.startedAtTick) {
 		s.slow = true
 		s.recruit()
 	}
-	s.started = 0
+	s.startedAtTick = s.started
 }
 
 func (s *server) runWorker() {
@@ -76,8 +82,10 @@ func (s *server) runWorker() {
 	for lastBytes := 0; s.queue.head != nil || !s.waiting && !s.stopped; {
 		if s.queue.head != nil {
 			lastBytes = s.queue.head.inputs.PayloadBytes()
-			s.runNext()
-			continue
+			if s.runNext() {
+				continue
+			}
+			break
 		}
 		s.waiting = true
 		s.mu.Unlock()
@@ -91,13 +99,14 @@ func (s *server) runWorker() {
 	exited = true
 }
 
-// runNext runs the call at the head of the queue. It unlocks s.mu meanwhile.
-func (s *server) runNext() {
+// runNext runs the call at the head of the queue. It unlocks s.mu meanwhile. It
+// reports false if this worker is one too many: quick handlers run faster on one.
+func (s *server) runNext() (needed bool) {
 	c := s.queue.head
 	s.queue.remove(c)
 	s.free--
 	s.started++
-	queued, parallel, due := s.queue.head != nil, s.slow && s.contended && s.limit > 1, s.started%pollEvery == 0
+	serial, queued, parallel := s.started, s.queue.head != nil, s.slow && s.contended && s.limit > 1
 	if queued && s.slow {
 		s.recruit()
 	}
@@ -105,7 +114,7 @@ func (s *server) runNext() {
 
 	if poller := s.endpoint.Poller; parallel {
 		poller.Cover() // the next call should not wait for a tick to be seen
-	} else if queued && due {
+	} else if queued && serial%pollEvery == 0 {
 		poller.Poll()
 	} else if queued {
 		poller.RequestTick()
@@ -117,12 +126,18 @@ func (s *server) runNext() {
 	s.mu.Lock()
 	s.free++
 	s.endpoint.Table.BusyNanos.Add(int64(took))
-	if s.slow = took > slowHandler; s.slow {
+	slow := took > slowHandler
+	if s.slow, s.lastSlow = slow && (s.lastSlow || s.slow), slow; s.slow {
 		s.mu.Unlock()
 		s.endpoint.Poller.Poll()
 		s.mu.Lock()
 		s.contended = s.queue.head != nil || s.workers > s.free
 	}
+	// Whoever started the latest call stays. Should that one run long, the tick helps.
+	if needed = slow || serial == s.started || s.queue.head == nil; !needed {
+		s.endpoint.Poller.RequestTick()
+	}
+	return needed
 }
 
 // callQueue is a list in order of arrival, from which a cancelled call can leave.
