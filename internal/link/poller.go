@@ -23,8 +23,9 @@ type Poller struct {
 	sockets *socketSet
 	standby
 
-	sleeper atomic.Bool  // a goroutine has the job of blocking on the sockets
-	blocked atomic.Int32 // waiters that have stopped spinning
+	sleeper   atomic.Bool  // a goroutine has the job of blocking on the sockets
+	blocked   atomic.Int32 // waiters that have stopped spinning
+	unparking atomic.Int32 // waiters that are signalled, and have yet to run
 
 	mu     sync.Mutex // held while reading rings or sockets
 	links  []*Link    // replaced, never changed, so that a loop can outlast a removal

@@ -20,7 +20,8 @@ func usefulSpin(spin time.Duration) time.Duration {
 
 // spin reads the rings until w is signalled or the time is up, and reports which.
 func (p *Poller) spin(w *Waiter, payloadBytes int) bool {
-	if p.spinFor <= 0 || !spinner.CompareAndSwap(nil, p) {
+	// A caller that always spins never yields its thread, and would starve those it has woken.
+	if p.spinFor <= 0 || p.unparking.Load() > 0 || !spinner.CompareAndSwap(nil, p) {
 		return false
 	}
 	p.mu.Lock()

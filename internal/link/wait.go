@@ -26,6 +26,7 @@ func (w *Waiter) Signal() {
 	switch w.state.Swap(signalled) {
 	case parked:
 		w.poller.blocked.Add(-1)
+		w.poller.unparking.Add(1)
 		w.unpark <- struct{}{}
 	case asleep:
 		w.poller.sockets.interrupt()
@@ -64,6 +65,7 @@ func (p *Poller) block(w *Waiter) {
 	}
 	if w.state.CompareAndSwap(awake, parked) {
 		<-w.unpark
+		p.unparking.Add(-1)
 	} else {
 		p.blocked.Add(-1)
 	}
