@@ -51,6 +51,7 @@ func (k *conn) send(c *call, p *plan) error {
 	}
 	index := k.free[len(k.free)-1]
 	k.serial++
+	p.lastUsed = k.serial
 	id := k.serial<<16 | uint64(index)
 	if err := k.link.Send(link.Header{Kind: link.KindCall, Arg: p.id, ID: id}, &c.inputs, nil); err != nil {
 		return err

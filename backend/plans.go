@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
@@ -11,6 +12,7 @@ import (
 	"github.com/tensorduct/tensorduct/internal/retry"
 	"github.com/tensorduct/tensorduct/internal/schema"
 	controlpb "github.com/tensorduct/tensorduct/proto"
+	"github.com/tensorduct/tensorduct/tensor"
 )
 
 // Together these stay well below link.MaxPlans, which must also cover forget
@@ -30,8 +32,37 @@ type plan struct {
 // planCache holds a link's plans. Model.mu guards it.
 type planCache struct {
 	ready   map[schema.Plan]*plan
-	latest  *plan                     // of the last call, which the next most often shares
+	latest  resolution
 	pending map[schema.Plan]time.Time // being prepared since
+}
+
+// resolution is what the last call's names came to. The next call most often has
+// the same, and comparing them costs a quarter of looking them up.
+type resolution struct {
+	plan    *plan // nil if there is none
+	inputs  []int // positions in the model's list, in the request's order
+	outputs []string
+}
+
+// apply numbers c's inputs, and reports whether c has the same names.
+func (r *resolution) apply(c *call, specs []tensor.Spec) bool {
+	if r.plan == nil || len(r.inputs) != len(c.inputs.Tensors) || !slices.Equal(r.outputs, c.wanted) {
+		return false
+	}
+	for i, index := range r.inputs {
+		if c.inputs.Tensors[i].Name != specs[index].Name {
+			return false
+		}
+		c.inputs.SetIndex(i, index)
+	}
+	return true
+}
+
+func (r *resolution) remember(c *call, p *plan) {
+	r.plan, r.inputs, r.outputs = p, r.inputs[:0], append(r.outputs[:0], c.wanted...)
+	for i := range c.inputs.Tensors {
+		r.inputs = append(r.inputs, c.inputs.Index(i))
+	}
 }
 
 func newPlanCache() planCache {
@@ -42,6 +73,13 @@ func newPlanCache() planCache {
 // inputs. If the stub lacks the plan, it starts preparing it and returns nil, and
 // overdue says whether that is taking long.
 func (k *conn) planFor(c *call) (p *plan, overdue bool, err error) {
+	if latest := &k.plans.latest; latest.apply(c, k.schema.Inputs.Specs) {
+		return latest.plan, false, nil
+	}
+	return k.resolve(c)
+}
+
+func (k *conn) resolve(c *call) (p *plan, overdue bool, err error) {
 	var key schema.Plan
 	for i := range c.inputs.Tensors {
 		index, err := k.schema.Inputs.Pick(&key.Inputs, c.inputs.Tensors[i].Name)
@@ -53,14 +91,11 @@ func (k *conn) planFor(c *call) (p *plan, overdue bool, err error) {
 	if err := k.schema.PickOutputs(&key, c.wanted); err != nil {
 		return nil, false, err
 	}
-	if p = k.plans.latest; p == nil || p.Plan != key {
-		p = k.plans.ready[key]
-	}
-	if p == nil {
+	if p = k.plans.ready[key]; p == nil {
 		overdue, err = k.startPreparing(key)
 		return nil, overdue, err
 	}
-	k.plans.latest, p.lastUsed = p, k.serial
+	k.plans.latest.remember(c, p)
 	return p, false, nil
 }
 
@@ -117,6 +152,6 @@ func (k *conn) addPlan(p *plan) {
 	}
 	delete(k.plans.pending, p.Plan)
 	p.lastUsed = k.serial + 1
-	k.plans.ready[p.Plan], k.plans.latest = p, p
+	k.plans.ready[p.Plan], k.plans.latest.plan = p, nil
 	k.model.notify()
 }

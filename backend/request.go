@@ -33,7 +33,7 @@ func Alloc[T tensor.Element](ctx context.Context, r Request, name string, shape 
 	if err != nil {
 		return nil, err
 	}
-	return link.View[T](t)
+	return link.Elements[T](t), nil
 }
 
 // Alloc is the function [Alloc] for a datatype that is known only at run time.

@@ -51,7 +51,7 @@ func (m *Model) trySend(c *call, single bool) (sent bool, err error) {
 		} else if p == nil {
 			return false, err
 		}
-		if err := k.send(c, p); !errors.Is(err, link.ErrClosed) {
+		if err := k.send(c, p); err == nil || !errors.Is(err, link.ErrClosed) {
 			return err == nil, err
 		}
 		k.retire()

@@ -26,7 +26,7 @@ func Alloc[T tensor.Element](call Call, name string, shape ...int64) ([]T, error
 	if err != nil {
 		return nil, err
 	}
-	return link.View[T](t)
+	return link.Elements[T](t), nil
 }
 
 // Alloc is the function [Alloc] for a datatype that is known only at run time.

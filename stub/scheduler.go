@@ -79,15 +79,15 @@ func (s *server) runWorker() {
 		}
 	}()
 	s.mu.Lock()
-	for lastBytes := 0; s.queue.head != nil || !s.waiting && !s.stopped; {
+	for lastBytes, clock := 0, time.Duration(0); s.queue.head != nil || !s.waiting && !s.stopped; {
 		if s.queue.head != nil {
 			lastBytes = s.queue.head.inputs.PayloadBytes()
-			if s.runNext() {
+			if s.runNext(&clock) {
 				continue
 			}
 			break
 		}
-		s.waiting = true
+		s.waiting, clock = true, 0
 		s.mu.Unlock()
 		s.work.Wait(lastBytes) // the next call is likely to be like the last
 		s.mu.Lock()
@@ -101,7 +101,8 @@ func (s *server) runWorker() {
 
 // runNext runs the call at the head of the queue. It unlocks s.mu meanwhile. It
 // reports false if this worker is one too many: quick handlers run faster on one.
-func (s *server) runNext() (needed bool) {
+// clock is when the worker's last call ended, or zero if it has waited since.
+func (s *server) runNext(clock *time.Duration) (needed bool) {
 	c := s.queue.head
 	s.queue.remove(c)
 	s.free--
@@ -119,9 +120,13 @@ func (s *server) runNext() (needed bool) {
 	} else if queued {
 		poller.RequestTick()
 	}
-	start := link.Now()
+	start := *clock
+	if start == 0 {
+		start = link.Now()
+	}
 	c.run()
-	took := link.Now() - start
+	*clock = link.Now()
+	took := *clock - start
 
 	s.mu.Lock()
 	s.free++

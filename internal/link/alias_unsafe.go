@@ -22,12 +22,17 @@ func (m *Message) ReadOnlyAt(address uintptr) (name string, ok bool) {
 	return "", false
 }
 
-// View is [tensor.View] for a tensor that a message has allocated or accepted,
-// which is known to be aligned and in this host's order.
+// View is [tensor.View] for a tensor that a message has accepted, which is known
+// to be aligned and in this host's order.
 func View[T tensor.Element](t *tensor.Tensor) ([]T, error) {
-	var element T
-	if t.DataType != tensor.DataTypeOf[T]() || len(t.Data) == 0 {
+	if t.DataType != tensor.DataTypeOf[T]() {
 		return tensor.View[T](*t)
 	}
-	return unsafe.Slice((*T)(unsafe.Pointer(&t.Data[0])), uintptr(len(t.Data))/unsafe.Sizeof(element)), nil
+	return Elements[T](t), nil
+}
+
+// Elements is [View] for a tensor that a message has allocated with T's datatype.
+func Elements[T tensor.Element](t *tensor.Tensor) []T {
+	var element T
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(t.Data))), uintptr(len(t.Data))/unsafe.Sizeof(element))
 }

@@ -1,32 +1,34 @@
 package link
 
-import (
-	"sync"
-	"sync/atomic"
-)
+import "sync"
 
-// Cache is a sync.Pool with one value held in front of it. A steady stream of calls
-// needs no more, and the pool alone would take a tenth of each call's time.
+// Cache holds values for reuse, up to a link's worth of calls. It takes a third of
+// the instructions of a sync.Pool, which would be a tenth of each call's.
 type Cache[T any] struct {
-	New   func() *T
-	front atomic.Pointer[T]
-	pool  sync.Pool
+	New  func() *T
+	mu   sync.Mutex
+	free []*T
 }
 
-// Get returns a value that was put back, or else a new one.
+// Get returns the value that was put back last, or else a new one.
 func (c *Cache[T]) Get() *T {
-	if value := c.front.Swap(nil); value != nil {
-		return value
+	c.mu.Lock()
+	n := len(c.free) - 1
+	if n < 0 {
+		c.mu.Unlock()
+		return c.New()
 	}
-	if value, ok := c.pool.Get().(*T); ok {
-		return value
-	}
-	return c.New()
+	value := c.free[n]
+	c.free = c.free[:n]
+	c.mu.Unlock()
+	return value
 }
 
 // Put gives a value back for reuse.
 func (c *Cache[T]) Put(value *T) {
-	if older := c.front.Swap(value); older != nil {
-		c.pool.Put(older)
+	c.mu.Lock()
+	if len(c.free) < MaxCalls {
+		c.free = append(c.free, value)
 	}
+	c.mu.Unlock()
 }

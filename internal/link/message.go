@@ -135,7 +135,9 @@ func (m *Message) DeclareFixed(name string, dataType tensor.DataType, shape []in
 	}
 	t, _ = m.push(len(shape))
 	t.Name, t.DataType, t.Order = name, dataType, tensor.NativeOrder
-	copy(t.Shape, shape)
+	for i := 0; i < len(shape); i++ { // quicker than copy for so few
+		t.Shape[i] = shape[i]
+	}
 	return t, sizeBytes, nil
 }
 
@@ -226,7 +228,16 @@ func (m *Message) hold(p place) {
 
 // Accept validates a received tensor and converts it to this host's byte order.
 func (m *Message) Accept(i int) error {
-	t, p := &m.Tensors[i], &m.places[i]
+	// For a number in this host's order, its length is all that Validate would check.
+	if t := &m.Tensors[i]; t.Order == tensor.NativeOrder && t.DataType > tensor.Bool && t.DataType != tensor.Bytes {
+		if size, err := t.Shape.SizeBytes(t.DataType); err == nil && size == int64(len(t.Data)) {
+			return nil
+		}
+	}
+	return validateAndConvert(&m.Tensors[i], &m.places[i])
+}
+
+func validateAndConvert(t *tensor.Tensor, p *place) error {
 	if err := t.Validate(); err != nil {
 		return err
 	}
