@@ -135,8 +135,8 @@ func (m *Message) DeclareFixed(name string, dataType tensor.DataType, shape []in
 	}
 	t, _ = m.push(len(shape))
 	t.Name, t.DataType, t.Order = name, dataType, tensor.NativeOrder
-	for i := 0; i < len(shape); i++ { // quicker than copy for so few
-		t.Shape[i] = shape[i]
+	for i, dim := range shape { //nolint:staticcheck // quicker than copy for so few
+		t.Shape[i] = dim
 	}
 	return t, sizeBytes, nil
 }
