@@ -28,18 +28,19 @@ type call struct {
 	sentBytes int
 
 	// Guarded by model.mu.
-	conn      *conn // nil once the call is no longer in flight
-	id        uint64
-	plan      *plan
-	decoupled bool
-	ctx       context.Context // nil if it cannot be cancelled
-	aged      bool            // it was in flight at a tick
-	unwatch   func() bool
-	credit    int // responses that the stub may still send
-	taken     int // responses read since the last credit
-	unread    [link.Window + 1]*response
-	first, n  int   // of unread, a ring
-	end       error // io.EOF or the failure, to follow the unread responses
+	conn        *conn // nil once the call is no longer in flight
+	id          uint64
+	plan        *plan
+	decoupled   bool
+	ctx         context.Context // while it is among model.unwatched
+	unwatchedAt int
+	aged        bool // it was there at a tick
+	unwatch     func() bool
+	credit      int // responses that the stub may still send
+	taken       int // responses read since the last credit
+	unread      [link.Window + 1]*response
+	first, n    int   // of unread, a ring
+	end         error // io.EOF or the failure, to follow the unread responses
 }
 
 // ref is a handle on one use of a call.
@@ -56,7 +57,8 @@ func (r ref) end() bool {
 }
 
 // Call is a submitted request. It holds its responses until it ends: by
-// [Call.Wait], by an error or [io.EOF] from [Call.Next], or by [Call.Cancel].
+// [Call.Wait], by an error or [io.EOF] from [Call.Next], by [Call.Cancel], or with
+// its context.
 // One goroutine at a time may read it; any may cancel it.
 type Call struct{ ref }
 
@@ -136,6 +138,7 @@ func (h Call) next(only bool) (Response, error) {
 	r, err, plan := c.pop(), c.end, c.plan
 	if r == nil || only {
 		h.end()
+		c.forgetContext()
 		c.plan, c.end, c.taken = nil, nil, 0
 		m.calls.Put(c)
 	}
@@ -174,10 +177,7 @@ func (c *call) pop() *response {
 
 // detach ends the call's time in flight.
 func (c *call) detach(end error) {
-	if c.unwatch != nil {
-		c.unwatch()
-	}
-	c.conn, c.ctx, c.aged, c.unwatch, c.end = nil, nil, false, nil, end
+	c.conn, c.end = nil, end
 	c.waiter.Signal()
 }
 
@@ -188,6 +188,7 @@ func (c *call) abort(cause error) {
 		k.slots[link.Header{ID: c.id}.Slot()].call = nil
 		k.link.Notify(link.Header{Kind: link.KindCancel, ID: c.id})
 	}
+	c.forgetContext()
 	c.detach(cause)
 	for r := c.pop(); r != nil; r = c.pop() {
 		r.recycle()

@@ -90,7 +90,6 @@ func (k *conn) retire() {
 	if m := k.model; !k.unusable {
 		k.unusable = true
 		m.conns = slices.DeleteFunc(m.conns, func(other *conn) bool { return other == k })
-		m.retired = append(m.retired, k)
 		m.notify()
 	}
 	if k.inFlight == 0 {
@@ -170,7 +169,6 @@ func (k *conn) Closed(cause error) {
 		}
 	}
 	k.retire()
-	m.retired = slices.DeleteFunc(m.retired, func(other *conn) bool { return other == k })
 	m.linkErr = cause
 	k.stop()
 	close(k.ended)

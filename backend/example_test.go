@@ -85,7 +85,7 @@ func serveSquare() (socket string, stop func()) {
 	servers.Go(func() { must(0, daemon.Serve(ctx)) })
 	servers.Go(func() {
 		must(0, stub.Serve(ctx, stub.Model{Name: "square", Inputs: vector("x"), Outputs: vector("y")}, func(call stub.Call) error {
-			x := must(stub.Input[int32](call, "x"))
+			x := must(stub.MutableInput[int32](call, "x"))
 			for i := range x {
 				x[i] *= x[i]
 			}

@@ -39,7 +39,6 @@ type Model struct {
 
 	mu        sync.Mutex      // guards what follows, every conn, and the sent part of every call
 	conns     []*conn         // that take calls
-	retired   []*conn         // that only finish theirs
 	listed    map[uint64]bool // instances that the daemon lists; nil while it is away
 	keepers   map[uint64]bool // instances that a goroutine keeps a link to
 	opening   int             // links being opened
@@ -47,7 +46,7 @@ type Model struct {
 	linkErr   error           // why the last link failed to open, or ended
 	schema    *schema.Model   // of the newest link
 	changed   chan struct{}   // closed when a blocked call might go ahead; nil if none is
-	unwatched bool            // a call in flight has a context that nothing watches yet
+	unwatched []*call         // whose contexts nothing watches yet
 	closed    bool
 }
 

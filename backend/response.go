@@ -26,8 +26,9 @@ func (r *response) recycle() {
 	responses.Put(r)
 }
 
-// accept checks the outputs, whatever library the stub uses, and converts them
-// to this host's byte order.
+// accept checks that the outputs were requested and are valid tensors, whatever
+// library the stub uses, and converts them to this host's byte order. Whether they
+// may depart from the declaration is the stub's decision.
 func (r *response) accept(p *plan) error {
 	var seen schema.Set
 	for i := range r.message.Tensors {

@@ -27,7 +27,8 @@ func (m *Model) submit(ctx context.Context, c *call, single bool) error {
 		err = m.await(ctx, func() (bool, error) { return m.trySend(c, single) })
 	}
 	if err == nil && cancellable {
-		c.ctx, m.unwatched = ctx, true
+		c.ctx, c.unwatchedAt = ctx, len(m.unwatched)
+		m.unwatched = append(m.unwatched, c)
 	}
 	m.mu.Unlock()
 	return err
@@ -79,27 +80,30 @@ func (m *Model) leastBusy(except []*conn) (best *conn) {
 	return best
 }
 
-// watchContexts has the contexts of calls in flight cancel them. Watching one
-// allocates, so it is left to the poller's tick, for calls that outlast a tick.
+// watchContexts has contexts cancel their calls. Watching one allocates, so it is
+// left to the poller's tick, for calls that outlast a tick.
 func (m *Model) watchContexts(last bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !m.unwatched {
-		return
-	}
-	m.unwatched = false
-	for _, conns := range [...][]*conn{m.conns, m.retired} {
-		for _, k := range conns {
-			for _, s := range k.slots {
-				if c := s.call; c == nil || c.ctx == nil || c.unwatch != nil {
-					continue
-				} else if c.aged || last || c.ctx.Err() != nil {
-					ctx, handle := c.ctx, c.handle()
-					c.unwatch = context.AfterFunc(ctx, func() { handle.cancel(fault.From(ctx.Err())) })
-				} else {
-					c.aged, m.unwatched = true, true
-				}
-			}
+	for i := len(m.unwatched) - 1; i >= 0; i-- {
+		c := m.unwatched[i]
+		if ctx, handle := c.ctx, c.handle(); c.aged || last || ctx.Err() != nil {
+			c.forgetContext()
+			c.unwatch = context.AfterFunc(ctx, func() { handle.cancel(fault.From(ctx.Err())) })
+		} else {
+			c.aged = true
 		}
+	}
+}
+
+// forgetContext stops watching the call's context, or waiting to.
+func (c *call) forgetContext() {
+	if c.unwatch != nil {
+		c.unwatch()
+		c.unwatch = nil
+	} else if m, n := c.model, len(c.model.unwatched)-1; c.ctx != nil {
+		moved := m.unwatched[n]
+		m.unwatched[c.unwatchedAt], moved.unwatchedAt = moved, c.unwatchedAt
+		m.unwatched, c.ctx, c.aged = m.unwatched[:n], nil, false
 	}
 }

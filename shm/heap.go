@@ -97,9 +97,10 @@ func (h *Heap) AllocWait(ctx context.Context, sizeBytes int, holding ...*Block) 
 		case <-changed:
 			b.mu.Lock()
 		case <-ctx.Done():
+			err := ctx.Err() // with no lock held: a context may have locks of its own
 			b.mu.Lock()
 			b.notify() // the others count again, without this caller
-			return nil, ctx.Err()
+			return nil, err
 		}
 	}
 }

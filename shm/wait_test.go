@@ -150,3 +150,27 @@ func TestManyGoroutinesOnATightBudget(t *testing.T) {
 	}
 	callers.Wait()
 }
+
+// usingContext uses the budget while it is asked for its error.
+type usingContext struct {
+	context.Context
+	budget *Budget
+}
+
+func (c usingContext) Err() error {
+	c.budget.InUse()
+	return c.Context.Err()
+}
+
+func TestAllocWaitCallsItsContextWithNoLockHeld(t *testing.T) {
+	budget := NewBudget(1)
+	heap := NewHeap(budget, nil)
+	defer heap.Close()
+	block, err := heap.Alloc(1)
+	require.NoError(t, err)
+	defer block.Free()
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err = heap.AllocWait(usingContext{ctx, budget}, 1)
+	require.ErrorIs(t, err, context.Canceled)
+}

@@ -51,14 +51,28 @@ func (l *lazyContext) Done() <-chan struct{}       { return l.get().Done() }
 func (l *lazyContext) Err() error                  { return l.get().Err() }
 func (l *lazyContext) Value(key any) any           { return l.get().Value(key) }
 
-// Input returns an input's elements in place. You may write to them, unless the
-// caller kept the tensor; [Call.Input] tells.
+// Input returns an input's elements in place, for reading. They may be read-only,
+// and a write would then fault: use [MutableInput] to work in place.
 func Input[T tensor.Element](call Call, name string) ([]T, error) {
 	i, err := call.find(name)
 	if err != nil {
 		return nil, err
 	}
 	return link.View[T](&call.call.inputs.Tensors[i])
+}
+
+// MutableInput is [Input] for writing. It costs a copy only if the input is
+// read-only, as one that the caller kept is; the copy then stands in for the input.
+func MutableInput[T tensor.Element](call Call, name string) ([]T, error) {
+	i, err := call.find(name)
+	if err != nil {
+		return nil, err
+	}
+	t := &call.call.inputs.Tensors[i]
+	if t.ReadOnly {
+		*t = t.Clone()
+	}
+	return link.View[T](t)
 }
 
 // Input returns an input in place. It fails with NotFound for an optional input
@@ -93,16 +107,19 @@ func (h Call) Inputs() []tensor.Tensor {
 	return slices.Clip(h.call.inputs.Tensors)
 }
 
-// Keep returns an input that stays valid after the handler returns, until release
-// is called, from any goroutine. Meanwhile it counts against the caller's budget,
-// and holds up no other call.
-func (h Call) Keep(name string) (t tensor.Tensor, release func(), err error) {
+// Kept is one tensor that outlives its call. Its method Tensor returns it in place,
+// and Release lets go of it; both are safe for concurrent use. It is the same type as
+// backend.Kept, so a request to another model can share it with no copy.
+type Kept = link.Kept
+
+// Keep holds on to an input after the handler returns. Until its release it counts
+// against the caller's budget, and holds up no other call.
+func (h Call) Keep(name string) (*Kept, error) {
 	i, err := h.find(name)
 	if err != nil {
-		return tensor.Tensor{}, nil, err
+		return nil, err
 	}
-	kept := h.call.inputs.Keep(i)
-	return kept.Tensor(), kept.Release, nil
+	return h.call.inputs.Keep(i), nil
 }
 
 // Params returns a copy of the request parameters, as bool, int64, uint64,

@@ -17,7 +17,7 @@ type options struct {
 }
 
 func newOptions(opts []Option) options {
-	o := options{Settings: settings.Default(), concurrency: 256, drainTimeout: 5 * time.Second}
+	o := options{Settings: settings.Default(), concurrency: 4096, drainTimeout: 5 * time.Second}
 	for _, opt := range opts {
 		opt(&o)
 	}
@@ -44,8 +44,9 @@ func WithSpin(limit time.Duration) Option { return func(o *options) { o.Spin = l
 // call has no deadline. The default is 30 s.
 func WithWaitLimit(limit time.Duration) Option { return func(o *options) { o.WaitLimit = limit } }
 
-// WithConcurrency sets the most handlers that run at once. The default is 256.
-// With 1, calls run one after another, in order of arrival.
+// WithConcurrency sets the most handlers that run at once. The default is 4,096.
+// With 1, calls run one after another, in order of arrival. A handler that waits in
+// [Call.Send] counts, so a stream beyond the limit starts only when an earlier one ends.
 func WithConcurrency(handlers int) Option { return func(o *options) { o.concurrency = handlers } }
 
 // WithDrainTimeout sets how long calls in flight may take to finish once Serve's

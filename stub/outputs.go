@@ -1,6 +1,8 @@
 package stub
 
 import (
+	"time"
+
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
@@ -152,24 +154,33 @@ func (h Call) Send() error {
 	if err := c.awaitCredit(); err != nil {
 		return err
 	}
-	return c.peer.link.Send(link.Header{Kind: link.KindReply, Flags: link.FlagResponse, ID: c.id}, &c.outputs, nil)
+	err := c.peer.link.Send(link.Header{Kind: link.KindReply, Flags: link.FlagResponse, ID: c.id}, &c.outputs, nil)
+	if err != nil {
+		c.server.mu.Lock()
+		defer c.server.mu.Unlock()
+		c.credit++ // the backend will never see this response to make up for it
+	}
+	return err
 }
 
 // awaitCredit takes the right to send one response.
 func (c *call) awaitCredit() error {
-	if c.expired() {
-		return errExpired
-	}
 	s := c.server
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for c.credit == 0 && c.cause == nil {
+	if c.credit == 0 && !c.deadline.IsZero() { // a backend that is stopped sends no cancel
+		defer time.AfterFunc(time.Until(c.deadline), c.credited.Signal).Stop()
+	}
+	for c.cause == nil {
+		if c.expired() {
+			return errExpired
+		} else if c.credit > 0 {
+			c.credit--
+			return nil
+		}
 		s.mu.Unlock()
 		c.credited.Wait(0)
 		s.mu.Lock()
-	}
-	if c.cause == nil {
-		c.credit--
 	}
 	return c.cause
 }

@@ -104,7 +104,7 @@ func (c *call) explainPanic(value any) error {
 		text = "runtime.Goexit"
 	} else if access, ok := value.(interface{ Addr() uintptr }); ok {
 		if name, ok := c.inputs.ReadOnlyAt(access.Addr()); ok {
-			text = fmt.Sprintf("it wrote to input %q, which is read-only because the caller kept it; write to a Clone", name)
+			text = fmt.Sprintf("it wrote to input %q, which is read-only because the caller kept it; use MutableInput", name)
 		}
 	}
 	c.server.log.Error("handler panicked", "panic", text, "stack", string(debug.Stack()))

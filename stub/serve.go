@@ -78,7 +78,7 @@ func Serve(ctx context.Context, model Model, handler Handler, opts ...Option) er
 	if s.endpoint, err = link.NewEndpoint("stub", o.Settings, s.onTick); err != nil {
 		return errors.Join(err, s.control.Close())
 	}
-	s.discards = s.endpoint.NewPool()
+	s.discards = s.endpoint.NewScratchPool()
 	s.calls.New = func() *call { return &call{server: s, credited: s.endpoint.Poller.NewWaiter()} }
 	s.scheduler = scheduler{limit: o.concurrency, work: s.endpoint.Poller.NewWaiter()}
 

@@ -36,14 +36,14 @@ func ExampleFromStrings() {
 	// [hi there] <nil>
 }
 
-func ExampleTensor_InOrder() {
+func ExampleTensor_ConvertOrder() {
 	counts := tensor.Tensor{
 		DataType: tensor.Uint16,
 		Order:    tensor.BigEndian,
 		Shape:    tensor.Shape{2},
 		Data:     []byte{0, 1, 1, 0},
 	}
-	fmt.Println(tensor.View[uint16](counts.InOrder(tensor.NativeOrder)))
+	fmt.Println(tensor.View[uint16](counts.ConvertOrder(tensor.NativeOrder)))
 	// Output: [1 256] <nil>
 }
 
@@ -72,7 +72,7 @@ func ExampleReadNPY() {
 		log.Fatal(err)
 	}
 	fmt.Println(ids.DataType, ids.Shape)
-	fmt.Println(tensor.View[int64](ids.InOrder(tensor.NativeOrder)))
+	fmt.Println(tensor.View[int64](ids.ConvertOrder(tensor.NativeOrder)))
 	// Output:
 	// INT64 [1,3]
 	// [7 8 9] <nil>

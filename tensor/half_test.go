@@ -101,7 +101,7 @@ func TestHalfNaNWithOnlyLowPayloadStaysNaN(t *testing.T) {
 // zero. The fixtures hold checksums of NumPy's results for every such case.
 func TestHalfRoundsAsNumPyDoes(t *testing.T) {
 	forEachHalfFormat(t, func(t *testing.T, format halfFormat) {
-		sums, err := View[uint32](readFixture(t, "rounding_"+format.name).InOrder(NativeOrder))
+		sums, err := View[uint32](readFixture(t, "rounding_"+format.name).ConvertOrder(NativeOrder))
 		require.NoError(t, err)
 		require.Len(t, sums, 2*255)
 		var rounded []byte

@@ -54,8 +54,8 @@ func checkNumbers[T Element](t *testing.T, name string, values ...T) {
 		orders = map[string]ByteOrder{"": NativeOrder}
 	}
 	for suffix, order := range orders {
-		checkReadAndWrite(t, name+suffix, want.Clone().InOrder(order))
-		got, err := View[T](readFixture(t, name+suffix).InOrder(NativeOrder))
+		checkReadAndWrite(t, name+suffix, want.Clone().ConvertOrder(order))
+		got, err := View[T](readFixture(t, name+suffix).ConvertOrder(NativeOrder))
 		require.NoError(t, err)
 		assert.Equal(t, values, got, name+suffix)
 	}
@@ -78,8 +78,8 @@ func TestNPYNumbersMatchNumPy(t *testing.T) {
 }
 
 func TestNPYShapesMatchNumPy(t *testing.T) {
-	checkReadAndWrite(t, "scalar", FromSlice("", []float64{2.5}).InOrder(LittleEndian))
-	checkReadAndWrite(t, "empty", FromSlice[float32]("", nil, 2, 0, 3).InOrder(LittleEndian))
+	checkReadAndWrite(t, "scalar", FromSlice("", []float64{2.5}).ConvertOrder(LittleEndian))
+	checkReadAndWrite(t, "empty", FromSlice[float32]("", nil, 2, 0, 3).ConvertOrder(LittleEndian))
 	checkReadAndWrite(t, "rank64", FromSlice("", []uint8{7}, slices.Repeat(Shape{1}, MaxRank)...))
 	checkReadAndWrite(t, "full_padding", FromSlice[uint8]("", nil, append(Shape{0, 100}, slices.Repeat(Shape{1}, 12)...)...))
 }
@@ -102,7 +102,7 @@ func TestReadNPYFortranOrderAndLaterVersions(t *testing.T) {
 	for i := range counting {
 		counting[i] = int16(i)
 	}
-	want := FromSlice("", counting, 2, 3, 4).InOrder(LittleEndian)
+	want := FromSlice("", counting, 2, 3, 4).ConvertOrder(LittleEndian)
 	for _, name := range []string{"fortran", "version2", "version3"} {
 		checkRead(t, name, want)
 	}

@@ -11,7 +11,7 @@ import (
 // memory. The result is valid, has no name and is aligned for [View].
 //
 // Numbers keep the file's byte order, which the result states: call
-// [Tensor.InOrder] before viewing them. An array in Fortran order becomes
+// [Tensor.ConvertOrder] before viewing them. An array in Fortran order becomes
 // row-major, and any non-zero bool becomes 1. Byte strings (S) and text (U)
 // become [Bytes] without their trailing NULs, text as UTF-8. The dtypes "<V2"
 // and ">V2", which NumPy writes for ml_dtypes.bfloat16, become [BF16]; plain

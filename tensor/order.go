@@ -30,14 +30,14 @@ func (o ByteOrder) String() string {
 	return fmt.Sprintf("ByteOrder(%d)", uint8(o))
 }
 
-// InOrder returns t with its elements in the given order. It converts t's data
+// ConvertOrder returns t with its elements in the given order. It converts t's data
 // in place, after which only the result describes it; a read-only tensor is
-// converted into a copy instead. t must be valid, and InOrder panics if its
+// converted into a copy instead. t must be valid, and ConvertOrder panics if its
 // elements need an order and the given one is not stated.
-func (t Tensor) InOrder(order ByteOrder) Tensor {
+func (t Tensor) ConvertOrder(order ByteOrder) Tensor {
 	if width := t.DataType.Size(); width > 1 && t.Order != order {
 		if !order.valid() {
-			panic(fmt.Sprintf("tensor.InOrder: %s is not a byte order", order))
+			panic(fmt.Sprintf("tensor.ConvertOrder: %s is not a byte order", order))
 		}
 		src := t.Data
 		if t.ReadOnly {

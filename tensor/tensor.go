@@ -63,7 +63,9 @@ func (t *Tensor) checkLength(sizeBytes int64) error {
 		return errOrderNotStated(t.DataType)
 	}
 	want, err := t.Shape.SizeBytes(t.DataType)
-	if err == nil && sizeBytes != want {
+	if err == nil && sizeBytes != want && len(t.Shape) == 0 {
+		err = fmt.Errorf("byte length is %d, but %s [] takes %d: no shape means a scalar", sizeBytes, t.DataType, want)
+	} else if err == nil && sizeBytes != want {
 		err = fmt.Errorf("byte length is %d, but %s %s takes %d", sizeBytes, t.DataType, t.Shape.String(), want)
 	}
 	return err

@@ -18,7 +18,7 @@ func TestValidateWantsTheExactLength(t *testing.T) {
 				if size == want {
 					require.NoError(t, err)
 				} else {
-					require.EqualError(t, err,
+					require.ErrorContains(t, err,
 						fmt.Sprintf(`tensor "x": byte length is %d, but %s %s takes %d`, size, dataType, shape, want))
 				}
 			}

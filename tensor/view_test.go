@@ -50,7 +50,7 @@ func TestViewOfEveryDataType(t *testing.T) {
 
 func TestViewRefuses(t *testing.T) {
 	data := alignedBytes(16)
-	foreign := fmt.Sprintf("data is %s and this host is %s: convert it with InOrder", foreignOrder, NativeOrder)
+	foreign := fmt.Sprintf("data is %s and this host is %s: convert it with ConvertOrder", foreignOrder, NativeOrder)
 	for want, bad := range map[string]Tensor{
 		foreign:                       {DataType: FP32, Order: foreignOrder, Data: data},
 		"datatype is INT32, not FP32": {DataType: Int32, Order: NativeOrder, Data: data},
@@ -71,5 +71,5 @@ func TestViewOfSingleBytesNeedsNoOrderOrAlignment(t *testing.T) {
 }
 
 func TestFromSliceLeavesAWrongShapeToValidate(t *testing.T) {
-	require.EqualError(t, FromSlice("x", []int16{1, 2}).Validate(), `tensor "x": byte length is 4, but INT16 [] takes 2`)
+	require.EqualError(t, FromSlice("x", []int16{1, 2}).Validate(), `tensor "x": byte length is 4, but INT16 [] takes 2: no shape means a scalar`)
 }

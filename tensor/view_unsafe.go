@@ -57,7 +57,7 @@ func View[T Element](t Tensor) ([]T, error) {
 	case size > 1 && !t.Order.valid():
 		err = errOrderNotStated(want)
 	case size > 1 && t.Order != NativeOrder:
-		err = fmt.Errorf("data is %s and this host is %s: convert it with InOrder", t.Order, NativeOrder)
+		err = fmt.Errorf("data is %s and this host is %s: convert it with ConvertOrder", t.Order, NativeOrder)
 	case uintptr(len(t.Data))%size != 0:
 		err = fmt.Errorf("byte length %d is not a whole number of %s elements", len(t.Data), want)
 	case len(t.Data) == 0:

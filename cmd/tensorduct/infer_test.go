@@ -69,7 +69,7 @@ func TestInferSavesTheRequestedOutputs(t *testing.T) {
 	for i := range x {
 		x[i], y[i] = float32(i), float32(2*i)
 	}
-	s.write("in, a=b.npy", npy(t, vector(x...).InOrder(tensor.BigEndian)))
+	s.write("in, a=b.npy", npy(t, vector(x...).ConvertOrder(tensor.BigEndian)))
 	assert.Equal(t, "y: FP32 [100000] -> out, c=d.npy\n", s.ok("infer", "scale", "-i", "x=in, a=b.npy", "-o", "y=out, c=d.npy"))
 	assert.True(t, npy(t, vector(y...)) == s.read("out, c=d.npy"))
 	assert.Equal(t, []string{"in, a=b.npy", "out, c=d.npy", "x.npy"}, s.files())

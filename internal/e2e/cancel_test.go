@@ -136,3 +136,16 @@ func TestClosingAHandleEndsItsCalls(t *testing.T) {
 	w.fails(err, codes.FailedPrecondition, "closed")
 	receive(w, handlers.Done())
 }
+
+func TestEndingAContextFreesAResponseThatNobodyRead(t *testing.T) {
+	w := newWorld(t)
+	w.start("lab-stub")
+	ctx, cancel := context.WithCancel(w.ctx)
+	call, err := w.request(w.open("lab"), large, 1, "next").Submit(ctx)
+	require.NoError(t, err)
+	testkit.Eventually(t, "the reply is in", func() bool { return w.status().GetBackends()[0].GetCounters().GetCalls() == 1 })
+	cancel()
+	testkit.Eventually(t, "it is released", func() bool { return w.counters("lab").GetLinks()[0].GetLentBytes() == 0 })
+	_, err = call.Wait()
+	w.fails(err, codes.Canceled)
+}

@@ -111,9 +111,9 @@ func TestABlockLentOnAnEndedLinkIsNeverReused(t *testing.T) {
 	model := bytesModel("m", "next")
 	kept := make(chan []byte, 1)
 	stop := w.serve(model, func(call stub.Call) error {
-		x, release, err := call.Keep("x")
-		t.Cleanup(release)
-		kept <- x.Data
+		x, err := call.Keep("x")
+		t.Cleanup(x.Release)
+		kept <- x.Tensor().Data
 		return cmp.Or(err, addOne(call))
 	})
 	handle := w.open("m", backend.WithBudget(large))

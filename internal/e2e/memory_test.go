@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -88,12 +90,12 @@ func (w *world) keeper(name string, always bool) <-chan tensor.Tensor {
 	model.Outputs = append(model.Outputs, tensor.Spec{Name: "pid", DataType: tensor.Int64, Optional: true})
 	w.serve(model, func(call stub.Call) error {
 		if always || call.Params() != nil {
-			x, release, err := call.Keep("x")
+			x, err := call.Keep("x")
 			if err != nil {
 				return err
 			}
-			releases <- release
-			kept <- x
+			releases <- x.Release
+			kept <- x.Tensor()
 		}
 		return errors.Join(addOne(call), call.SetOutput("same", call.Inputs()[0]))
 	})
@@ -174,6 +176,60 @@ func TestAnOutputGoesBackOrOnByReference(t *testing.T) {
 	for _, b := range w.status().GetBackends() {
 		assert.Zero(t, b.GetCounters().GetCopiedBytes())
 	}
+}
+
+func TestKeepFindsItsTensorAfterOutputsAreSorted(t *testing.T) {
+	w := newWorld(t)
+	w.start("lab-stub")
+	model := w.open("lab")
+	response := w.call(w.request(model, large, 1))
+	slices.Reverse(response.Outputs())
+	kept, err := response.Keep("next")
+	require.NoError(t, err)
+	defer kept.Release()
+	response.Release()
+	w.call(w.request(model, large, 50))
+	assert.True(t, isFilled(kept.Tensor().Data, large, 2))
+	request := model.NewRequest()
+	require.NoError(t, request.Share(w.ctx, "x", kept))
+	w.hasOutput(w.call(request), "next", large, 3)
+}
+
+func TestAHandlerWritesToAndForwardsAnInputThatTheCallerKept(t *testing.T) {
+	w := newWorld(t)
+	w.start("lab-stub")
+	lab := w.open("lab")
+	w.serve(bytesModel("m", "next", "written"), func(call stub.Call) error {
+		kept, keepErr := call.Keep("x")
+		defer kept.Release()
+		request := lab.NewRequest()
+		shareErr := request.Share(call.Context(), "x", kept)
+		response, callErr := request.Call(call.Context())
+		defer response.Release()
+		next, _ := response.Output("next")
+		x, err := stub.MutableInput[byte](call, "x")
+		var writers sync.WaitGroup
+		writers.Go(func() { copy(x, filled(len(x), 9)) })
+		writers.Wait()
+		return errors.Join(keepErr, shareErr, callErr, err, call.SetOutput("next", next), call.SetOutput("written", call.Inputs()[0]))
+	})
+	request := w.request(w.open("m"), large, 7)
+	kept, err := request.Keep("x")
+	require.NoError(t, err)
+	defer kept.Release()
+	response := w.call(request)
+	w.hasOutput(response, "next", large, 8)
+	w.hasOutput(response, "written", large, 9)
+	assert.True(t, isFilled(kept.Tensor().Data, large, 7))
+}
+
+func TestAnUnwantedOutputTakesNoRoomFromWantedOnes(t *testing.T) {
+	w := newWorld(t)
+	w.serve(bytesModel("m", "next", "extra"), func(call stub.Call) error {
+		_, err := stub.Alloc[byte](call, "extra", large)
+		return errors.Join(err, addOne(call))
+	}, stub.WithBudget(large))
+	w.works(w.open("m"))
 }
 
 // resources counts this process's descriptors and shared mappings.

@@ -2,7 +2,9 @@ package e2e
 
 import (
 	"errors"
+	"fmt"
 	"io"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -11,6 +13,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/tensorduct/tensorduct/backend"
 	"github.com/tensorduct/tensorduct/internal/testkit"
 	"github.com/tensorduct/tensorduct/stub"
 	"github.com/tensorduct/tensorduct/tensor"
@@ -125,4 +128,51 @@ func TestLeavingAStreamStopsItsProducer(t *testing.T) {
 		link := w.counters("count").GetLinks()[0]
 		return link.GetInFlight() == 0 && link.GetLentBytes() == 0
 	})
+}
+
+func TestManyStreamsCanBeReadInTurn(t *testing.T) {
+	w := newWorld(t)
+	model := bytesModel("m")
+	model.Decoupled = true
+	w.serve(model, func(call stub.Call) (err error) {
+		for err == nil {
+			err = call.Send()
+		}
+		return err
+	})
+	handle := w.open("m")
+	calls := make([]backend.Call, 1024)
+	for i := range calls {
+		calls[i] = w.submit(w.request(handle, small, 0))
+		defer calls[i].Cancel()
+	}
+	for _, call := range slices.Backward(calls) {
+		response, err := call.Next()
+		require.NoError(t, err)
+		response.Release()
+	}
+}
+
+func TestAResponseThatCannotBeSentCostsNoCredit(t *testing.T) {
+	w := newWorld(t)
+	model := bytesModel("m")
+	model.Decoupled = true
+	for i := range 300 {
+		model.Outputs = append(model.Outputs, tensor.Spec{Name: fmt.Sprint(i), DataType: tensor.Uint8, AnyShape: true})
+	}
+	w.serve(model, func(call stub.Call) error {
+		for range 20 {
+			for _, spec := range model.Outputs {
+				assert.NoError(t, call.SetOutput(spec.Name, tensor.FromSlice("", []byte{}, make([]int64, 64)...)))
+			}
+			w.fails(call.Send(), codes.ResourceExhausted, "131064")
+		}
+		return call.Send()
+	})
+	responses := 0
+	for _, err := range w.submit(w.request(w.open("m"), small, 0)).Responses() {
+		require.NoError(t, err)
+		responses++
+	}
+	assert.Equal(t, 1, responses)
 }

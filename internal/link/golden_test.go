@@ -42,8 +42,8 @@ func goldenCall(e *end) *Message {
 	words, err := tensor.FromStrings("", []string{"ab", "", ""}, 3)
 	require.NoError(e, err)
 	words.Order = 0
-	e.add(m, 0, tensor.FromSlice("", []float32{1, -2, 0.5}, 1, 3).InOrder(tensor.LittleEndian))
-	e.add(m, 2, tensor.FromSlice("", []int16{-441}).InOrder(tensor.BigEndian))
+	e.add(m, 0, tensor.FromSlice("", []float32{1, -2, 0.5}, 1, 3).ConvertOrder(tensor.LittleEndian))
+	e.add(m, 2, tensor.FromSlice("", []int16{-441}).ConvertOrder(tensor.BigEndian))
 	e.add(m, 1, words)
 	e.add(m, 3, tensor.Tensor{DataType: tensor.Uint8, Shape: tensor.Shape{2 * goldenOffset}, Data: bytes.Repeat([]byte{9}, 2*goldenOffset)})
 	t, p := &m.Tensors[3], &m.places[3]

@@ -12,7 +12,7 @@ import (
 )
 
 // Kept is a tensor that outlives its message, until Release. It is safe for
-// concurrent use.
+// concurrent use. Both public APIs export it, with all its exported methods.
 type Kept struct {
 	mu     sync.Mutex
 	tensor tensor.Tensor
@@ -20,16 +20,17 @@ type Kept struct {
 	done   bool
 }
 
-// Keep becomes one more holder of a tensor.
+// Keep becomes one more holder of a tensor. It finds the buffer by address, since
+// users are handed Tensors and may have sorted it.
 func (m *Message) Keep(i int) *Kept {
-	k := &Kept{tensor: m.Tensors[i], place: m.places[i]}
-	if k.place.buffer == nil {
-		k.tensor = k.tensor.Clone()
-	} else {
-		k.tensor.Shape = slices.Clone(k.tensor.Shape)
-		k.place.buffer.holders.Add(1)
+	t := m.Tensors[i]
+	p, ok := m.locate(t.Data)
+	if !ok {
+		return &Kept{tensor: t.Clone()}
 	}
-	return k
+	p.buffer.holders.Add(1)
+	t.Shape = slices.Clone(t.Shape)
+	return &Kept{tensor: t, place: p}
 }
 
 // Tensor returns the tensor, which has no data after Release.

@@ -37,7 +37,7 @@ func TestRandomMessagesArriveWhole(t *testing.T) {
 		want := []tensor.Tensor(nil)
 		for _, index := range random.Perm(8)[:random.IntN(9)] {
 			want = append(want, randomTensor(random, testSpecs[index].Name))
-			a.add(m, index, want[len(want)-1].Clone().InOrder(tensor.ByteOrder(1+random.IntN(2))))
+			a.add(m, index, want[len(want)-1].Clone().ConvertOrder(tensor.ByteOrder(1+random.IntN(2))))
 		}
 		require.NoError(t, a.Send(Header{Kind: KindCall, ID: id}, m, nil))
 		m.Reset()

@@ -207,15 +207,22 @@ func (m *Message) Refer(data []byte, source *Message) bool {
 	if len(data) <= inlineBytes {
 		return false
 	}
-	width := max(m.Tensors[len(m.Tensors)-1].DataType.Size(), 1)
-	for _, p := range source.places {
-		if start, ok := offsetIn(p.data, data); p.buffer != nil && ok && (p.offset+start)%width == 0 {
+	p, ok := source.locate(data)
+	if ok = ok && p.offset%max(m.Tensors[len(m.Tensors)-1].DataType.Size(), 1) == 0; ok {
+		m.hold(p)
+	}
+	return ok
+}
+
+// locate returns the place of data, if it lies within one of m's buffers.
+func (m *Message) locate(data []byte) (place, bool) {
+	for _, p := range m.places {
+		if start, ok := offsetIn(p.data, data); p.buffer != nil && ok {
 			p.offset, p.data = p.offset+start, data
-			m.hold(p)
-			return true
+			return p, true
 		}
 	}
-	return false
+	return place{}, false
 }
 
 // hold makes the last tensor one more holder of a place's buffer.
@@ -242,7 +249,7 @@ func validateAndConvert(t *tensor.Tensor, p *place) error {
 		return err
 	}
 	if t.Order != tensor.NativeOrder {
-		if *t = t.InOrder(tensor.NativeOrder); p.shared && !t.ReadOnly {
+		if *t = t.ConvertOrder(tensor.NativeOrder); p.shared && !t.ReadOnly {
 			p.buffer.release(false) // it was converted into a copy
 			*p = place{index: p.index}
 		}

@@ -15,11 +15,20 @@ import (
 // Pool is a heap whose failures are those of a call.
 type Pool struct {
 	*Endpoint
-	heap *shm.Heap
+	budget *shm.Budget
+	heap   *shm.Heap
 }
 
 // NewPool returns an empty pool within the endpoint's budget.
-func (e *Endpoint) NewPool() *Pool { return &Pool{e, shm.NewHeap(e.budget, e.Table.AddMemory)} }
+func (e *Endpoint) NewPool() *Pool { return e.newPool(e.budget) }
+
+// NewScratchPool returns a pool for memory that is never lent. It has a budget of
+// its own, of the same size, so that it takes no room from what is.
+func (e *Endpoint) NewScratchPool() *Pool { return e.newPool(shm.NewBudget(e.budget.Limit())) }
+
+func (e *Endpoint) newPool(budget *shm.Budget) *Pool {
+	return &Pool{e, budget, shm.NewHeap(budget, e.Table.AddMemory)}
+}
 
 // Close gives back the free memory. Tensors in use stay valid.
 func (p *Pool) Close() { p.heap.Close() }

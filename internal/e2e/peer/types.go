@@ -150,7 +150,7 @@ func callTypes(ctx context.Context) error {
 }
 
 func callType(ctx context.Context, model *backend.Model, d datatype, shape tensor.Shape, order tensor.ByteOrder, keep bool) (err error) {
-	input := d.make(shape, 0).InOrder(order)
+	input := d.make(shape, 0).ConvertOrder(order)
 	input.Name = d.String()
 	request := model.NewRequest()
 	defer request.Release()
