@@ -53,6 +53,7 @@ and takes about half a minute. Run nothing else meanwhile.`,
 	flags.StringSliceVar(&config.Cases, "case", config.Cases, "cases to run")
 	flags.StringSliceVar(&config.Transports, "transport", config.Transports, "transports to run")
 	flags.StringSliceVar(&sizes, "size", sizes, "payload sizes, such as 64 or 4MiB")
+	flags.StringVar(&config.Python, "python", "", "also run the Python transports, with this interpreter (`EXE`)")
 	flags.DurationVar(&config.Duration, "duration", config.Duration, "time to measure each row for")
 	return cmd
 }

@@ -20,6 +20,7 @@ type Config struct {
 	Cases, Transports []string
 	Sizes             []int
 	Duration          time.Duration // of timed calls for each row
+	Python            string        // the interpreter for the Python transports, which are left out if it is empty
 	// PeerArgs are the arguments that make this program call [Peer] with any that follow.
 	PeerArgs []string
 	Progress io.Writer
@@ -29,7 +30,7 @@ type Config struct {
 func Defaults() Config {
 	return Config{
 		Cases:      []string{"handoff", "touched", "sleeping", "pipelined", "swap"},
-		Transports: []string{"tensorduct", "floor", "uds", "grpc", "local"},
+		Transports: []string{"tensorduct", "floor", "uds", "grpc", "local", "python", "python-python"},
 		Sizes:      []int{64, 4 << 10, 602112, 4 << 20, 64 << 20},
 		Duration:   250 * time.Millisecond,
 		Progress:   io.Discard,
@@ -60,7 +61,7 @@ func (r Row) applies() bool {
 	case "sleeping":
 		return r.Transport == "tensorduct" || r.Transport == "uds"
 	case "pipelined":
-		return r.Bytes <= maxPipelinedBytes && r.Transport != "uds" && r.Transport != "local"
+		return r.Bytes <= maxPipelinedBytes && (r.Transport == "tensorduct" || r.Transport == "floor" || r.Transport == "grpc")
 	case "swap":
 		return r.Transport == "tensorduct" || r.Transport == "local"
 	}
@@ -86,7 +87,8 @@ func (c Config) plan() (groups [][]Row, err error) {
 			}
 			for _, transport := range all.Transports {
 				row := Row{Case: name, Transport: transport, Bytes: size}
-				if slices.Contains(c.Cases, name) && slices.Contains(c.Transports, transport) && row.applies() {
+				if slices.Contains(c.Cases, name) && slices.Contains(c.Transports, transport) && row.applies() &&
+					(c.Python != "" || !isPython(transport)) {
 					rows = append(rows, row)
 				}
 			}
@@ -96,7 +98,7 @@ func (c Config) plan() (groups [][]Row, err error) {
 		}
 	}
 	if len(groups) == 0 {
-		return nil, fmt.Errorf("nothing to run: sleeping has tensorduct and uds, swap has tensorduct and local, "+
+		return nil, fmt.Errorf("nothing to run: the Python transports need --python, sleeping has tensorduct and uds, swap has tensorduct and local, "+
 			"and pipelined has tensorduct, floor and grpc up to %s", settings.FormatSize(maxPipelinedBytes))
 	}
 	return groups, nil
@@ -140,7 +142,12 @@ func Run(ctx context.Context, config Config) ([]Row, error) {
 	if s.dir, err = os.MkdirTemp("/tmp", "tensorduct-bench-"); err != nil { // $TMPDIR may be too long for a socket
 		return nil, err
 	}
-	defer os.RemoveAll(s.dir) //nolint:errcheck // it holds only sockets
+	defer os.RemoveAll(s.dir) //nolint:errcheck // it holds nothing of the user's
+	if s.Python != "" {
+		if err := s.preparePython(ctx); err != nil {
+			return nil, err
+		}
+	}
 	daemon, err := s.startPeer([]string{"daemon", s.daemonSocket()})
 	if err != nil {
 		return nil, err

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tensorduct/tensorduct/internal/child"
 	"github.com/tensorduct/tensorduct/internal/word"
 	"github.com/tensorduct/tensorduct/shm"
 )
@@ -54,7 +55,7 @@ func (s *session) openFloor(row Row, w *work) (runner, error) {
 	if err != nil {
 		return runner{}, err
 	}
-	conn, peer, err := s.startOnSocket("floor", row.Bytes, segment.File())
+	conn, peer, err := s.startPeerOnSocket("floor", row.Bytes, segment.File())
 	if err != nil {
 		segment.Close()
 		return runner{}, err
@@ -83,7 +84,7 @@ func (s *session) openFloor(row Row, w *work) (runner, error) {
 		_, readErr := conn.Read(mark)
 		return errors.Join(err, readErr)
 	}
-	return runner{peer: peer, run: run, close: func() {
+	return runner{peers: []*child.Process{peer}, run: run, close: func() {
 		stopPeer(conn, peer)()
 		segment.Close()
 	}}, nil

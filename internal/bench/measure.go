@@ -29,7 +29,7 @@ const (
 type runner struct {
 	run   func(*turn) error // until the turn is over
 	close func()
-	peer  *child.Process // nil if the work is local
+	peers []*child.Process
 }
 
 var epoch = time.Now()
@@ -124,15 +124,18 @@ func (y *tally) take(t *turn, length time.Duration) error {
 	return err
 }
 
-// cpuTime returns the processor time of this process and the peer together.
+// cpuTime returns the processor time of this process and the peers together.
 func (r runner) cpuTime() time.Duration {
-	var own, peer unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &own)
-	if r.peer != nil {
-		// The id that clock_getcpuclockid(3) makes. A dead peer fails its calls.
-		_ = unix.ClockGettime(int32(^r.peer.PID()<<3|2), &peer)
+	read := func(clock int32) time.Duration {
+		var used unix.Timespec
+		_ = unix.ClockGettime(clock, &used) // a dead peer fails its calls
+		return time.Duration(used.Nano())
 	}
-	return time.Duration(own.Nano() + peer.Nano())
+	total := read(unix.CLOCK_PROCESS_CPUTIME_ID)
+	for _, peer := range r.peers {
+		total += read(int32(^peer.PID()<<3 | 2)) // the id that clock_getcpuclockid(3) makes
+	}
+	return total
 }
 
 func (y *tally) summarise(row *Row) {
@@ -150,6 +153,8 @@ func (s *session) open(ctx context.Context, row Row) (runner, error) {
 		return openSwap(row), nil
 	case row.Transport == "tensorduct":
 		return s.openTensorduct(ctx, row, w)
+	case isPython(row.Transport):
+		return s.openPython(ctx, row, w)
 	case row.Transport == "floor":
 		return s.openFloor(row, w)
 	case row.Transport == "uds":

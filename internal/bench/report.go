@@ -1,9 +1,11 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"text/tabwriter"
 
 	"github.com/tensorduct/tensorduct/internal/settings"
@@ -13,9 +15,10 @@ import (
 // physical core, the floor is below any transport's own instructions.
 const leastFloorNanos = 400
 
-// target compares a tensorduct row with a baseline of the same case.
+// target compares a row with a baseline of the same case.
 type target struct {
 	name          string
+	transport     string // tensorduct if empty
 	bytes         int
 	baseline      string
 	baselineBytes int
@@ -32,6 +35,9 @@ var targets = []target{
 	{name: "sleeping", bytes: 64, baseline: "uds", baselineBytes: 64, atMost: 1.5},
 	{name: "pipelined", bytes: 64, baseline: "grpc", baselineBytes: 64, atLeast: 30},
 	{name: "swap", bytes: 4 << 20, baseline: "local", baselineBytes: 4 << 20, atMost: 1.25},
+	{name: "handoff", transport: "python", bytes: 64, baseline: "grpc", baselineBytes: 64, atLeast: 10},
+	{name: "handoff", transport: "python", bytes: 64 << 20, baseline: "python", baselineBytes: 4 << 10, atMost: 2},
+	{name: "handoff", transport: "python-python", bytes: 64 << 20, baseline: "python-python", baselineBytes: 4 << 10, atMost: 2},
 }
 
 // Report prints rows as a table, then each target that they cover.
@@ -59,7 +65,7 @@ func (t target) judge(rows []Row) (line string, covered bool) {
 	find := func(transport string, bytes int) int {
 		return slices.IndexFunc(rows, func(r Row) bool { return r.Case == t.name && r.Transport == transport && r.Bytes == bytes })
 	}
-	i, j := find("tensorduct", t.bytes), find(t.baseline, t.baselineBytes)
+	i, j := find(cmp.Or(t.transport, "tensorduct"), t.bytes), find(t.baseline, t.baselineBytes)
 	if i < 0 || j < 0 {
 		return "", false
 	}
@@ -78,7 +84,8 @@ func (t target) judge(rows []Row) (line string, covered bool) {
 		goal, met = fmt.Sprintf("at least %gx", t.atLeast), ratio >= t.atLeast
 	}
 	verdict := map[bool]string{true: "met", false: "MISSED"}[met]
-	return fmt.Sprintf("%s %s\t%.2fx %s %s\ttarget: %s\t%s", t.name, settings.FormatSize(t.bytes), ratio, what, baseline, goal, verdict), true
+	title := strings.TrimSpace(fmt.Sprint(t.name, " ", settings.FormatSize(t.bytes), " ", t.transport))
+	return fmt.Sprintf("%s\t%.2fx %s %s\ttarget: %s\t%s", title, ratio, what, baseline, goal, verdict), true
 }
 
 func formatNanos(nanos int64) string {

@@ -17,9 +17,15 @@ import (
 	"github.com/tensorduct/tensorduct/internal/plaingrpc"
 )
 
-// startOnSocket starts a peer that has a stream socket to this process as
+// startPeerOnSocket starts a peer that has a stream socket to this process as
 // descriptor 3, and files after it.
-func (s *session) startOnSocket(role string, sizeBytes int, files ...*os.File) (net.Conn, *child.Process, error) {
+func (s *session) startPeerOnSocket(role string, sizeBytes int, files ...*os.File) (net.Conn, *child.Process, error) {
+	return startOnSocket(func(socket *os.File) (*child.Process, error) {
+		return s.startPeer([]string{role, strconv.Itoa(sizeBytes)}, append([]*os.File{socket}, files...)...)
+	})
+}
+
+func startOnSocket(start func(socket *os.File) (*child.Process, error)) (net.Conn, *child.Process, error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, nil, err
@@ -30,7 +36,7 @@ func (s *session) startOnSocket(role string, sizeBytes int, files ...*os.File) (
 	if err != nil {
 		return nil, nil, err
 	}
-	peer, err := s.startPeer([]string{role, strconv.Itoa(sizeBytes)}, append([]*os.File{theirs}, files...)...)
+	peer, err := start(theirs)
 	if err != nil {
 		return nil, nil, errors.Join(err, conn.Close())
 	}
@@ -56,12 +62,12 @@ func stopPeer(conn io.Closer, peer *child.Process) func() {
 
 // openUDS sends bare payloads of a size that both ends know, with buffers reused.
 func (s *session) openUDS(row Row, w *work) (runner, error) {
-	conn, peer, err := s.startOnSocket("uds", row.Bytes)
+	conn, peer, err := s.startPeerOnSocket("uds", row.Bytes)
 	if err != nil {
 		return runner{}, err
 	}
 	input, output := make([]byte, row.Bytes), make([]byte, row.Bytes)
-	return runner{peer: peer, close: stopPeer(conn, peer), run: oneAtATime(func() error {
+	return runner{peers: []*child.Process{peer}, close: stopPeer(conn, peer), run: oneAtATime(func() error {
 		want := w.request(input)
 		if _, err := conn.Write(input); err != nil {
 			return err
@@ -110,7 +116,7 @@ func (s *session) openGRPC(ctx context.Context, row Row, w *work) (runner, error
 			return check(output, want)
 		}
 	}
-	r := runner{peer: peer, close: peer.Stop, run: oneAtATime(caller(*w))}
+	r := runner{peers: []*child.Process{peer}, close: peer.Stop, run: oneAtATime(caller(*w))}
 	if row.Case == "pipelined" {
 		calls := make([]func() error, pipelineDepth)
 		for i := range calls {

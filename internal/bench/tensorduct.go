@@ -5,12 +5,13 @@ import (
 	"time"
 
 	"github.com/tensorduct/tensorduct/backend"
+	"github.com/tensorduct/tensorduct/internal/child"
 	"github.com/tensorduct/tensorduct/stub"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
 func (s *session) openTensorduct(ctx context.Context, row Row, w *work) (runner, error) {
-	name, role, options := s.newName(), "stub", []backend.Option{backend.WithSocket(s.daemonSocket())}
+	name, role, options := s.newName(), "stub", []backend.Option{}
 	if row.Case == "sleeping" {
 		role, options = "sleeping-stub", append(options, backend.WithSpin(0))
 	}
@@ -18,13 +19,18 @@ func (s *session) openTensorduct(ctx context.Context, row Row, w *work) (runner,
 	if err != nil {
 		return runner{}, err
 	}
-	model, err := backend.Open(ctx, name, options...)
+	return s.callStub(ctx, row, w, peer, name, options...)
+}
+
+// callStub takes over the process of a stub.
+func (s *session) callStub(ctx context.Context, row Row, w *work, peer *child.Process, name string, options ...backend.Option) (runner, error) {
+	model, err := backend.Open(ctx, name, append(options, backend.WithSocket(s.daemonSocket()))...)
 	if err != nil {
 		peer.Stop()
 		return runner{}, err
 	}
 	e := &echo{ctx: ctx, model: model, work: w, size: int64(row.Bytes)}
-	r := runner{peer: peer, run: oneAtATime(e.call), close: func() {
+	r := runner{peers: []*child.Process{peer}, run: oneAtATime(e.call), close: func() {
 		model.Close()
 		peer.Stop()
 	}}

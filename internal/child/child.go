@@ -29,7 +29,12 @@ func Start(args []string, files ...*os.File) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Process{cmd: exec.Command(self, args...), exited: make(chan struct{})}
+	return StartProgram(self, args, files...)
+}
+
+// StartProgram is [Start] for another executable, which must watch its standard input.
+func StartProgram(program string, args []string, files ...*os.File) (_ *Process, err error) {
+	p := &Process{cmd: exec.Command(program, args...), exited: make(chan struct{})}
 	p.cmd.Stderr, p.cmd.ExtraFiles = os.Stderr, files
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C is for the parent to handle
 	if p.lifeline, err = p.cmd.StdinPipe(); err != nil {

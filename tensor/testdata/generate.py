@@ -23,9 +23,7 @@ def save_both_orders(name: str, array: NDArray[Any]) -> None:
 
 def datatypes() -> None:
     save("bool", np.array([[True, False, True], [False, False, True]]))
-    for name in (
-        f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
-    ):
+    for name in (f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)):
         limits = np.iinfo(name)
         array = np.array([[0, 1, 2], [100, limits.min, limits.max]], name)
         (save if array.itemsize == 1 else save_both_orders)(name, array)

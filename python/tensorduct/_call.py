@@ -1,0 +1,107 @@
+"""A model's view of one call."""
+
+import math
+import operator
+import time
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ._buffers import Buffer, PrivateView, View
+from ._datatypes import BYTES, Array, dtype_of, parse_datatype
+from ._encode import INLINE_BYTES, Allocator
+from ._endpoint import WAIT_LIMIT
+from ._errors import Code, Error
+from ._extensions import Extensions, Param
+from ._link import WINDOW
+from ._spec import Plan
+
+if TYPE_CHECKING:
+    from ._peer import Peer
+
+EXPIRED = Error(Code.DEADLINE_EXCEEDED, "the call's deadline has passed")
+
+
+def empty(shape: int | Sequence[int], datatype: Any, alloc: Allocator) -> Array:
+    """Returns an array in shared memory, unless it is so small that it rides in the ring."""
+    dtype = datatype if isinstance(datatype, np.dtype) else dtype_of(parse_datatype(datatype))
+    dims = (
+        (shape,)
+        if isinstance(shape, int)
+        else tuple(map(operator.index, np.ravel(shape) if np.ndim(shape) == 0 else shape))
+    )
+    size = math.prod(dims) * dtype.itemsize
+    if size <= INLINE_BYTES or min(dims, default=0) < 0 or parse_datatype(dtype) == BYTES:
+        return np.zeros(dims, dtype)
+    return View(*alloc(size, 0), False).array(dims, dtype)
+
+
+class Call:
+    """What a model's function gets as its parameter `call`, if it has one."""
+
+    # Set only on the calls that need them, which keeps the others quick.
+    _extensions: Extensions | None = None
+    _cause: Error | None = None  # why it was cancelled
+    _response_params: dict[str, Param] | None = None
+    _mappings: Sequence["weakref.ref[PrivateView]"] = ()
+    _stream: Iterator[Any] | None = None
+    _credit = WINDOW
+    _parked = False  # out of credit, and so off the queue
+    _queued = True
+
+    def __init__(self, peer: "Peer", ident: int, plan: Plan, inputs: dict[str, Any]) -> None:
+        self._peer = peer
+        self._ident = ident
+        self._plan = plan
+        self._inputs = inputs
+
+    def wants(self, output: str) -> bool:
+        """Reports whether the caller requested an output. The others are dropped."""
+        return output in self._plan.outputs
+
+    def empty(self, shape: int | Sequence[int], dtype: Any) -> Array:
+        """Returns an array in shared memory to fill in, which may hold old bytes.
+
+        Returned as an output it costs no copy, unless the model still refers to it then.
+        """
+        return empty(shape, dtype, self._alloc)
+
+    @property
+    def params(self) -> dict[str, Param]:
+        """The request parameters."""
+        return self._extensions.params if self._extensions else {}
+
+    @property
+    def response_params(self) -> dict[str, Param]:
+        """The parameters of the next response, for the model to set."""
+        if self._response_params is None:
+            self._response_params = {}
+        return self._response_params
+
+    @property
+    def id(self) -> str:
+        """The name that the caller gave the call, or ""."""
+        return self._extensions.request_id if self._extensions else ""
+
+    @property
+    def deadline(self) -> float | None:
+        """When the caller gives up, on the clock of `time.time`."""
+        return self._extensions.deadline_ns / 1e9 if self._extensions and self._extensions.deadline_ns else None
+
+    def cancelled(self) -> bool:
+        """Reports whether the caller has cancelled, died or reached its deadline. Any thread may ask."""
+        endpoint = self._peer.endpoint
+        with endpoint.lock:
+            endpoint.poll()
+        return self._why_cancelled() is not None
+
+    def _why_cancelled(self) -> Error | None:
+        deadline = self.deadline
+        return EXPIRED if deadline is not None and time.time() >= deadline else self._cause
+
+    def _alloc(self, size: int, holding: int) -> tuple[Buffer, int]:
+        deadline = self.deadline if self._extensions else None
+        left = WAIT_LIMIT if deadline is None else deadline - time.time()
+        return self._peer.endpoint.alloc(self._peer.heap, size, time.monotonic() + left, holding)

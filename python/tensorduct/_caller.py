@@ -1,0 +1,226 @@
+"""The steps of a backend's call: choosing an instance, sending, and waiting."""
+
+import contextlib
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from . import _extensions, _fork
+from ._buffers import Buffer, locate
+from ._conn import Conn, Pending, Response
+from ._counters import COPIED
+from ._encode import MAX_LAYOUTS, Encoder, Part, join
+from ._endpoint import Endpoint
+from ._errors import Code, Error, WouldBlock, invalid
+from ._extensions import Param
+from ._heap import Heap
+from ._instances import PATIENCE, Instances
+from ._spec import Plan, Schema
+
+
+class Request:
+    until: float | None = None  # its deadline, on the monotonic clock
+    blocked_since: float | None = None
+    extensions = b""
+
+    def __init__(
+        self,
+        inputs: Mapping[str, Any],
+        outputs: Collection[str] | None,
+        params: Mapping[str, Param] | None,
+        ident: str,
+        timeout: float | None,
+        donate: bool,
+        single: bool,
+    ) -> None:
+        if isinstance(outputs, str):
+            raise invalid(f"outputs must be a list of names, such as [{outputs!r}]")
+        self.inputs = inputs
+        self.outputs = () if outputs is None else tuple(outputs)
+        self.donate = donate
+        self.single = single
+        deadline_ns = 0
+        if timeout is not None:
+            timeout = min(timeout, 1e9)
+            deadline_ns, self.until = time.time_ns() + int(timeout * 1e9), time.monotonic() + timeout
+        if params or ident or deadline_ns:
+            self.extensions = _extensions.encode(params, ident, deadline_ns)
+
+
+class _Dialect:
+    """What calls need of one version of the model's metadata."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self.encoder = Encoder(schema.inputs)
+        self.plans: dict[tuple[tuple[str, ...], tuple[str, ...]], Plan] = {}
+
+    def plan(self, request: Request) -> Plan:
+        key = tuple(request.inputs), request.outputs
+        plan = self.plans.get(key)
+        if plan is None:
+            if len(self.plans) == MAX_LAYOUTS:
+                self.plans.clear()
+            plan = self.plans[key] = self.schema.plan(*key)
+        if request.single and self.schema.decoupled:
+            raise Error(Code.FAILED_PRECONDITION, f"model {self.schema.name!r} is decoupled: use stream or astream")
+        return plan
+
+
+class Caller:
+    """Its public methods are called without the endpoint's lock."""
+
+    def __init__(self, name: str, path: str, budget: int | None, wait: float) -> None:
+        self._name = name
+        self._wait = wait
+        self._closing = False
+        self._endpoint = endpoint = Endpoint("backend", budget)
+        self._heap = Heap(endpoint.budget)  # one for all instances, so that the choice can follow the writing
+        self._instances = instances = Instances(name, path, endpoint)
+        try:
+            with endpoint.lock:
+                if not endpoint.wait(lambda: instances.conns or instances.refusal, time.monotonic() + wait, spin=False):
+                    raise Error(Code.UNAVAILABLE, f"gave up after {wait:g} s: {instances.obstacle()}")
+                if instances.refusal:
+                    raise instances.refusal
+                self._dialect = _Dialect(instances.conns[-1].schema)
+                # Give every instance a moment to link, so that the first call has a choice.
+                endpoint.wait(lambda: not instances.opening, time.monotonic() + PATIENCE, spin=False)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def schema(self) -> Schema:
+        conns = self._instances.conns[-1:]
+        return conns[0].schema if conns else self._dialect.schema
+
+    def close(self) -> None:
+        with self._endpoint.lock:
+            if self._closing or self._endpoint.closed:
+                return
+            self._closing = True
+            self._heap.close()
+        self._instances.stop()
+        self._endpoint.close(self._closed())
+
+    def _closed(self) -> Error:
+        _fork.check_usable()
+        return Error(Code.FAILED_PRECONDITION, f"the handle on model {self._name!r} is closed")
+
+    def alloc(self, size: int, holding: int) -> tuple[Buffer, int]:
+        return self._endpoint.alloc(self._heap, size, time.monotonic() + self._wait, holding)
+
+    def submit(self, request: Request, block: bool = True) -> Pending:
+        """Sends a call. Without `block`, it raises `WouldBlock` in place of any wait."""
+        endpoint, instances = self._endpoint, self._instances
+
+        def alloc(size: int, holding: int) -> tuple[Buffer, int]:
+            return endpoint.alloc(
+                self._heap, size, (request.until or time.monotonic() + self._wait) if block else None, holding
+            )
+
+        while True:
+            conns = instances.conns[-1:]
+            if not (block and conns and conns[0].schema is self._dialect.schema):
+                # Look before copying: the metadata may have changed, or the copy be in vain.
+                with endpoint.lock:
+                    self._await_conn(request, None, block)
+            dialect = self._dialect
+            plan = dialect.plan(request)
+            parts: list[Part] = []
+            for name, value in request.inputs.items():
+                dialect.encoder.add(parts, name, value, alloc)
+            with endpoint.lock:
+                conn = instances.choose(dialect.schema, plan) if not endpoint.closed else None
+                conn = conn or self._await_conn(request, dialect, block)
+                if conn is not None:
+                    return self._send(conn, request, plan, parts)
+
+    def _send(self, conn: Conn, request: Request, plan: Plan, parts: list[Any]) -> Pending:
+        if len(parts) == 1 and type(parts[0]) is bytes:
+            return conn.send(plan, 1, parts[0] + request.extensions)
+        if request.donate:
+            _give_up(request.inputs)
+        body, copied = join(parts, request.extensions, conn.link)
+        conn.link.counters[COPIED] += copied
+        return conn.send(plan, len(parts), body)
+
+    def _await_conn(self, request: Request, dialect: _Dialect | None, block: bool) -> Conn | None:
+        """Returns a link that can take the call, or None if the metadata is no longer `dialect`."""
+        endpoint, instances = self._endpoint, self._instances
+
+        def choose() -> Conn | None:
+            if endpoint.closed:
+                raise self._closed()
+            if instances.conns and instances.conns[-1].schema is not self._dialect.schema:
+                self._dialect = _Dialect(instances.conns[-1].schema)
+            return instances.choose(self._dialect.schema, self._dialect.plan(request)) if instances.conns else None
+
+        while (conn := choose()) is None:
+            reason = Error(Code.UNAVAILABLE, instances.obstacle())
+            if not block:
+                raise WouldBlock(reason)
+            self.check_patience(request, reason, locked=True)
+            endpoint.wait(choose, min(time.monotonic() + PATIENCE, request.until or float("inf")), spin=False)
+        return conn if dialect is self._dialect else None
+
+    def check_patience(self, request: Request, reason: Error, locked: bool = False) -> None:
+        """Raises if a call that cannot be sent yet has waited long enough."""
+        now = time.monotonic()
+        with contextlib.nullcontext() if locked else self._endpoint.lock:
+            self._endpoint.poll()
+            if request.blocked_since is None or self._instances.saturated():  # the model is there, only busy
+                request.blocked_since = now
+        if request.until is not None and now >= request.until:
+            raise Error(Code.DEADLINE_EXCEEDED, f"the call timed out: {reason}")
+        if request.until is None and now - request.blocked_since > self._wait:
+            raise Error(reason.code, f"gave up after {self._wait:g} s: {reason}")
+
+    def next(self, pending: Pending, request: Request) -> Response | None:
+        """Returns the next response, or None after the last. Any exception cancels the call."""
+        with self._endpoint.lock:
+            try:
+                if self._endpoint.wait(pending.ready, request.until):
+                    return pending.take()
+                raise Error(Code.DEADLINE_EXCEEDED, "the call timed out")
+            except BaseException:
+                pending.cancel()
+                raise
+
+    def cancel(self, pending: Pending) -> None:
+        """A generator's finalizer may call it."""
+        self._endpoint.later(pending.cancel)
+
+    @contextlib.contextmanager
+    def watching(self, pending: Pending, wake: Callable[[], None]) -> Iterator[bool]:
+        """Yields whether the call is ready. If not, `wake` is called when it is. Any exception cancels the call."""
+        endpoint = self._endpoint
+        with endpoint.lock:
+            pending.waker = wake
+            endpoint.unattended += 1
+            if not (ready := bool(pending.ready())):
+                endpoint.attend()
+        try:
+            yield ready
+        except BaseException:
+            self.cancel(pending)
+            raise
+        finally:
+            endpoint.later(self._unwatch, pending, wake)
+
+    def _unwatch(self, pending: Pending, wake: Callable[[], None]) -> None:
+        if pending.waker is wake:
+            pending.waker = None
+        self._endpoint.unattended -= 1
+
+
+def _give_up(inputs: Mapping[str, Any]) -> None:
+    """Stops counting the caller's arrays among the holders of their memory."""
+    for value in inputs.values():
+        if isinstance(value, np.ndarray) and (found := locate(value)) and not found[0].donated:
+            found[0].donated = True
+            found[0].buffer.views -= 1
+            value.flags.writeable = False

@@ -1,0 +1,40 @@
+"""The counters segment, as indices of its words."""
+
+from ._errors import Code, Error
+from ._shm import Segment
+
+IN_FLIGHT, CALLS, FAILED, BUSY_NS, COPIED, MEMORY, _ROW_COUNT = (
+    offset // 8 for offset in (128, 256, 264, 272, 280, 288, 296)
+)
+# From the start of a row.
+_OPEN, ROW_PID, ROW_CALLS, ROW_IN_FLIGHT, ROW_LENT, ROW_BORROWED = range(6)
+
+MAX_LINKS = 1024
+SEGMENT_BYTES = 4096 + 128 * MAX_LINKS
+
+
+def row_start(index: int) -> int:
+    return (4096 + 128 * index) // 8
+
+
+class Counters:
+    """This process's figures for one endpoint, whose lock guards them."""
+
+    def __init__(self) -> None:
+        self.segment = Segment.create(SEGMENT_BYTES, peers_write=False)
+        self.words = self.segment.words()
+
+    def open_row(self) -> int:
+        words = self.words
+        for index in range(MAX_LINKS):
+            start = row_start(index)
+            if not words[start + _OPEN]:
+                for field in range(ROW_BORROWED + 1):
+                    words[start + field] = 0
+                words[start + _OPEN] = 1
+                words[_ROW_COUNT] = max(words[_ROW_COUNT], index + 1)
+                return index
+        raise Error(Code.RESOURCE_EXHAUSTED, f"the limit of {MAX_LINKS} links is reached")
+
+    def close_row(self, index: int) -> None:
+        self.words[row_start(index) + _OPEN] = 0

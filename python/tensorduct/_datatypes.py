@@ -1,0 +1,56 @@
+"""Datatypes: their codes on the wire, their names, and their NumPy counterparts."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import Code, Error, invalid
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = "np.dtype[Any]"
+
+BOOL, BYTES, BF16 = 1, 13, 14
+MAX_RANK = 64
+
+# By code, from 1.
+_NAMES = "BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 FP32 FP64 BYTES BF16"
+_KINDS = "b1 u1 u2 u4 u8 i1 i2 i4 i8 f2 f4 f8 O"
+NAMES = dict(enumerate(_NAMES.split(), 1))
+_CODES = {name: code for code, name in NAMES.items()}
+_DTYPES: dict[int, DType] = {code: np.dtype(kind) for code, kind in enumerate(_KINDS.split(), 1)}
+_BY_KIND = {(dtype.kind, dtype.itemsize): code for code, dtype in _DTYPES.items()}
+
+
+def code_of_dtype(dtype: DType) -> int:
+    """Returns the datatype that a dtype has in either byte order."""
+    if dtype.kind in "OSUT":
+        return BYTES
+    code = BF16 if dtype.name == "bfloat16" else _BY_KIND.get((dtype.kind, dtype.itemsize))
+    if code is None:
+        raise invalid(f"NumPy's {dtype} is none of the datatypes {', '.join(NAMES.values())}")
+    return code
+
+
+def parse_datatype(datatype: Any) -> int:
+    """Takes a name such as "FP32", or anything that `numpy.dtype` does."""
+    if isinstance(datatype, str) and datatype in _CODES:
+        return _CODES[datatype]
+    try:
+        if datatype is not None:  # which NumPy would take for float64
+            return code_of_dtype(np.dtype(datatype))
+    except TypeError:
+        pass
+    raise invalid(f"{datatype!r} is not a NumPy dtype, nor one of {', '.join(NAMES.values())}")
+
+
+def dtype_of(code: int) -> DType:
+    """Returns the dtype in this host's byte order."""
+    if code != BF16:
+        return _DTYPES[code]
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise Error(Code.FAILED_PRECONDITION, "BF16 tensors need a package: pip install ml_dtypes") from None
+    bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
+    return bfloat16

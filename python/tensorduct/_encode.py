@@ -1,0 +1,147 @@
+"""Arrays into the tensors of a record."""
+
+import struct
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ._arrays import as_array, encode_strings
+from ._buffers import Buffer, View, locate
+from ._datatypes import BYTES, Array, DType, code_of_dtype
+from ._errors import Code, Error, invalid
+from ._link import MAX_RECORD_BYTES, Lease, Link
+from ._spec import SpecList
+
+INLINE_BYTES = 512
+_INLINE_TOTAL_BYTES = 16 << 10
+MAX_LAYOUTS = 4096
+
+INLINE, LENT, RETURNED = 0, 1, 2
+SHARED = 1
+NATIVE_ORDER = 1 if sys.byteorder == "little" else 2
+TENSOR_HEADER = struct.Struct("<HBBBBBxQ")
+REFERENCE = struct.Struct("<QQI4x")
+
+
+class Reference(NamedTuple):
+    """A tensor in shared memory, on its way out."""
+
+    header: bytes
+    buffer: Buffer
+    offset: int
+    size: int
+    shared: bool
+    copied: bool
+
+
+Part: TypeAlias = bytes | Reference  # a whole inline tensor, or one that needs a link to be encoded
+# Takes a size, and the bytes that the message already holds.
+Allocator: TypeAlias = Callable[[int, int], tuple[Buffer, int]]
+
+
+class Encoder:
+    """Checks arrays against a model's inputs or outputs, and gets their payloads ready. It needs no lock."""
+
+    def __init__(self, specs: SpecList) -> None:
+        self._specs = specs
+        self._headers: dict[tuple[str, DType, tuple[int, ...]], bytes] = {}  # of tensors that have passed
+
+    def add(self, parts: list[Part], name: str, value: Any, alloc: Allocator) -> None:
+        try:
+            array = value if type(value) is np.ndarray else as_array(value, self._specs.find(name))
+            header = self._headers.get((name, array.dtype, array.shape))
+            if header is None:
+                header, array = self._describe(name, array)
+            size = array.nbytes
+            if size <= INLINE_BYTES and (len(parts) < 32 or size == 0 or _inline_bytes(parts) < _INLINE_TOTAL_BYTES):
+                parts.append(header + array.tobytes() + bytes(-size % 8) if size & 7 else header + array.tobytes())
+            else:
+                parts.append(_refer(header, array) or _copy(header, array, alloc, parts))
+        except Error as error:
+            raise Error(error.code, f"tensor {name!r}: {error}") from None
+
+    def _describe(self, name: str, array: Array) -> tuple[bytes, Array]:
+        """Returns the tensor's header, and the array that holds its payload."""
+        dtype, shape = array.dtype, array.shape
+        code = code_of_dtype(dtype)
+        self._specs.check(name, code, shape)
+        order = NATIVE_ORDER if dtype.isnative else 3 - NATIVE_ORDER
+        if code == BYTES:
+            array = np.frombuffer(encode_strings(array), np.uint8)
+        header = TENSOR_HEADER.pack(self._specs.indices[name], code, order, len(shape), INLINE, 0, array.nbytes)
+        header += struct.pack(f"<{len(shape)}q", *shape)
+        if code != BYTES:
+            if len(self._headers) == MAX_LAYOUTS:
+                self._headers.clear()
+            self._headers[name, dtype, shape] = header
+        return header, array
+
+
+def _inline_bytes(parts: list[Part]) -> int:
+    return sum(len(part) for part in parts if isinstance(part, bytes))
+
+
+def _refer(header: bytes, array: Array) -> Reference | None:
+    found = locate(array)
+    if found is None:
+        return None
+    view, offset = found
+    if view.donated:
+        raise invalid("it was donated to an earlier call")
+    # The receiver converts another byte order in place, which only a copy can bear.
+    return Reference(header, view.buffer, offset, array.nbytes, view.shared, False) if array.dtype.isnative else None
+
+
+def _copy(header: bytes, array: Array, alloc: Allocator, parts: list[Part]) -> Reference:
+    holding = sum(part.size for part in parts if isinstance(part, Reference) and part.copied)
+    buffer, offset = alloc(array.nbytes, holding)
+    np.copyto(View(buffer, offset, False).array(array.shape, array.dtype), array)
+    return Reference(header, buffer, offset, array.nbytes, False, True)
+
+
+def copy_if_held(parts: list[Part], alloc: Allocator) -> None:
+    """Copies what can still be written here, once the sender has dropped its own arrays."""
+    for index, part in enumerate(parts):
+        if isinstance(part, Reference) and (part.buffer.views or part.buffer.out_of_reach()) and not part.copied:
+            source = View(part.buffer, part.offset, True).array((part.size,), np.dtype(np.uint8))
+            parts[index] = _copy(part.header, source, alloc, parts)
+
+
+def join(parts: list[Any], extensions: bytes, link: Link) -> tuple[bytes, int]:
+    """Lends the tensors, and returns the record's body and the bytes that were copied. It needs the lock."""
+    references = [part for part in parts if type(part) is Reference]
+    size = (
+        16
+        + len(extensions)
+        + sum(len(part.header) + REFERENCE.size if type(part) is Reference else len(part) for part in parts)
+    )
+    if size > MAX_RECORD_BYTES:
+        raise Error(
+            Code.RESOURCE_EXHAUSTED,
+            f"the tensor headers and parameters take {size} bytes, the limit is {MAX_RECORD_BYTES}",
+        )
+    buffers = [part.buffer for part in references]
+    repeated = len(set(buffers)) != len(buffers)
+    encoded = [
+        _lend(part, link, repeated and buffers.count(part.buffer) > 1) if type(part) is Reference else part
+        for part in parts
+    ]
+    return b"".join(encoded) + extensions, sum(part.size for part in references if part.copied)
+
+
+def _lend(part: Reference, link: Link, repeated: bool) -> bytes:
+    buffer = part.buffer
+    shared = (
+        part.shared or repeated or bool(buffer.views or buffer.loans) or (buffer.out_of_reach() and not part.copied)
+    )
+    if buffer.lender is link:
+        place, reference = RETURNED, REFERENCE.pack(buffer.lease, part.offset, 0)
+    else:
+        segment = link.announce(buffer.segment)
+        place, reference = (
+            LENT,
+            REFERENCE.pack(link.lend(Lease(buffer, part.offset, part.size, shared)), part.offset, segment),
+        )
+    return part.header[:5] + bytes((place, shared)) + part.header[7:] + reference

@@ -1,0 +1,306 @@
+"""What all links of a stub, or of a backend's handle, share: a lock, a budget, and waiting."""
+
+import contextlib
+import functools
+import os
+import select
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from . import _fork
+from ._budget import VARIABLE, default_budget
+from ._buffers import Buffer
+from ._counters import Counters
+from ._errors import Code, Error, WouldBlock
+from ._heap import Block, Budget, Heap
+from ._link import TAIL, Handler, Link
+
+WAIT_LIMIT = 30.0  # seconds to wait for a peer or for memory, given no deadline
+_SPIN_NS = 100_000  # a Python peer needs about half of this to answer
+_MAX_SPIN_SKIPS = 128
+_CHORE_SECONDS = 0.25
+
+
+class Endpoint:
+    """A waiting thread reads the links for all, first spinning and then asleep on their sockets.
+
+    One lock guards the endpoint and all that belongs to it. Methods need it held, unless they
+    say otherwise. A thread of its own does the chores when nobody waits.
+    """
+
+    def __init__(self, role: str, budget: int | None, chore: Callable[[], None] = lambda: None) -> None:
+        _fork.check_usable()
+        self.lock = threading.Lock()
+        self.counters = Counters()
+        self.budget = Budget(default_budget() if budget is None else budget, self.counters.words)
+        self.closed = False
+        self.unattended = 0  # calls whose owners wait in an event loop, not here
+        self._setting = f"{VARIABLE} in the {role}'s environment, or its budget argument"
+        self._links: list[Link] = []  # replaced, never changed
+        self._epoll = select.epoll()
+        self._bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        self._epoll.register(self._bell, select.EPOLLIN)
+        self._changed = threading.Condition(self.lock)
+        self._chores_due = threading.Condition(self.lock)
+        self._deferred: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
+        self._asleep = self._armed = self._disowned = False
+        self._followers = self._short_of_memory = self._misses = self._skips = 0
+        self._chore = chore
+        self._chore_thread = threading.Thread(target=self._do_chores, name="tensorduct chores", daemon=True)
+        self._chore_thread.start()
+        _fork.endpoints.add(self)
+
+    @contextlib.contextmanager
+    def offer(self, connection: socket.socket) -> Iterator[Link]:
+        """Takes over a socket and sends a hello, for a block that accepts the link. Call it without the lock."""
+        row = None
+        try:
+            with self.lock:
+                row = self.counters.open_row()
+            yield Link(connection, self.counters, row, self.later)
+        except BaseException:
+            connection.close()
+            if row is not None:
+                with self.lock:
+                    self.counters.close_row(row)
+            raise
+
+    def add(self, link: Link, handler: Handler) -> None:
+        link.handler = handler
+        self._links = [*self._links, link]
+        if self.closed:
+            self._remove(link, Error(Code.UNAVAILABLE, "it is closing"))
+        else:
+            self._epoll.register(link.socket, select.EPOLLIN)
+        self.notify()
+
+    def _remove(self, link: Link, cause: Error) -> None:
+        self._links = [other for other in self._links if other is not link]
+        if not self.closed:
+            self._epoll.unregister(link.socket)
+        link.close(cause)
+        link.handler.closed(link.error or cause)
+        link.end()
+        self.counters.close_row(link.row_index)
+
+    def close(self, cause: Error) -> None:
+        """Ends every link. Call it once, without the lock."""
+        with self.lock:
+            self.poll()  # a release that has arrived saves abandoning its block
+            self.closed = True
+            for link in self._links:
+                self._remove(link, cause)
+            self.notify()
+            self._chores_due.notify()
+            while self._asleep:
+                self._follow(None)
+            self.settle()
+            self._epoll.close()
+            os.close(self._bell)
+        self._chore_thread.join()
+
+    def disown(self) -> None:
+        """Needs no lock, which a thread that the child lacks may hold."""
+        if not self.closed:
+            self._epoll.close()
+            os.close(self._bell)
+        self.closed = self._disowned = True
+        self.lock._at_fork_reinit()  # type: ignore[attr-defined]
+        for link in self._links:
+            link.socket.close()
+        self._links = []
+
+    # Finalizers.
+
+    def later(self, function: Callable[..., None], *args: Any) -> None:
+        """Runs a function under the lock, now or soon. A finalizer may call it at any point of any thread."""
+        if not self._disowned:
+            self._deferred.append((function, args))
+            if self.lock.acquire(False):
+                try:
+                    self.settle()
+                finally:
+                    self.lock.release()
+
+    def settle(self) -> None:
+        """Runs what finalizers have left."""
+        while self._deferred:
+            function, args = self._deferred.popleft()
+            function(*args)
+
+    # Memory.
+
+    def alloc(self, heap: Heap, size: int, until: float | None, holding: int = 0) -> tuple[Buffer, int]:
+        """Returns a buffer and its offset. Call it without the lock.
+
+        It waits for room up to `until`; if that is None, it raises `WouldBlock` instead.
+        `holding` is what the caller has allocated for the same message.
+        """
+        with self.lock:
+            if size + holding > self.budget.limit:
+                rest = f", after {holding} for the same call," if holding else ""
+                raise Error(
+                    Code.RESOURCE_EXHAUSTED,
+                    f"its {size} bytes{rest} can never fit the shared-memory budget "
+                    f"of {self.budget.limit}; raise {self._setting}",
+                )
+            while not (self.closed or heap.closed):
+                self.settle()
+                try:
+                    block = heap.alloc(size)
+                except OSError as error:
+                    raise Error(Code.RESOURCE_EXHAUSTED, f"making a segment: {error}") from None
+                if block is not None:
+                    return Buffer(block.arena.segment, functools.partial(self.later, self._free, block)), block.offset
+                self._await_room(heap, size, until)
+        raise Error(Code.FAILED_PRECONDITION, "the model handle or the link is closed")
+
+    def _await_room(self, heap: Heap, size: int, until: float | None) -> None:
+        in_use = self.budget.in_use
+        full = Error(
+            Code.RESOURCE_EXHAUSTED,
+            f"no room for its {size} bytes: arrays that are still referenced hold {in_use} "
+            f"of the shared-memory budget of {self.budget.limit}; raise {self._setting}",
+        )
+        if until is None:
+            raise WouldBlock(full)
+        self._short_of_memory += 1
+        try:
+            if not self.wait(lambda: self.budget.in_use < in_use or heap.closed or self.closed, until):
+                raise full
+        finally:
+            self._short_of_memory -= 1
+
+    def _free(self, block: Block, abandon: bool) -> None:
+        block.heap.free(block, abandon)
+        if self._short_of_memory:
+            self.notify()
+
+    # Waiting.
+
+    def notify(self) -> None:
+        """Makes every waiter look again."""
+        self._changed.notify_all()
+        if self._asleep:
+            self.interrupt()
+
+    def interrupt(self) -> None:
+        """Wakes the sleeper. It needs no lock, so a signal handler may call it."""
+        os.eventfd_write(self._bell, 1)
+
+    def wait(self, ready: Callable[[], object], until: float | None = None, spin: bool = True) -> bool:
+        """Reads the links until `ready()`, or returns False at the monotonic time `until`."""
+        while True:
+            if self._deferred:
+                self.settle()
+            if ready():
+                return True
+            left = None if until is None else until - time.monotonic()
+            if left is not None and left <= 0:
+                return False
+            if self._asleep or self.closed:
+                self._follow(left)
+            elif not (spin and self._spin()):
+                self._sleep(ready, left)
+
+    def _follow(self, seconds: float | None) -> None:
+        self._followers += 1
+        try:
+            self._changed.wait(None if seconds is None else min(seconds, threading.TIMEOUT_MAX))
+        finally:
+            self._followers -= 1
+
+    def _spin(self) -> bool:
+        """Reports whether records came. After each miss in a row it sits out twice as many waits."""
+        if self._skips:
+            self._skips -= 1
+            return False
+        links = self._links
+        if self._armed:
+            self._armed = False
+            for link in links:
+                link.disarm()
+        give_up = time.monotonic_ns() + _SPIN_NS
+        while time.monotonic_ns() < give_up:
+            for link in links:
+                words, read = link.peer_words, link.read
+                for _ in range(8):
+                    if words[TAIL] != read:
+                        self._misses = 0
+                        self._guard(link, link.drain)
+                        return True
+        self._skips = min((1 << self._misses) // 4, _MAX_SPIN_SKIPS)
+        self._misses += self._skips < _MAX_SPIN_SKIPS
+        return False
+
+    def _sleep(self, ready: Callable[[], object], seconds: float | None) -> None:
+        self._armed = True
+        for link in self._links:
+            link.arm()
+        # Reading a record can take a wake off the socket, so only a look that finds nothing counts.
+        if self.drain() or self._deferred or ready():
+            return
+        self._asleep = True
+        self.lock.release()
+        try:
+            events = self._epoll.poll(-1 if seconds is None else min(seconds, 3600))
+        finally:
+            self.lock.acquire()
+            self._asleep = False
+            if self._followers:
+                self._changed.notify_all()
+        self._serve(events)
+
+    def drain(self) -> bool:
+        """Handles the records that have arrived, and reports whether there were any."""
+        found = False
+        for link in self._links:
+            arrived = link.peer_words[TAIL] != link.read
+            if arrived or link.backlog:
+                self._guard(link, link.drain)
+                found |= arrived
+        return found
+
+    def poll(self) -> None:
+        """Handles records and deaths with no wait, unless a sleeper is watching for them."""
+        if not (self._asleep or self.closed):
+            self._serve(self._epoll.poll(0))
+            self.drain()
+        self.settle()
+
+    def _serve(self, events: list[tuple[int, int]]) -> None:
+        readable = dict(events)
+        if self._bell in readable:
+            os.eventfd_read(self._bell)
+        for link in self._links:
+            if link.socket.fileno() in readable:
+                self._guard(link, link.serve_socket)
+
+    def _guard(self, link: Link, read: Callable[[], None]) -> None:
+        try:
+            read()
+        except Error as error:
+            self._remove(link, error.with_traceback(None))
+        except BaseException as error:  # such as KeyboardInterrupt, in the middle of a record
+            self._remove(link, Error(Code.UNAVAILABLE, f"reading it was interrupted by {error!r}"))
+            if not isinstance(error, OSError):
+                raise
+
+    def attend(self) -> None:
+        """Has the chores done now, and the links read for as long as calls are unattended."""
+        self._chores_due.notify()
+
+    def _do_chores(self) -> None:
+        with self.lock:
+            while not self.closed:
+                if self.unattended:
+                    self.wait(lambda: self.closed or not self.unattended, time.monotonic() + _CHORE_SECONDS, spin=False)
+                else:
+                    self._chores_due.wait(_CHORE_SECONDS)
+                self.poll()
+                self.budget.trim()
+                self._chore()

@@ -1,0 +1,152 @@
+"""Blocks of shared memory within a budget. The endpoint's lock guards all of it."""
+
+import mmap
+import time
+from collections import defaultdict
+from collections.abc import Callable
+
+from ._counters import MEMORY
+from ._shm import Segment, Words
+
+_ARENA_BYTES = 128 << 20  # untouched pages are free, and each segment costs descriptors
+_IDLE_SECONDS = 4.0  # that a freed block stays warm
+
+
+class Budget:
+    """Limits the blocks in use, plus the warm free ones, of an endpoint's heaps."""
+
+    def __init__(self, limit: int, counters: Words) -> None:
+        self.limit = _round_up(limit, mmap.PAGESIZE)
+        self.in_use = 0
+        self.held = 0
+        self.heaps: set[Heap] = set()
+        self._counters = counters
+
+    def hold(self, delta: int) -> None:
+        self.held += delta
+        self._counters[MEMORY] = self.held
+
+    def trim(self) -> None:
+        """Gives idle memory back to the kernel."""
+        stale = time.monotonic() - _IDLE_SECONDS
+        for heap in self.heaps:
+            heap.discard_warm(lambda block: block.freed_at < stale)
+
+    def make_room(self, size: int) -> None:
+        for heap in self.heaps:
+            heap.discard_warm(lambda _: self.held + size > self.limit)
+
+
+class _Arena:
+    def __init__(self, size: int) -> None:
+        self.segment = Segment.create(mmap.PAGESIZE + size, peers_write=True)
+        self.end = mmap.PAGESIZE  # of what was ever allocated
+        self.cold: defaultdict[int, list[int]] = defaultdict(list)  # offsets with no pages behind them, by size
+        self.blocks = 0
+        self.retired = False
+
+    def take(self, size: int) -> int | None:
+        if self.cold.get(size):
+            return self.cold[size].pop()
+        if self.end + size > self.segment.size:
+            return None
+        self.end += size
+        return self.end - size
+
+
+class Block:
+    __slots__ = ("arena", "freed_at", "heap", "offset", "size")
+
+    def __init__(self, heap: "Heap", arena: _Arena, offset: int, size: int) -> None:
+        self.heap = heap
+        self.arena = arena
+        self.offset = offset
+        self.size = size
+        self.freed_at = 0.0
+
+
+class Heap:
+    """Allocates page-aligned blocks, and prefers warm ones."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.closed = False
+        self._arenas: list[_Arena] = []  # that take allocations
+        self._warm: defaultdict[int, list[Block]] = defaultdict(list)
+        budget.heaps.add(self)
+
+    def alloc(self, size: int) -> Block | None:
+        """Returns None if the budget has no room now."""
+        budget = self.budget
+        size = _round_up(size, mmap.PAGESIZE)
+        if budget.in_use + size > budget.limit:
+            return None
+        # Eight sizes in each doubling let a block serve its neighbours, while there is room to waste.
+        rounded = _round_up(size, 1 << size.bit_length() - 4)
+        if 2 * (budget.in_use + 2 * rounded) <= budget.limit:
+            size = rounded
+        warm = self._warm.get(size)
+        block = warm.pop() if warm else self._carve(size)
+        budget.in_use += size
+        return block
+
+    def _carve(self, size: int) -> Block:
+        if self.budget.held + size > self.budget.limit:
+            self.budget.make_room(size)
+        for arena in self._arenas:
+            if (offset := arena.take(size)) is not None:
+                arena.blocks += 1
+                self.budget.hold(size)
+                return Block(self, arena, offset, size)
+        self._arenas.append(_Arena(max(size, _ARENA_BYTES, _round_up(self.budget.held // 2, mmap.PAGESIZE))))
+        return self._carve(size)
+
+    def free(self, block: Block, abandon: bool) -> None:
+        """With `abandon`, someone out of reach may still use the block: it is never reused or discarded."""
+        self.budget.in_use -= block.size
+        if abandon:
+            self._retire(block.arena)
+            self._forget(block)
+        elif block.arena.retired:
+            self._discard(block)
+        else:
+            block.freed_at = time.monotonic()
+            self._warm[block.size].append(block)
+
+    def close(self) -> None:
+        """Gives back the free memory. Blocks in use stay valid."""
+        self.closed = True
+        self.budget.heaps.discard(self)
+        for arena in list(self._arenas):
+            self._retire(arena)
+
+    def discard_warm(self, match: Callable[[Block], bool]) -> None:
+        for size, blocks in list(self._warm.items()):
+            del self._warm[size]
+            for block in blocks:
+                if match(block):
+                    self._discard(block)
+                else:
+                    self._warm[size].append(block)
+
+    def _retire(self, arena: _Arena) -> None:
+        if not arena.retired:
+            arena.retired = True
+            self._arenas.remove(arena)
+            self.discard_warm(lambda block: block.arena is arena)
+
+    def _discard(self, block: Block) -> None:
+        block.arena.segment.memory.madvise(mmap.MADV_REMOVE, block.offset, block.size)
+        block.arena.cold[block.size].append(block.offset)
+        self._forget(block)
+
+    def _forget(self, block: Block) -> None:
+        self.budget.hold(-block.size)
+        block.arena.blocks -= 1
+        if not block.arena.blocks and not block.arena.retired:
+            block.arena.retired = True
+            self._arenas.remove(block.arena)
+
+
+def _round_up(size: int, step: int) -> int:
+    return (size + step - 1) // step * step

@@ -1,0 +1,314 @@
+"""One end of a backend-stub pair: handshake, rings, wake-ups and leases (docs/format.md).
+
+The endpoint's lock guards all of it.
+"""
+
+import contextlib
+import functools
+import socket
+import struct
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from ._buffers import Buffer
+from ._counters import IN_FLIGHT, MAX_LINKS, ROW_BORROWED, ROW_IN_FLIGHT, ROW_LENT, SEGMENT_BYTES, Counters, row_start
+from ._errors import Code, Error, violation
+from ._shm import Segment
+from ._sockets import receive_message, send_message
+
+CALL, REPLY, CANCEL, CREDIT, FORGET, DRAIN, _RELEASE, _UNMAP = range(1, 9)
+FINAL, RESPONSE = 1, 2
+MAX_CALLS = 1024
+WINDOW = 16
+MAX_RECORD_BYTES = (128 << 10) - 8
+
+_HELLO, _WAKE, _SEGMENT, _BYE = range(1, 5)
+_HELLO_FORMAT = struct.Struct("<BxHHHQ")
+_VERSION = 1
+_MAX_SEGMENTS = 1024
+_MAX_BACKLOG_BYTES = 128 << 20
+
+TAIL, _HEAD, _SLEEP, _WANT_ROOM = (offset // 8 for offset in (128, 256, 384, 392))
+_RING_OFFSET = 512
+_RING_BYTES = 256 << 10
+_SKIP = 0xFFFFFFFF
+_FRAME = struct.Struct("<I4xBBHIQ")  # a frame's header, and its record's
+
+
+class Handler(Protocol):
+    def receive(self, kind: int, flags: int, tensors: int, arg: int, ident: int, body: bytes) -> None:
+        """Takes one record. An `Error` ends the link."""
+
+    def closed(self, cause: Error) -> None: ...
+
+
+class Lease(NamedTuple):
+    buffer: Buffer
+    offset: int
+    size: int
+    shared: bool
+
+
+class Link:
+    handler: Handler
+
+    def __init__(self, connection: socket.socket, counters: Counters, row: int, later: Callable[..., None]) -> None:
+        """Sends the hello. `later` runs a function under the lock, from any finalizer."""
+        self.socket = connection
+        self.row_index = row
+        self.row = row_start(row)
+        self.counters = counters.words
+        self.error: Error | None = None  # why it has ended, or is about to
+        self.read = 0
+        self.backlog: deque[bytes] = deque()
+        self._later = later
+        self._written = self._seen_head = self._backlog_bytes = 0
+        self._epoch = self._woken_epoch = 0
+        self._barrier = threading.Lock()  # taking or leaving it is an atomic instruction, and so a full barrier
+        self._leases: dict[int, Lease] = {}
+        self._announced: dict[weakref.ref[Segment], int] = {}
+        self._mapped: dict[int, Segment] = {}
+        self._last_lease = self._last_segment = 0
+        own = Segment.create(_RING_OFFSET + _RING_BYTES, peers_write=False)
+        self._ring, self._words = own.memory, own.words()
+        send_message(connection, _HELLO_FORMAT.pack(_HELLO, _VERSION, _VERSION, row, 0), [own.fd, counters.segment.fd])
+
+    def accept(self) -> None:
+        """Reads the peer's hello."""
+        self.socket.settimeout(5)
+        with receive_message(self.socket) as (hello, fds):
+            if len(hello) < _HELLO_FORMAT.size or hello[0] != _HELLO:
+                raise violation("the first message is not a hello")
+            _, oldest, newest, row, _ = _HELLO_FORMAT.unpack_from(hello)
+            if not oldest <= _VERSION <= newest:
+                raise Error(
+                    Code.FAILED_PRECONDITION,
+                    f"the peer speaks versions {oldest} to {newest}, this build speaks {_VERSION}",
+                )
+            if len(fds) != 2 or row >= MAX_LINKS:
+                raise violation(f"the hello has {len(fds)} descriptors and row {row}")
+            peer = Segment.open(fds[0], writable=False, least_bytes=_RING_OFFSET + (64 << 10))
+            self._peer_counters = Segment.open(fds[1], writable=False, least_bytes=SEGMENT_BYTES).words()
+        self._peer_ring, self.peer_words, self._peer_row = peer.memory, peer.words(), row_start(row)
+        self._peer_size = peer.size - _RING_OFFSET
+        if self._peer_size & self._peer_size - 1:
+            raise violation(f"a ring of {self._peer_size} bytes, which is not a power of two")
+        self.socket.setblocking(False)
+
+    def peer_load(self) -> int:
+        """Returns the calls that the peer has in flight on its other links."""
+        return max(0, self._peer_counters[IN_FLIGHT] - self._peer_counters[self._peer_row + ROW_IN_FLIGHT])
+
+    def close(self, cause: Error) -> None:
+        """Tells the peer. The endpoint then sees the socket's end, and calls `end`."""
+        if self.error is None:
+            self.error = cause
+            with contextlib.suppress(OSError):
+                self.socket.send((bytes([_BYE]) + cause.message.encode(errors="replace"))[:1024], socket.MSG_NOSIGNAL)
+            with contextlib.suppress(OSError):
+                self.socket.shutdown(socket.SHUT_RDWR)
+
+    def end(self) -> None:
+        # A link's end is no release: the peer may be alive and hold a view.
+        for lease in self._leases.values():
+            lease.buffer.abandoned = True
+        self.socket.close()
+        # Borrowed buffers keep this object, which need not keep anything else.
+        for held in (self._leases, self._announced, self._mapped, self.backlog):
+            held.clear()
+        del self._ring, self._words, self._peer_ring, self.peer_words, self._peer_counters, self.counters, self.handler
+
+    # Sending.
+
+    def send(
+        self, kind: int, flags: int = 0, arg: int = 0, ident: int = 0, tensors: int = 0, body: bytes = b""
+    ) -> None:
+        """Never waits, and does nothing once the link has ended."""
+        if self.error is not None:
+            return
+        frame = _FRAME.pack(16 + len(body), kind, flags, tensors, arg, ident) + body
+        if not self.backlog and self._write(frame):
+            self._publish()
+            return
+        self.backlog.append(frame)
+        self._backlog_bytes += len(frame)
+        if self._backlog_bytes > _MAX_BACKLOG_BYTES:
+            self.close(
+                Error(Code.RESOURCE_EXHAUSTED, f"the peer has stopped reading: {self._backlog_bytes} bytes wait for it")
+            )
+        self._flush()
+
+    def _write(self, frame: bytes) -> bool:
+        size = len(frame) + 63 & -64
+        offset = self._written & _RING_BYTES - 1
+        skip = _RING_BYTES - offset if offset + size > _RING_BYTES else 0
+        end = self._written + skip + size
+        if end - self._seen_head > _RING_BYTES:
+            head = self.peer_words[_HEAD]
+            if not self._seen_head <= head <= self._written:
+                self.close(violation(f"head is {head}, outside {self._seen_head} to {self._written}"))
+                return False
+            self._seen_head = head
+            if end - head > _RING_BYTES:
+                return False
+        if skip:
+            struct.pack_into("<Q", self._ring, _RING_OFFSET + offset, _SKIP)
+            offset = 0
+        offset += _RING_OFFSET
+        self._ring[offset : offset + len(frame)] = frame
+        self._written = end
+        return True
+
+    def _flush(self) -> None:
+        if self.error is not None:
+            return
+        self._words[_WANT_ROOM] = 1  # before trying, so that room made after the try brings a wake
+        with self._barrier:
+            while self.backlog and self._write(self.backlog[0]):
+                self._backlog_bytes -= len(self.backlog.popleft())
+        if not self.backlog:
+            self._words[_WANT_ROOM] = 0
+        self._publish()
+
+    def _publish(self) -> None:
+        self._words[TAIL] = self._written
+        with self._barrier:
+            if self.peer_words[_SLEEP]:
+                self._wake()
+
+    def _wake(self) -> None:
+        epoch = self.peer_words[_SLEEP]
+        if epoch and epoch != self._woken_epoch:
+            self._woken_epoch = epoch
+            # A full socket wakes the peer too, and a dead peer shows in the endpoint.
+            with contextlib.suppress(OSError):
+                self.socket.send(bytes([_WAKE]), socket.MSG_NOSIGNAL)
+
+    # Receiving.
+
+    def arm(self) -> None:
+        """Asks for one wake. The ring must be read afterwards."""
+        with self._barrier:
+            self._epoch += 1
+            self._words[_SLEEP] = self._epoch
+
+    def disarm(self) -> None:
+        self._words[_SLEEP] = 0
+
+    def drain(self) -> None:
+        """Handles the records that have arrived. An exception ends the link."""
+        ring, size, read = self._peer_ring, self._peer_size, self.read
+        tail = self.peer_words[TAIL]
+        if not 0 <= tail - read <= size or tail & 63:
+            raise violation(f"tail is {tail}, with {read} read of a {size}-byte ring")
+        while read != tail:
+            offset = read & size - 1
+            length, kind, flags, tensors, arg, ident = _FRAME.unpack_from(ring, _RING_OFFSET + offset)
+            if length == _SKIP and size - offset < tail - read:
+                read += size - offset
+                continue
+            frame = length + 71 & -64
+            if length < 16 or length & 7 or frame > tail - read or offset + frame > size:
+                raise violation(f"the record at {read} states {length} bytes")
+            self.read = read = read + frame
+            if kind < _RELEASE:
+                offset += _RING_OFFSET + 8
+                self.handler.receive(kind, flags, tensors, arg, ident, ring[offset + 16 : offset + length])
+            else:
+                self._receive_own(kind, flags, arg, ident)
+        self._words[_HEAD] = read
+        with self._barrier:
+            if self.peer_words[_WANT_ROOM]:
+                self._wake()
+        if self.backlog:
+            self._flush()
+
+    def _receive_own(self, kind: int, flags: int, arg: int, ident: int) -> None:
+        if kind == _RELEASE:
+            lease = self.lease(ident)
+            del self._leases[ident]
+            self.counters[self.row + ROW_LENT] -= lease.size
+            lease.buffer.loans -= 1
+            lease.buffer.abandoned |= bool(flags & 1)
+        elif kind == _UNMAP:
+            self.segment(arg)
+            del self._mapped[arg]
+        elif kind < 128:
+            raise violation(f"a record of kind {kind}")
+
+    def serve_socket(self) -> None:
+        """Handles a readable socket, then the ring. An exception ends the link."""
+        farewell = None
+        with contextlib.suppress(BlockingIOError):
+            farewell = self._read_socket()
+        self.drain()  # what the peer published before it left still counts
+        if farewell is not None:
+            raise farewell
+
+    def _read_socket(self) -> Error | None:
+        """Handles one message, and returns the cause if the peer has left."""
+        with receive_message(self.socket) as (message, fds):
+            kind = message[0] if message else None
+            if kind == _SEGMENT and len(message) >= 8 and len(fds) == 1:
+                ident = int.from_bytes(message[4:8], "little")
+                if ident in self._mapped or len(self._mapped) == _MAX_SEGMENTS:
+                    raise violation(f"segment {ident} is sent twice, or is beyond the limit of {_MAX_SEGMENTS}")
+                self._mapped[ident] = Segment.open(fds[0], writable=True)
+            elif fds or kind in (_HELLO, _SEGMENT):
+                raise violation(f"a socket message of type {kind} with {len(message)} bytes and {len(fds)} descriptors")
+        if kind is None:
+            return Error(Code.UNAVAILABLE, "its process has died")
+        if kind == _BYE:
+            return Error(Code.UNAVAILABLE, f"it closed the link: {message[1:].decode(errors='replace')!r}")
+        return None
+
+    # Leases.
+
+    def segment(self, ident: int) -> Segment:
+        """Returns one that the peer announced, whose descriptor was sent before any record that names it."""
+        with contextlib.suppress(BlockingIOError):
+            while ident not in self._mapped and self._read_socket() is None:
+                pass
+        if ident not in self._mapped:
+            raise violation(f"segment {ident} was never sent")
+        return self._mapped[ident]
+
+    def lease(self, ident: int) -> Lease:
+        if ident not in self._leases:
+            raise violation(f"lease {ident:#x} is unknown, or already released")
+        return self._leases[ident]
+
+    def borrow(self, segment: Segment, ident: int, size: int) -> Buffer:
+        self.counters[self.row + ROW_BORROWED] += size
+        return Buffer(segment, functools.partial(self._later, self._repay, ident, size), self, ident)
+
+    def _repay(self, ident: int, size: int, abandon: bool) -> None:
+        if self.error is None:
+            self.counters[self.row + ROW_BORROWED] -= size
+            self.send(_RELEASE, abandon, 0, ident)
+
+    def lend(self, lease: Lease) -> int:
+        self._last_lease += 1
+        self._leases[self._last_lease] = lease
+        self.counters[self.row + ROW_LENT] += lease.size
+        lease.buffer.loans += 1
+        return self._last_lease
+
+    def announce(self, segment: Segment) -> int:
+        """Passes a segment to the peer, once, and has it unmapped there when it is unmapped here."""
+        ident = self._announced.get(weakref.ref(segment))
+        if ident is None:
+            ident = self._last_segment = self._last_segment + 1
+            try:
+                send_message(self.socket, struct.pack("<B3xI", _SEGMENT, ident), [segment.fd])
+            except OSError as error:
+                self.close(Error(Code.UNAVAILABLE, f"passing it a segment: {error}"))
+            self._announced[weakref.ref(segment, functools.partial(self._later, self._unmap))] = ident
+        return ident
+
+    def _unmap(self, segment: "weakref.ref[Segment]") -> None:
+        if self.error is None:
+            self.send(_UNMAP, arg=self._announced.pop(segment))

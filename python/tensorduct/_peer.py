@@ -1,0 +1,128 @@
+"""A stub's link to one backend, with the calls in flight on it. The endpoint's lock guards it."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+
+from ._call import Call
+from ._counters import CALLS, FAILED, IN_FLIGHT, ROW_CALLS, ROW_IN_FLIGHT
+from ._decode import Decoder
+from ._endpoint import Endpoint
+from ._errors import Code, Error, invalid, number_of, violation
+from ._extensions import Extensions, encode_error
+from ._heap import Heap
+from ._link import CALL, CANCEL, CREDIT, FINAL, FORGET, MAX_CALLS, REPLY, Link
+from ._spec import Plan, Schema
+
+log = logging.getLogger("tensorduct")
+_MAX_PLANS = 1024
+
+
+class Peer:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        link: Link,
+        schema: Schema,
+        pid: int,
+        queue: deque[Call],
+        on_close: Callable[[], object],
+    ) -> None:
+        self.endpoint = endpoint
+        self.link = link
+        self.heap = Heap(endpoint.budget)  # its own, since whoever is lent one block can read the whole segment
+        self._decoder = Decoder(link, schema.inputs, model=True)
+        self._pid = pid
+        self._queue = queue
+        self._on_close = on_close
+        self._plans: dict[int, Plan] = {}
+        self._last_plan = 0
+        self._slots: dict[int, Call] = {}
+
+    def add_plan(self, plan: Plan) -> int:
+        if len(self._plans) == _MAX_PLANS or self._last_plan == 0xFFFFFFFF:
+            raise Error(Code.RESOURCE_EXHAUSTED, f"the link has used up its plans; the limit is {_MAX_PLANS} at once")
+        self._last_plan += 1
+        self._plans[self._last_plan] = plan
+        return self._last_plan
+
+    def receive(self, kind: int, flags: int, tensors: int, arg: int, ident: int, body: bytes) -> None:
+        slot = ident & 0xFFFF
+        if kind != CALL:
+            self._control(kind, arg, ident)
+            return
+        inputs, extensions, fault = self._decoder.decode(tensors, body)
+        plan = self._plans.get(arg)
+        if plan is None or slot >= MAX_CALLS or slot in self._slots:
+            raise violation(
+                f"call {ident:#x} takes a slot that is not free, or names plan {arg}, which is not prepared"
+            )
+        call = Call(self, ident, plan, inputs)
+        if extensions:
+            call._extensions = Extensions(extensions)
+        if self._decoder.mappings:
+            call._mappings, self._decoder.mappings = self._decoder.mappings, []
+        self._slots[slot] = call
+        counters = self.link.counters
+        counters[IN_FLIGHT] += 1
+        counters[self.link.row + ROW_IN_FLIGHT] = len(self._slots)
+        if fault or inputs.keys() != plan.inputs:
+            self.fail(
+                call,
+                invalid(fault or f"the call has the inputs {sorted(inputs)}, but its plan has {sorted(plan.inputs)}"),
+            )
+        else:
+            self._queue.append(call)
+
+    def _control(self, kind: int, arg: int, ident: int) -> None:
+        if kind == FORGET:
+            self._plans.pop(arg, None)
+            return
+        if kind not in (CANCEL, CREDIT):
+            raise violation(f"a backend sent a record of kind {kind}")
+        call = self._slots.get(ident & 0xFFFF)
+        if call is None or call._ident != ident:
+            return  # it has crossed the final reply
+        if kind == CANCEL:
+            self._cancel(call, Error(Code.CANCELLED, "the caller cancelled the call"))
+        else:
+            call._credit += arg
+            self._resume(call)
+
+    def _resume(self, call: Call) -> None:
+        if call._parked:
+            call._parked = False
+            self._queue.append(call)
+
+    def _cancel(self, call: Call, cause: Error) -> None:
+        """Drops a call that has not started. One that has is for the model's thread to end."""
+        call._cause = cause
+        if call._queued:
+            self._queue.remove(call)
+            self.fail(call, cause)
+        self._resume(call)
+
+    def finish(self, call: Call, flags: int, code: int, tensors: int, body: bytes) -> None:
+        """Frees a call's slot, and sends its final reply."""
+        link, counters = self.link, self.endpoint.counters.words
+        del self._slots[call._ident & 0xFFFF]
+        counters[IN_FLIGHT] -= 1
+        counters[CALLS] += 1
+        if link.error is None:
+            counters[link.row + ROW_IN_FLIGHT] = len(self._slots)
+            counters[link.row + ROW_CALLS] += 1
+            link.send(REPLY, flags, code, call._ident, tensors, body)
+
+    def fail(self, call: Call, error: Error) -> None:
+        call._inputs = {}
+        self.endpoint.settle()
+        self.endpoint.counters.words[FAILED] += 1
+        self.finish(call, FINAL, number_of(error), 0, encode_error(error.message))
+
+    def closed(self, cause: Error) -> None:
+        if cause.code != Code.UNAVAILABLE:
+            log.warning("closed the link to the backend with pid %d: %s", self._pid, cause)
+        for call in list(self._slots.values()):
+            self._cancel(call, Error(Code.CANCELLED, f"lost the link to the backend (pid {self._pid}): {cause}"))
+        self.heap.close()
+        self._on_close()

@@ -1,0 +1,132 @@
+"""Segments and their control words, as docs/format.md specifies them."""
+
+import ctypes
+import fcntl
+import mmap
+import os
+import platform
+import struct
+import sys
+import weakref
+from typing import Protocol
+
+import numpy as np
+
+from ._errors import Code, Error, violation
+
+HEADER_BYTES = 64
+_MAGIC = b"TENSDUCT"
+_MARKS = (b"\x01\x02\x03\x04", b"\x04\x03\x02\x01")
+_HEADER = struct.Struct("<8s4sIQ")
+_VERSION = 1
+_SIZE_SEALS = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
+_SEAL_FUTURE_WRITE = 0x10
+
+# For mappings that the mmap module cannot make: at a fixed address, or with no descriptor of their own.
+libc = ctypes.CDLL(None, use_errno=True)
+libc.mmap.restype = ctypes.c_ssize_t
+libc.mmap.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
+libc.munmap.argtypes = [ctypes.c_size_t, ctypes.c_size_t]
+libc.madvise.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int]
+_MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
+
+writable_segments: "weakref.WeakSet[Segment]" = weakref.WeakSet()
+
+
+class Segment:
+    """A mapped memfd, which lasts as long as anything refers to this object."""
+
+    def __init__(self, fd: int, size: int, writable: bool) -> None:
+        self.fd = fd
+        self.size = size
+        self.memory = mmap.mmap(fd, size, prot=mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0))
+        self.address: int = np.frombuffer(self.memory, np.uint8).ctypes.data
+        weakref.finalize(self, os.close, fd).atexit = False
+        if writable:
+            writable_segments.add(self)
+
+    @staticmethod
+    def create(size: int, *, peers_write: bool) -> "Segment":
+        fd = os.memfd_create("tensorduct", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        try:
+            os.ftruncate(fd, size)
+            segment = Segment(fd, size, writable=True)
+        except BaseException:
+            os.close(fd)
+            raise
+        _HEADER.pack_into(segment.memory, 0, _MAGIC, (0x01020304).to_bytes(4, sys.byteorder), _VERSION, size)
+        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, _SIZE_SEALS | fcntl.F_SEAL_SEAL | (0 if peers_write else _SEAL_FUTURE_WRITE))
+        return segment
+
+    @staticmethod
+    def open(fd: int, *, writable: bool, least_bytes: int = HEADER_BYTES) -> "Segment":
+        """Checks and maps a peer's segment. The caller keeps `fd`."""
+        try:
+            sealed = fcntl.fcntl(fd, fcntl.F_GET_SEALS) & _SIZE_SEALS == _SIZE_SEALS
+        except OSError:
+            sealed = False
+        if not sealed:
+            raise violation("a segment is not a memfd sealed against shrinking and growing")
+        size = os.fstat(fd).st_size
+        if size < least_bytes:
+            raise violation(f"a segment has {size} bytes, fewer than {least_bytes}")
+        magic, mark, version, stated = header = _HEADER.unpack(os.pread(fd, _HEADER.size, 0))
+        if magic != _MAGIC or mark not in _MARKS or version != _VERSION or stated != size:
+            raise violation(f"a segment of {size} bytes has the header {header}; this build reads version {_VERSION}")
+        own = os.dup(fd)
+        try:
+            return Segment(own, size, writable)
+        except BaseException:
+            os.close(own)
+            raise
+
+    def map_private(self, offset: int, size: int, address: int = 0) -> int:
+        """Maps a range copy-on-write, in place of whatever is at `address` if that is given."""
+        flags = mmap.MAP_PRIVATE | _MAP_NORESERVE | (_MAP_FIXED if address else 0)
+        mapped: int = libc.mmap(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, self.fd, offset)
+        if mapped == -1:
+            raise Error(Code.RESOURCE_EXHAUSTED, f"mapping {size} bytes: {os.strerror(ctypes.get_errno())}")
+        return mapped
+
+    def words(self) -> "Words":
+        """Returns the control words, indexed by offset over 8. They do not keep the descriptor open."""
+        if platform.machine() == "x86_64":
+            return memoryview(self.memory)[: self.size // 8 * 8].cast("Q")
+        return AtomicWords(self)
+
+
+class Words(Protocol):
+    """Little-endian words, loaded and stored whole.
+
+    Only a store followed by a load may be seen out of order: take a lock between those.
+    That is what amd64 gives plain accesses.
+    """
+
+    def __getitem__(self, index: int, /) -> int: ...
+    def __setitem__(self, index: int, value: int, /) -> None: ...
+
+
+class AtomicWords:
+    """`Words` for any processor, from the compiler's runtime library."""
+
+    _SEQUENTIALLY_CONSISTENT = 5
+
+    def __init__(self, segment: Segment) -> None:
+        try:
+            library = ctypes.PyDLL("libatomic.so.1")
+        except OSError as error:
+            raise Error(
+                Code.FAILED_PRECONDITION, f"this processor needs libatomic (Debian's libatomic1): {error}"
+            ) from None
+        self._segment = segment
+        self._load, self._store = library["__atomic_load_8"], library["__atomic_store_8"]
+        self._load.restype, self._load.argtypes = ctypes.c_uint64, [ctypes.c_size_t, ctypes.c_int]
+        self._store.restype, self._store.argtypes = None, [ctypes.c_size_t, ctypes.c_uint64, ctypes.c_int]
+
+    def __getitem__(self, index: int, /) -> int:
+        value = self._load(self._segment.address + 8 * index, self._SEQUENTIALLY_CONSISTENT)
+        return int.from_bytes(value.to_bytes(8, sys.byteorder), "little")
+
+    def __setitem__(self, index: int, value: int, /) -> None:
+        value = int.from_bytes(value.to_bytes(8, "little"), sys.byteorder)
+        self._store(self._segment.address + 8 * index, value, self._SEQUENTIALLY_CONSISTENT)
