@@ -14,9 +14,8 @@ from typing import Any
 
 import numpy as np
 import tensorduct
-from numpy.typing import NDArray
 
-Payload = NDArray[np.uint8]
+Payload = Any  # an array of uint8, which NumPy's types do not call a buffer before Python 3.12
 WORD = struct.Struct("<Q")
 TOUCHED = 0x80
 UINT8 = np.dtype(np.uint8)

@@ -48,7 +48,7 @@ def pair(request, monkeypatch):
     if request.param == "atomic":
         monkeypatch.setattr(_shm.Segment, "words", lambda segment: _shm.AtomicWords(segment))
     sockets = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    backend, stub = ends = [End(connection) for connection in sockets]
+    backend, _ = ends = [End(connection) for connection in sockets]
     assert sockets[1].recv(99, socket.MSG_PEEK) == GOLDEN["hello"]
     for end in ends:
         end.link.accept()

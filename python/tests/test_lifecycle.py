@@ -46,8 +46,8 @@ def test_a_handle_follows_a_model_whose_declaration_changes(world):
     model = world.connect("lab")
     stub.terminate()
     assert stub.wait() == 0
-    declaration = "import tensorduct; tensorduct.model(name='lab', inputs={'z': 'INT8'}, outputs={'y': 'INT8'})(lambda z: -z).serve()"
-    world.start(sys.executable, "-c", declaration)
+    declaration = "tensorduct.model(name='lab', inputs={'z': 'INT8'}, outputs={'y': 'INT8'})(lambda z: -z)"
+    world.start(sys.executable, "-c", f"import tensorduct; {declaration}.serve()")
     assert model.call({"z": 3}) == {"y": -3}
 
 
