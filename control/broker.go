@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/tensorduct/tensorduct/shm"
 )
 
@@ -128,6 +130,17 @@ func (b *broker) claim(ticket []byte) (*os.File, error) {
 	delete(b.deposits, string(ticket))
 	d.expiry.Stop()
 	return d.file, nil
+}
+
+// duplicate returns a copy of a deposit, which stays.
+func (b *broker) duplicate(ticket []byte) (*os.File, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	fd, err := unix.FcntlInt(b.deposits[string(ticket)].file.Fd(), unix.F_DUPFD_CLOEXEC, 0) // a nil file has no valid descriptor
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), "socket"), nil
 }
 
 // drop closes a deposit if it is still unclaimed.

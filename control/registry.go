@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tensorduct/tensorduct/internal/counters"
+	"github.com/tensorduct/tensorduct/internal/custody"
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/schema"
 	controlpb "github.com/tensorduct/tensorduct/proto"
@@ -22,9 +23,10 @@ import (
 // comes from open streams, which stubs and backends renew after a restart.
 type service struct {
 	controlpb.UnimplementedControlServer
-	broker broker
-	health *health.Server
-	log    *slog.Logger
+	broker     broker
+	health     *health.Server
+	log        *slog.Logger
+	supervisor custody.Supervisor // nil if there is none
 
 	mu        sync.Mutex
 	instances map[uint64]*instance
@@ -60,12 +62,25 @@ func (s *service) Register(stream controlpb.Control_RegisterServer) error {
 	}
 	defer table.Close()
 	inst := newInstance(registration.GetInstanceId(), callerPID(stream.Context()), model, table)
-	if err := s.add(inst); err != nil {
+	if err = s.admit(inst); err == nil {
+		err = s.add(inst)
+	}
+	if err != nil {
 		s.log.Warn("instance refused", "model", model.Name, "pid", inst.pid, "reason", err)
 		return err
 	}
 	defer s.remove(inst)
 	return inst.relay(stream)
+}
+
+// admit lets the supervisor name a stub that it started.
+func (s *service) admit(inst *instance) (err error) {
+	if s.supervisor != nil {
+		if inst.ward, err = s.supervisor.Admit(int(inst.pid), inst.model.Name, inst.counters.File()); inst.ward != nil {
+			inst.names = inst.ward.Names()
+		}
+	}
+	return fault.With(codes.InvalidArgument, err)
 }
 
 func (s *service) claimCounters(ticket []byte) (*counters.Table, error) {
@@ -84,15 +99,16 @@ func (s *service) add(inst *instance) error {
 	if s.instances[inst.id] != nil {
 		return fault.New(codes.Unavailable, "instance %016x is still registered", inst.id)
 	}
-	name := inst.model.Name
-	if others := s.instancesOf(name); len(others) > 0 && !proto.Equal(others[0].model.Proto(), inst.model.Proto()) {
-		return fault.New(codes.AlreadyExists,
-			"model %q is already served, by pid %d, with other inputs, outputs or mode; all its instances must declare the same",
-			name, others[0].pid)
+	for _, name := range inst.names {
+		if others := s.instancesOf(name); len(others) > 0 && !proto.Equal(others[0].model.Proto(), inst.model.Proto()) {
+			return fault.New(codes.AlreadyExists,
+				"model %q is already served, by pid %d, with other inputs, outputs or mode; all its instances must declare the same",
+				name, others[0].pid)
+		}
 	}
 	s.instances[inst.id] = inst
-	s.announce(name)
-	s.log.Info("instance registered", "model", name, "pid", inst.pid)
+	s.changed(inst, true)
+	s.log.Info("instance registered", "model", inst.names[0], "pid", inst.pid)
 	return nil
 }
 
@@ -100,8 +116,17 @@ func (s *service) remove(inst *instance) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.instances, inst.id)
-	s.announce(inst.model.Name)
-	s.log.Info("instance left", "model", inst.model.Name, "pid", inst.pid)
+	s.changed(inst, false)
+	s.log.Info("instance left", "model", inst.names[0], "pid", inst.pid)
+}
+
+func (s *service) changed(inst *instance, listed bool) {
+	if inst.ward != nil {
+		inst.ward.Listed(listed)
+	}
+	for _, name := range inst.names {
+		s.announce(name)
+	}
 }
 
 // announce tells watchers and health checks that a model's instances have changed.
@@ -125,7 +150,7 @@ func (s *service) announce(model string) {
 func (s *service) instancesOf(model string) []*instance {
 	var found []*instance
 	for _, inst := range s.instances {
-		if inst.model.Name == model {
+		if slices.Contains(inst.names, model) {
 			found = append(found, inst)
 		}
 	}

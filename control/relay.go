@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/counters"
+	"github.com/tensorduct/tensorduct/internal/custody"
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/schema"
 	controlpb "github.com/tensorduct/tensorduct/proto"
@@ -18,6 +19,8 @@ type instance struct {
 	id       uint64
 	pid      int32
 	model    *schema.Model
+	names    []string        // that it is listed under
+	ward     custody.Ward    // nil unless it is supervised
 	counters *counters.Table // mapped while the instance is listed
 
 	commands chan *controlpb.StubCommand
@@ -30,7 +33,7 @@ type instance struct {
 
 func newInstance(id uint64, pid int32, model *schema.Model, table *counters.Table) *instance {
 	return &instance{
-		id: id, pid: pid, model: model, counters: table,
+		id: id, pid: pid, model: model, names: []string{model.Name}, counters: table,
 		commands: make(chan *controlpb.StubCommand),
 		gone:     make(chan struct{}),
 		pending:  map[uint64]chan *controlpb.CommandResult{},
@@ -113,6 +116,12 @@ func (s *service) OpenLink(ctx context.Context, request *controlpb.OpenLinkReque
 	inst, err := s.instance(request.GetInstanceId())
 	if err != nil {
 		return nil, err
+	}
+	if inst.ward != nil {
+		// Without the copy, a backend only lacks the cause of the stub's death.
+		if socket, err := s.broker.duplicate(request.GetSocketTicket()); err == nil {
+			inst.ward.Linked(socket)
+		}
 	}
 	linkID, err := inst.ask(ctx, &controlpb.StubCommand{Command: &controlpb.StubCommand_AcceptLink{
 		AcceptLink: &controlpb.AcceptLink{SocketTicket: request.GetSocketTicket(), BackendPid: callerPID(ctx)},

@@ -11,6 +11,7 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/peer"
 
+	"github.com/tensorduct/tensorduct/internal/custody"
 	controlpb "github.com/tensorduct/tensorduct/proto"
 )
 
@@ -20,6 +21,7 @@ type Server struct {
 	socket          string
 	lock            *os.File
 	control, broker net.Listener
+	supervisor      custody.Supervisor
 }
 
 // Listen takes socket, or [DefaultSocket] if that is empty. It replaces a stale
@@ -49,16 +51,21 @@ func Listen(socket string) (*Server, error) {
 // Socket returns the absolute path that the server listens on.
 func (s *Server) Socket() string { return s.socket }
 
+// Supervise is for the tensorduct command, which starts stubs of its own. Its
+// argument's type is not public. Call it before Serve.
+func (s *Server) Supervise(supervisor custody.Supervisor) { s.supervisor = supervisor }
+
 // Serve answers clients until ctx ends, then removes the sockets and returns nil.
 // Links that it has brokered carry on without it. Call it once.
 func (s *Server) Serve(ctx context.Context) error {
 	defer s.lock.Close()
 	service := &service{
-		broker:    broker{deposits: map[string]deposit{}},
-		health:    health.NewServer(),
-		log:       slog.Default(),
-		instances: map[uint64]*instance{},
-		watchers:  map[*watcher]struct{}{},
+		broker:     broker{deposits: map[string]deposit{}},
+		supervisor: s.supervisor,
+		health:     health.NewServer(),
+		log:        slog.Default(),
+		instances:  map[uint64]*instance{},
+		watchers:   map[*watcher]struct{}{},
 	}
 	server := grpc.NewServer(grpc.WaitForHandlers(true))
 	controlpb.RegisterControlServer(server, service)

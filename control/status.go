@@ -13,16 +13,20 @@ import (
 
 // Status reads every peer's counters from outside, with no help from the peer.
 func (s *service) Status(context.Context, *controlpb.StatusRequest) (*controlpb.StatusResponse, error) {
+	response := &controlpb.StatusResponse{DaemonPid: int32(os.Getpid())}
+	if s.supervisor != nil {
+		response.NotReady = s.supervisor.NotReady()
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	response := &controlpb.StatusResponse{DaemonPid: int32(os.Getpid())}
 	names := map[string]bool{}
 	for _, inst := range s.instances {
-		names[inst.model.Name] = true
+		names[inst.names[0]] = true
 	}
 	for _, name := range slices.Sorted(maps.Keys(names)) {
 		instances := s.instancesOf(name)
-		model := &controlpb.ModelStatus{Model: instances[0].model.Proto()}
+		model := &controlpb.ModelStatus{Model: instances[0].model.Proto(), Aliases: instances[0].names[1:]}
+		model.Model.Name = name
 		for _, inst := range instances {
 			model.Instances = append(model.Instances,
 				&controlpb.InstanceStatus{InstanceId: inst.id, Pid: inst.pid, Counters: readCounters(inst.counters)})

@@ -1121,10 +1121,12 @@ func (*StatusRequest) Descriptor() ([]byte, []int) {
 
 // Pids are as the daemon sees them: 0 for a process outside its PID namespace.
 type StatusResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	DaemonPid     int32                  `protobuf:"varint,1,opt,name=daemon_pid,json=daemonPid,proto3" json:"daemon_pid,omitempty"`
-	Models        []*ModelStatus         `protobuf:"bytes,2,rep,name=models,proto3" json:"models,omitempty"`
-	Backends      []*BackendStatus       `protobuf:"bytes,3,rep,name=backends,proto3" json:"backends,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	DaemonPid int32                  `protobuf:"varint,1,opt,name=daemon_pid,json=daemonPid,proto3" json:"daemon_pid,omitempty"`
+	Models    []*ModelStatus         `protobuf:"bytes,2,rep,name=models,proto3" json:"models,omitempty"`
+	Backends  []*BackendStatus       `protobuf:"bytes,3,rep,name=backends,proto3" json:"backends,omitempty"`
+	// Why the models of the daemon's repositories are not ready, or empty.
+	NotReady      string `protobuf:"bytes,4,opt,name=not_ready,json=notReady,proto3" json:"not_ready,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1180,10 +1182,19 @@ func (x *StatusResponse) GetBackends() []*BackendStatus {
 	return nil
 }
 
+func (x *StatusResponse) GetNotReady() string {
+	if x != nil {
+		return x.NotReady
+	}
+	return ""
+}
+
 type ModelStatus struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Model         *Model                 `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
-	Instances     []*InstanceStatus      `protobuf:"bytes,2,rep,name=instances,proto3" json:"instances,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Model     *Model                 `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
+	Instances []*InstanceStatus      `protobuf:"bytes,2,rep,name=instances,proto3" json:"instances,omitempty"`
+	// Other names that it answers to, such as "name:3" for the newest version.
+	Aliases       []string `protobuf:"bytes,3,rep,name=aliases,proto3" json:"aliases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1228,6 +1239,13 @@ func (x *ModelStatus) GetModel() *Model {
 func (x *ModelStatus) GetInstances() []*InstanceStatus {
 	if x != nil {
 		return x.Instances
+	}
+	return nil
+}
+
+func (x *ModelStatus) GetAliases() []string {
+	if x != nil {
+		return x.Aliases
 	}
 	return nil
 }
@@ -1600,15 +1618,17 @@ const file_tensorduct_control_proto_rawDesc = "" +
 	"\aplan_id\x18\x01 \x01(\rR\x06planId\"%\n" +
 	"\x0fGetModelRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x0f\n" +
-	"\rStatusRequest\"\x9d\x01\n" +
+	"\rStatusRequest\"\xba\x01\n" +
 	"\x0eStatusResponse\x12\x1d\n" +
 	"\n" +
 	"daemon_pid\x18\x01 \x01(\x05R\tdaemonPid\x122\n" +
 	"\x06models\x18\x02 \x03(\v2\x1a.tensorduct.v1.ModelStatusR\x06models\x128\n" +
-	"\bbackends\x18\x03 \x03(\v2\x1c.tensorduct.v1.BackendStatusR\bbackends\"v\n" +
+	"\bbackends\x18\x03 \x03(\v2\x1c.tensorduct.v1.BackendStatusR\bbackends\x12\x1b\n" +
+	"\tnot_ready\x18\x04 \x01(\tR\bnotReady\"\x90\x01\n" +
 	"\vModelStatus\x12*\n" +
 	"\x05model\x18\x01 \x01(\v2\x14.tensorduct.v1.ModelR\x05model\x12;\n" +
-	"\tinstances\x18\x02 \x03(\v2\x1d.tensorduct.v1.InstanceStatusR\tinstances\"x\n" +
+	"\tinstances\x18\x02 \x03(\v2\x1d.tensorduct.v1.InstanceStatusR\tinstances\x12\x18\n" +
+	"\aaliases\x18\x03 \x03(\tR\aaliases\"x\n" +
 	"\x0eInstanceStatus\x12\x1f\n" +
 	"\vinstance_id\x18\x01 \x01(\x04R\n" +
 	"instanceId\x12\x10\n" +

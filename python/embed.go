@@ -4,7 +4,7 @@ package python
 
 import "embed"
 
-// Files has the folder "tensorduct" at its root.
+// Files has the package "tensorduct", and in "scripts" what the daemon runs.
 //
-//go:embed tensorduct/*.py tensorduct/*.binpb
+//go:embed tensorduct/*.py tensorduct/*.binpb tensorduct/_triton/*.py scripts/*.py
 var Files embed.FS

@@ -73,6 +73,7 @@ func (s *server) runWorker() {
 		if !exited { // a handler called runtime.Goexit
 			s.mu.Lock()
 			defer s.mu.Unlock()
+			s.endpoint.Table.Running.Add(-1)
 			if s.workers--; s.queue.head != nil {
 				s.recruit()
 			}
@@ -107,6 +108,7 @@ func (s *server) runNext(clock *time.Duration) (needed bool) {
 	s.queue.remove(c)
 	s.free--
 	s.started++
+	s.endpoint.Table.Running.Add(1)
 	serial, queued, parallel := s.started, s.queue.head != nil, s.slow && s.contended && s.limit > 1
 	if queued && s.slow {
 		s.recruit()
@@ -130,6 +132,7 @@ func (s *server) runNext(clock *time.Duration) (needed bool) {
 
 	s.mu.Lock()
 	s.free++
+	s.endpoint.Table.Running.Add(-1)
 	s.endpoint.Table.BusyNanos.Add(int64(took))
 	slow := took > slowHandler
 	if s.slow, s.lastSlow = slow && (s.lastSlow || s.slow), slow; s.slow {

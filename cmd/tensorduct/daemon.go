@@ -11,6 +11,7 @@ import (
 
 	"github.com/tensorduct/tensorduct/control"
 	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/retry"
 	controlpb "github.com/tensorduct/tensorduct/proto"
 )
 
@@ -18,9 +19,10 @@ import (
 // process still accepts connections, so only a limit tells it from a slow one.
 const answerLimit = 3 * time.Second
 
-// askDaemon returns the daemon's status once it is up and, unless model is empty,
-// has an instance of that model. It waits for that for as long as wait.
-func askDaemon(ctx context.Context, socket, model string, wait time.Duration) (*controlpb.StatusResponse, error) {
+// askDaemon returns the daemon's status once it is up and has an instance of a model
+// or, with none named and if ready is set, is ready as a whole. It waits for that for
+// as long as wait.
+func askDaemon(ctx context.Context, socket, model string, ready bool, wait time.Duration) (*controlpb.StatusResponse, error) {
 	socket = cmp.Or(socket, control.DefaultSocket())
 	client, err := control.NewClient(socket)
 	if err != nil {
@@ -33,6 +35,8 @@ func askDaemon(ctx context.Context, socket, model string, wait time.Duration) (*
 		defer cancel()
 		status, err := client.Status(ctx, &controlpb.StatusRequest{})
 		switch {
+		case err == nil && ready && model == "" && status.GetNotReady() != "":
+			return status, fmt.Errorf("the daemon is not ready: %s", status.GetNotReady())
 		case err == nil:
 			return status, checkRunning(status, model)
 		case client.Unreachable() != nil:
@@ -46,7 +50,7 @@ func askDaemon(ctx context.Context, socket, model string, wait time.Duration) (*
 	waiting, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	status, err := ask(max(wait, answerLimit))
-	for err != nil && waiting.Err() == nil {
+	for pace := retry.Start(); err != nil && pace.Wait(waiting); {
 		waitErr := client.WaitReady(waiting, model)
 		if status, err = ask(answerLimit); waitErr != nil {
 			break
@@ -63,6 +67,9 @@ func checkRunning(status *controlpb.StatusResponse, model string) error {
 	const mostNames = 20
 	var names []string
 	for _, m := range status.GetModels() {
+		if slices.Contains(m.GetAliases(), model) {
+			return nil
+		}
 		names = append(names, m.GetModel().GetName())
 	}
 	switch {

@@ -78,7 +78,7 @@ func (c *inference) parse(inputs, outputs, params []string) (err error) {
 }
 
 func (c *inference) run(ctx context.Context, stdout, stderr io.Writer) error {
-	if _, err := askDaemon(ctx, c.socket, c.model, c.wait); err != nil {
+	if _, err := askDaemon(ctx, c.socket, c.model, false, c.wait); err != nil {
 		return err
 	}
 	model, err := backend.Open(ctx, c.model, backend.WithSocket(c.socket), backend.WithWaitLimit(max(c.wait, answerLimit)))

@@ -8,17 +8,20 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
-	"strconv"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/tensorduct/tensorduct/internal/supervisor"
 )
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal kills
-	if err := newRootCommand().ExecuteContext(ctx); err != nil {
+	root := newRootCommand()
+	root.SetArgs(joinSwitches(root, os.Args[1:]))
+	if err := root.ExecuteContext(ctx); err != nil {
 		message := errorLine(err)
 		if ctx.Err() != nil {
 			message = "interrupted"
@@ -39,6 +42,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, "%w", err) })
 	root.AddCommand(
 		newServeCommand(),
+		newCheckCommand(),
 		newInferCommand(),
 		newStatusCommand(),
 		newDemoCommand(),
@@ -57,13 +61,5 @@ var (
 // errorLine makes an error fit for a terminal. Its text may come from a model.
 func errorLine(err error) string {
 	text := rpcPrefix.ReplaceAllString(strings.TrimSpace(err.Error()), "")
-	var line strings.Builder
-	for _, r := range lineBreak.ReplaceAllString(text, " ") {
-		if strconv.IsGraphic(r) {
-			line.WriteRune(r)
-		} else {
-			line.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return line.String()
+	return supervisor.Printable(lineBreak.ReplaceAllString(text, " "))
 }

@@ -1,35 +1,119 @@
 package main
 
 import (
+	"cmp"
+	"context"
+	"fmt"
 	"log/slog"
 	"os"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tensorduct/tensorduct/control"
+	"github.com/tensorduct/tensorduct/internal/repository"
+	"github.com/tensorduct/tensorduct/internal/supervisor"
 )
 
+type serveFlags struct {
+	supervisor.Options
+	repositories, load []string
+	controlMode        string
+	exitSeconds        uint32
+	noAutoComplete     bool
+}
+
 func newServeCommand() *cobra.Command {
-	var socket string
+	var f serveFlags
 	cmd := &cobra.Command{
-		Use:   "serve",
-		Short: "Run the daemon",
-		Long: `Run the daemon, which knows the models and introduces backends to stubs.
+		Use:   "serve [--model-repository DIR]",
+		Short: "Run the daemon, and the models of a repository",
+		Long: `Run the daemon, which knows the models and introduces backends to stubs. With
+--model-repository it also runs Triton Python models, and keeps them running.
 It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`,
 		Args: atMostArgs(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			server, err := control.Listen(socket)
+			noteTuningFlags(cmd)
+			models, err := f.models(cmd)
 			if err != nil {
 				return err
 			}
-			slog.Info("listening", "socket", server.Socket(), "pid", os.Getpid())
-			if err := server.Serve(cmd.Context()); err != nil {
-				return err
-			}
-			slog.Info("stopped")
-			return nil
+			f.Output, f.AutoComplete, f.ExitTimeout = cmd.ErrOrStderr(), !f.noAutoComplete, time.Duration(f.exitSeconds)*time.Second
+			return serve(cmd.Context(), models, f.Options)
 		},
 	}
-	addSocketFlag(cmd, &socket)
+	addSocketFlag(cmd, &f.Socket)
+	addRepositoryFlags(cmd, &f.repositories, &f.Python)
+	flags := cmd.Flags()
+	flags.StringVar(&f.controlMode, "model-control-mode", "none", "`MODE` none loads every model; explicit, those of --load-model")
+	flags.StringArrayVar(&f.load, "load-model", nil, "a `MODEL` to load in explicit mode, or * for all; repeatable")
+	flags.Uint32Var(&f.exitSeconds, "exit-timeout-secs", 30, "`SECONDS` that calls in flight get after SIGTERM")
+	addDurationFlag(cmd, &f.ExecuteTimeout, "execute-timeout", "replace a stub whose execute has run for `DURATION`")
+	addSwitch(cmd, &f.ExitOnError, "exit-on-error", true, "exit if a model fails to load")
+	addSwitch(cmd, &f.StrictReadiness, "strict-readiness", true, "be ready only while every model is")
+	addSwitch(cmd, &f.Restart, "restart", true, "restart a stub that dies")
+	addSwitch(cmd, &f.StrictOutputs, "strict-outputs", false, "fail a call whose output departs from the config")
+	addSwitch(cmd, &f.noAutoComplete, "disable-auto-complete-config", false, "do not run models' auto_complete_config")
+	addSwitch(cmd, &f.Verbose, "log-verbose", false, "show models' verbose logs; any number above 0 is true")
+	addTritonFlags(cmd)
 	return cmd
+}
+
+func addRepositoryFlags(cmd *cobra.Command, repositories *[]string, python *string) {
+	cmd.Flags().StringArrayVar(repositories, "model-repository", nil, "a `DIR` of models; repeatable")
+	cmd.Flags().StringVar(python, "python", "python3", "the interpreter (`EXE`) of models with no EXECUTION_ENV_PATH")
+}
+
+// models returns those to load.
+func (f *serveFlags) models(cmd *cobra.Command) ([]*repository.Model, error) {
+	mode := strings.ToLower(f.controlMode)
+	switch {
+	case mode != "none" && mode != "explicit":
+		return nil, usageError(cmd, "--model-control-mode is %q; it must be none or explicit, and the daemon restarted to see changes", f.controlMode)
+	case len(f.load) > 0 && (mode != "explicit" || len(f.repositories) == 0):
+		return nil, usageError(cmd, "--load-model needs --model-repository and --model-control-mode=explicit")
+	case len(f.repositories) == 0:
+		return nil, nil
+	}
+	models, err := repository.Scan(f.repositories, repository.CountGPUs(cmd.Context()))
+	// A launch script's quotes reach us when it passes through no shell.
+	if err != nil || mode == "none" || slices.ContainsFunc(f.load, func(name string) bool { return strings.Trim(name, `'"`) == "*" }) {
+		return models, err
+	}
+	for _, name := range f.load {
+		if !slices.ContainsFunc(models, func(m *repository.Model) bool { return m.Name == name }) {
+			models = append(models, &repository.Model{Name: name, Faults: []string{fmt.Sprintf("it is in none of %q", f.repositories)}})
+		}
+	}
+	return slices.DeleteFunc(models, func(m *repository.Model) bool { return !slices.Contains(f.load, m.Name) }), nil
+}
+
+func serve(ctx context.Context, models []*repository.Model, options supervisor.Options) error {
+	server, err := control.Listen(options.Socket)
+	if err != nil {
+		return err
+	}
+	options.Socket = server.Socket()
+	slog.Info("listening", "socket", server.Socket(), "pid", os.Getpid())
+	stubs := supervisor.New(models, options)
+	server.Supervise(stubs)
+
+	// The control channel outlasts the stubs, whose last calls may still need plans.
+	serving, stopServing := context.WithCancel(context.Background())
+	ctx, stopStubs := context.WithCancel(ctx)
+	defer stopStubs()
+	served := make(chan error)
+	go func() {
+		err := server.Serve(serving)
+		stopStubs()
+		served <- err
+	}()
+	err = stubs.Run(ctx)
+	stopServing()
+	if err = cmp.Or(err, <-served); err == nil {
+		slog.Info("stopped")
+	}
+	return err
 }

@@ -21,8 +21,8 @@ func newStatusCommand() *cobra.Command {
 		Short: "Show models, instances, links and memory",
 		Long: `Show the daemon's models, their instances, and the backends that call them.
 
-With --ready, only say whether the daemon is up and MODEL, if given, has an
-instance: the exit code is 0 if so, or else 1.`,
+With --ready, only say whether MODEL has an instance or, with none, whether
+the daemon is up with its repositories' models: the exit code is 0 if so, or else 1.`,
 		Example: "  tensorduct status --json\n  tensorduct status --ready scale --wait 30s",
 		Args:    atMostArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -37,7 +37,7 @@ instance: the exit code is 0 if so, or else 1.`,
 					return err
 				}
 			}
-			status, err := askDaemon(cmd.Context(), socket, model, wait)
+			status, err := askDaemon(cmd.Context(), socket, model, ready, wait)
 			switch {
 			case err != nil:
 			case ready:

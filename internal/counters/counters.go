@@ -25,6 +25,7 @@ const (
 	copiedOffset   = 280
 	memoryOffset   = 288
 	rowCountOffset = 296
+	runningOffset  = 304
 
 	rowsOffset   = 4096
 	rowBytes     = 128
@@ -34,7 +35,7 @@ const (
 // Table is a mapped counters segment. The owner adds to its exported words, and
 // to those of its rows, under a lock of its own.
 type Table struct {
-	InFlight, Calls, Failed, BusyNanos word.Word
+	InFlight, Calls, Failed, BusyNanos, Running word.Word
 
 	segment *shm.Segment
 
@@ -75,7 +76,7 @@ func Open(file *os.File) (*Table, error) {
 func newTable(segment *shm.Segment) *Table {
 	t := &Table{segment: segment}
 	t.InFlight, t.Calls = t.word(inFlightOffset), t.word(callsOffset)
-	t.Failed, t.BusyNanos = t.word(failedOffset), t.word(busyOffset)
+	t.Failed, t.BusyNanos, t.Running = t.word(failedOffset), t.word(busyOffset), t.word(runningOffset)
 	return t
 }
 

@@ -79,10 +79,15 @@ func (l *Link) fail(cause error) {
 		return
 	}
 	l.err = cause
-	bye := append([]byte{messageBye}, cause.Error()...)
+	Farewell(l.socket, cause.Error())
+}
+
+// Farewell ends a link through any copy of one end's socket, and tells the other end why.
+func Farewell(socket *os.File, why string) {
+	bye := append([]byte{messageBye}, why...)
 	// Both fail only if the peer is gone or deaf, and the link is ending anyway.
-	_ = shm.Send(l.socket, bye[:min(len(bye), maxMessageBytes)])
-	_ = unix.Shutdown(int(l.socket.Fd()), unix.SHUT_RDWR)
+	_ = shm.Send(socket, bye[:min(len(bye), maxMessageBytes)])
+	_ = unix.Shutdown(int(socket.Fd()), unix.SHUT_RDWR)
 }
 
 // end tears the link down. The caller holds Poller.mu.

@@ -1,0 +1,55 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tensorduct/tensorduct/internal/repository"
+	"github.com/tensorduct/tensorduct/internal/supervisor"
+)
+
+func newCheckCommand() *cobra.Command {
+	var repositories []string
+	var python string
+	cmd := &cobra.Command{
+		Use:   "check --model-repository DIR",
+		Short: "List what would keep a repository's models from loading",
+		Long: `List every model's unsupported and ignored settings, and the packages that its
+Python lacks. No model's code is run. The exit code is 1 if any would fail to load.`,
+		Args: atMostArgs(0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if len(repositories) == 0 {
+				return usageError(cmd, "--model-repository is needed")
+			}
+			models, err := repository.Scan(repositories, repository.CountGPUs(cmd.Context()))
+			if err != nil {
+				return err
+			} else if len(models) == 0 {
+				return fmt.Errorf("there is no model in %q", repositories)
+			}
+			supervisor.Check(cmd.Context(), models, python)
+			out, failing := cmd.OutOrStdout(), 0
+			for _, model := range models {
+				verdict := "ok"
+				if len(model.Faults) > 0 {
+					verdict = "would fail to load"
+					failing++
+				}
+				fmt.Fprintf(out, "%s: %s\n", supervisor.Printable(model.Name), verdict)
+				for _, fault := range model.Faults {
+					fmt.Fprintln(out, "  error:", supervisor.Printable(fault))
+				}
+				for _, setting := range model.Ignored {
+					fmt.Fprintln(out, "  ignored:", setting)
+				}
+			}
+			if failing > 0 {
+				return fmt.Errorf("%d of %d models would fail to load", failing, len(models))
+			}
+			return cmd.Context().Err()
+		},
+	}
+	addRepositoryFlags(cmd, &repositories, &python)
+	return cmd
+}

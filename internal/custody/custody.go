@@ -1,0 +1,25 @@
+// Package custody is how the control channel tells a supervisor, in the same process,
+// about the stubs that it has started.
+package custody
+
+import "os"
+
+// Supervisor starts stubs.
+type Supervisor interface {
+	// Admit is asked about every process that registers. It returns nil for one that
+	// it did not start. The counters segment is only lent.
+	Admit(pid int, model string, counters *os.File) (Ward, error)
+	// NotReady says why the daemon as a whole is not ready, or returns "".
+	NotReady() string
+}
+
+// Ward is a supervised stub. Its methods must not wait.
+type Ward interface {
+	// Names lists what backends may call it by. Status shows it under the first.
+	Names() []string
+	// Listed reports that it has joined or left the daemon's list.
+	Listed(bool)
+	// Linked takes over a copy of the stub's end of a new link. While that is open the
+	// backend does not see the stub's death, so it can be told the cause instead.
+	Linked(socket *os.File)
+}

@@ -1,0 +1,64 @@
+package repository
+
+import (
+	"os"
+	"slices"
+
+	"github.com/tensorduct/tensorduct/internal/repository/configpb"
+)
+
+// reviewFeatures sorts the settings that tensorduct lacks: one that would change
+// results is a fault, and any other is ignored.
+func (m *Model) reviewFeatures() {
+	c, batching := m.Config, m.Config.GetDynamicBatching()
+	anyGroup := func(has func(*configpb.ModelInstanceGroup) bool) bool {
+		return slices.ContainsFunc(c.GetInstanceGroup(), has)
+	}
+	executable := c.GetBackend() == Executable
+	for _, feature := range []struct {
+		name           string
+		set, tolerable bool
+	}{
+		{"sequence_batching", c.GetSequenceBatching() != nil, false},
+		{"ensemble_scheduling", c.GetEnsembleScheduling() != nil, false},
+		{"batch_input", len(c.GetBatchInput()) > 0, false},
+		{"batch_output", len(c.GetBatchOutput()) > 0, false},
+		{"model_repository_agents", len(c.GetModelRepositoryAgents().GetAgents()) > 0, false},
+		{"runtime", c.GetRuntime() != "" && c.GetRuntime() != "libtriton_python.so", false},
+		{"platform", c.GetPlatform() != "" && c.GetBackend() != "", true},
+		{"optimization", c.GetOptimization() != nil, true},
+		{"response_cache", c.GetResponseCache().GetEnable(), true},
+		{"cc_model_filenames", len(c.GetCcModelFilenames()) > 0, true},
+		{"metric_tags", len(c.GetMetricTags()) > 0, true},
+		{"model_metrics", c.GetModelMetrics() != nil, true},
+		{"model_operations", c.GetModelOperations() != nil, true},
+		{"dynamic_batching.priority_levels", batching.GetPriorityLevels() > 1, true},
+		{"dynamic_batching.priority_queue_policy", len(batching.GetPriorityQueuePolicy()) > 0, true},
+		{"timeout_action: DELAY", batching.GetDefaultQueuePolicy().GetTimeoutAction() == configpb.ModelQueuePolicy_DELAY, true},
+		{"instance_group.rate_limiter", anyGroup(func(g *configpb.ModelInstanceGroup) bool { return g.GetRateLimiter() != nil }), true},
+		{"instance_group.host_policy", anyGroup(func(g *configpb.ModelInstanceGroup) bool { return g.GetHostPolicy() != "" }), true},
+		{"instance_group.profile", anyGroup(func(g *configpb.ModelInstanceGroup) bool { return len(g.GetProfile()) > 0 }), true},
+		{"instance_group.secondary_devices", anyGroup(func(g *configpb.ModelInstanceGroup) bool { return len(g.GetSecondaryDevices()) > 0 }), true},
+		{"a passive instance of an executable", executable && anyGroup((*configpb.ModelInstanceGroup).GetPassive), false},
+		{"input and output of an executable", executable && len(c.GetInput())+len(c.GetOutput()) > 0, true},
+		{"batching of an executable", executable && (batching != nil || c.GetMaxBatchSize() > 0), true},
+		{"model_warmup of an executable", executable && len(c.GetModelWarmup()) > 0, true},
+	} {
+		if feature.set && feature.tolerable {
+			m.Ignored = append(m.Ignored, feature.name+" has no effect")
+		} else if feature.set {
+			m.fault("%s is not supported", feature.name)
+		}
+	}
+	switch force, set := c.GetParameters()["FORCE_CPU_ONLY_INPUT_TENSORS"]; {
+	case force.GetStringValue() == "no":
+		m.Ignored = append(m.Ignored, "FORCE_CPU_ONLY_INPUT_TENSORS has no effect: inputs are always in CPU memory")
+	case set && force.GetStringValue() != "yes":
+		m.fault(`FORCE_CPU_ONLY_INPUT_TENSORS is %q, not "yes" or "no"`, force.GetStringValue())
+	}
+	if path := m.Environment(); path != "" {
+		if _, err := os.Stat(path); err != nil {
+			m.fault("EXECUTION_ENV_PATH: %v", err)
+		}
+	}
+}

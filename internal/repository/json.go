@@ -1,0 +1,79 @@
+package repository
+
+import (
+	"cmp"
+	"fmt"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/tensorduct/tensorduct/internal/repository/configpb"
+)
+
+// Complete returns a copy of config with what a model's auto_complete_config may
+// decide taken from its JSON answer.
+func Complete(config *configpb.ModelConfig, answer []byte) (*configpb.ModelConfig, error) {
+	proposed, completed := new(configpb.ModelConfig), proto.CloneOf(config)
+	if err := protojson.Unmarshal(answer, proposed); err != nil {
+		return nil, fmt.Errorf("the result of auto_complete_config: %w", err)
+	}
+	completed.MaxBatchSize, completed.Input, completed.Output = proposed.GetMaxBatchSize(), proposed.GetInput(), proposed.GetOutput()
+	completed.ModelTransactionPolicy = proposed.GetModelTransactionPolicy()
+	if completed.GetSchedulingChoice() == nil && proposed.GetDynamicBatching() != nil {
+		completed.SchedulingChoice = proposed.GetSchedulingChoice()
+	}
+	return completed, nil
+}
+
+// ForModel returns a config as models expect to read it, for encoding/json. Unlike
+// protojson's, its 64-bit integers are numbers, and it has Triton's defaults.
+func ForModel(config *configpb.ModelConfig) map[string]any {
+	config = proto.CloneOf(config)
+	if batching := config.GetDynamicBatching(); batching != nil && len(batching.GetPreferredBatchSize()) == 0 && config.GetMaxBatchSize() > 0 {
+		batching.PreferredBatchSize = []int32{config.GetMaxBatchSize()}
+	}
+	pinned := &configpb.ModelOptimizationPolicy_PinnedMemoryBuffer{Enable: true}
+	if config.Optimization == nil {
+		config.Optimization = new(configpb.ModelOptimizationPolicy)
+	}
+	o := config.Optimization
+	o.InputPinnedMemory, o.OutputPinnedMemory = cmp.Or(o.InputPinnedMemory, pinned), cmp.Or(o.OutputPinnedMemory, pinned)
+	return object(config.ProtoReflect())
+}
+
+func object(message protoreflect.Message) map[string]any {
+	result, fields := map[string]any{}, message.Descriptor().Fields()
+	for i := range fields.Len() {
+		field := fields.Get(i)
+		name, value := string(field.Name()), message.Get(field)
+		switch {
+		case field.IsList():
+			list := make([]any, value.List().Len())
+			for j := range list {
+				list[j] = single(field, value.List().Get(j))
+			}
+			result[name] = list
+		case field.IsMap():
+			entries := map[string]any{}
+			for key, entry := range value.Map().Range {
+				entries[key.String()] = single(field.MapValue(), entry)
+			}
+			result[name] = entries
+		case message.Has(field) || !field.HasPresence():
+			result[name] = single(field, value)
+		}
+	}
+	return result
+}
+
+func single(field protoreflect.FieldDescriptor, value protoreflect.Value) any {
+	if field.Message() != nil {
+		return object(value.Message())
+	} else if field.Enum() == nil {
+		return value.Interface()
+	} else if known := field.Enum().Values().ByNumber(value.Enum()); known != nil {
+		return known.Name()
+	}
+	return value.Enum()
+}

@@ -1,0 +1,213 @@
+// Package repository reads directories of models laid out as Triton's are. It runs
+// none of their code. docs/models.md gives the rules.
+package repository
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"google.golang.org/protobuf/encoding/prototext"
+
+	"github.com/tensorduct/tensorduct/internal/repository/configpb"
+	"github.com/tensorduct/tensorduct/internal/schema"
+)
+
+// The backends that can run.
+const (
+	Python     = "python"
+	Executable = "executable"
+)
+
+const maxConfigBytes = 4 << 20
+
+// Model is one directory of a repository.
+type Model struct {
+	Name, Dir string
+	Config    *configpb.ModelConfig // with its defaults filled in
+	Versions  []int64               // that its policy serves, newest first
+	Ignored   []string              // settings that have no effect here, and change no result
+	Faults    []string              // why it cannot load
+}
+
+// Err joins the model's faults.
+func (m *Model) Err() error {
+	if len(m.Faults) == 0 {
+		return nil
+	}
+	return errors.New(strings.Join(m.Faults, "; "))
+}
+
+func (m *Model) fault(format string, args ...any) {
+	m.Faults = append(m.Faults, fmt.Sprintf(format, args...))
+}
+
+// File returns the path of a version's model file.
+func (m *Model) File(version int64) string {
+	return filepath.Join(m.Dir, strconv.FormatInt(version, 10), m.Config.GetDefaultModelFilename())
+}
+
+// Environment returns the folder or archive of the model's own Python, or "".
+func (m *Model) Environment() string {
+	return strings.ReplaceAll(m.Config.GetParameters()["EXECUTION_ENV_PATH"].GetStringValue(), "$$TRITON_MODEL_DIRECTORY", m.Dir)
+}
+
+// Scan reads every model in the repositories, in order of name, for a machine with
+// a number of GPUs. What is wrong with one model is among its faults.
+func Scan(repositories []string, gpus int) ([]*Model, error) {
+	var models []*Model
+	var seen []string
+	for _, repository := range repositories {
+		repository, err := filepath.Abs(repository)
+		if err != nil {
+			return nil, err
+		} else if slices.Contains(seen, repository) {
+			continue
+		}
+		seen = append(seen, repository)
+		names, err := subdirectories(repository)
+		if err != nil {
+			return nil, fmt.Errorf("model repository: %w", err)
+		} else if _, err := os.Stat(filepath.Join(repository, "config.pbtxt")); err == nil {
+			return nil, fmt.Errorf("%q is one model's directory; a model repository is the directory above it", repository)
+		}
+		for _, name := range names {
+			models = append(models, read(name, filepath.Join(repository, name), gpus))
+		}
+	}
+	slices.SortStableFunc(models, func(a, b *Model) int { return cmp.Compare(a.Name, b.Name) })
+	for i := 1; i < len(models); i++ {
+		if a, b := models[i-1], models[i]; a.Name == b.Name {
+			a.fault("%q has the same name", b.Dir)
+			b.fault("%q has the same name", a.Dir)
+		}
+	}
+	return models, nil
+}
+
+// subdirectories follows links, and leaves out what tools drop beside models.
+func subdirectories(dir string) (names []string, err error) {
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		name := entry.Name()
+		if info, err := os.Stat(filepath.Join(dir, name)); err == nil && info.IsDir() &&
+			!strings.HasPrefix(name, ".") && !slices.Contains([]string{"__pycache__", "__MACOSX", "lost+found"}, name) {
+			names = append(names, name)
+		}
+	}
+	return names, err
+}
+
+func read(name, dir string, gpus int) *Model {
+	m := &Model{Name: name, Dir: dir, Config: new(configpb.ModelConfig)}
+	if err := schema.CheckModelName(name); err != nil {
+		m.fault("%v", err)
+	} else if strings.Contains(name, ":") {
+		m.fault(`a model's name cannot have ":", which comes before a version`)
+	}
+	if err := m.parse(filepath.Join(dir, "config.pbtxt")); err != nil {
+		m.fault("%v", err)
+		return m
+	}
+	if m.Config.Name = cmp.Or(m.Config.GetName(), name); m.Config.GetName() != name {
+		m.fault("name is %q, but the directory is %q", m.Config.GetName(), name)
+	}
+	m.chooseVersions()
+	m.chooseBackend()
+	m.placeInstances(gpus)
+	m.reviewFeatures()
+	return m
+}
+
+// parse leaves the config empty if there is no file.
+func (m *Model) parse(path string) error {
+	if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err == nil && (!info.Mode().IsRegular() || info.Size() > maxConfigBytes) {
+		return fmt.Errorf("%s is not a file of up to %d bytes", path, maxConfigBytes)
+	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text); err == nil {
+		err = prototext.Unmarshal(text, m.Config)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %s", path, strings.TrimSpace(strings.TrimPrefix(err.Error(), "proto:")))
+	}
+	return nil
+}
+
+func (m *Model) chooseVersions() {
+	names, err := subdirectories(m.Dir)
+	if err != nil {
+		m.fault("%v", err)
+	}
+	for _, name := range names {
+		if version, err := strconv.ParseInt(name, 10, 64); err == nil && version >= 0 && strconv.FormatInt(version, 10) == name {
+			m.Versions = append(m.Versions, version)
+		}
+	}
+	slices.Sort(m.Versions)
+	slices.Reverse(m.Versions)
+	if m.Config.GetVersionPolicy().GetPolicyChoice() == nil {
+		m.Config.VersionPolicy = &configpb.ModelVersionPolicy{
+			PolicyChoice: &configpb.ModelVersionPolicy_Latest_{Latest: &configpb.ModelVersionPolicy_Latest{NumVersions: 1}},
+		}
+	}
+	if latest := m.Config.GetVersionPolicy().GetLatest(); latest != nil {
+		m.Versions = m.Versions[:min(len(m.Versions), int(latest.GetNumVersions()))]
+	} else if specific := m.Config.GetVersionPolicy().GetSpecific(); specific != nil {
+		for _, version := range specific.GetVersions() {
+			if !slices.Contains(m.Versions, version) {
+				m.Ignored = append(m.Ignored, fmt.Sprintf("version_policy names version %d, which has no directory", version))
+			}
+		}
+		m.Versions = slices.DeleteFunc(m.Versions, func(version int64) bool { return !slices.Contains(specific.GetVersions(), version) })
+	}
+	if len(m.Versions) == 0 {
+		m.fault("it has no version to serve: a directory such as %q, which its version_policy admits", filepath.Join(m.Dir, "1"))
+	}
+}
+
+func (m *Model) chooseBackend() {
+	c := m.Config
+	if c.GetBackend() == "" && c.GetPlatform() == "" {
+		c.Backend = Python
+		if len(m.Versions) > 0 && c.GetDefaultModelFilename() == "" {
+			if dir := m.File(m.Versions[0]); !isFile(filepath.Join(dir, "model.py")) && isFile(filepath.Join(dir, "model")) {
+				c.Backend = Executable
+			}
+		}
+	}
+	switch c.GetBackend() {
+	case Python:
+		if c.DefaultModelFilename = cmp.Or(c.GetDefaultModelFilename(), "model.py"); filepath.Ext(c.GetDefaultModelFilename()) != ".py" {
+			m.fault("default_model_filename %q does not end in .py", c.GetDefaultModelFilename())
+		}
+	case Executable:
+		c.DefaultModelFilename = cmp.Or(c.GetDefaultModelFilename(), "model")
+	default:
+		m.fault("backend or platform %q is not supported, only the backends %q and %q", cmp.Or(c.GetBackend(), c.GetPlatform()), Python, Executable)
+		return
+	}
+	for _, version := range m.Versions {
+		if !isFile(m.File(version)) {
+			m.fault("there is no file %q", m.File(version))
+		}
+	}
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
+}

@@ -1,0 +1,234 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tensorduct/tensorduct/internal/counters"
+	"github.com/tensorduct/tensorduct/internal/link"
+)
+
+// finalizeTime is what a stopping process gets after its calls have had the exit timeout.
+const finalizeTime = 5 * time.Second
+
+// process is one run of an instance, in a process group of its own. It implements [custody.Ward].
+type process struct {
+	version *version
+	pid     int
+	output  *output
+	loaded  chan struct{}
+	isUp    func()        // closes loaded, once
+	exited  chan struct{} // fate and answer are set
+	fate    string
+	answer  answer
+
+	mu       sync.Mutex
+	ended    bool   // its pid may no longer be signalled
+	killedAs string // why we killed it
+	links    []*os.File
+	counters *counters.Table
+}
+
+// startProcess gives a Python process its job, and takes its answer, on descriptor 3.
+func startProcess(v *version, label string, cmd *exec.Cmd, work job) (*process, error) {
+	p := &process{version: v, output: &output{label: label, to: v.Output}, loaded: make(chan struct{}), exited: make(chan struct{})}
+	p.isUp = sync.OnceFunc(func() { close(p.loaded) })
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("socketpair", err)
+	}
+	ours, theirs := os.NewFile(uintptr(fds[0]), "job"), os.NewFile(uintptr(fds[1]), "job")
+	defer theirs.Close()
+	if v.python != nil {
+		cmd.ExtraFiles = []*os.File{theirs}
+	}
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = p.output, p.output, time.Second
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+
+	started := make(chan error)
+	go func() {
+		defer ours.Close()
+		runtime.LockOSThread() // Pdeathsig follows the thread that started the process
+		v.mu.Lock()            // so that it cannot register before it is known
+		err := cmd.Start()
+		if err == nil {
+			p.pid, v.processes[cmd.Process.Pid] = cmd.Process.Pid, p
+		}
+		v.mu.Unlock()
+		if started <- err; err != nil {
+			return
+		}
+		var talk sync.WaitGroup
+		talk.Go(func() { p.talk(ours, work) })
+		p.reap(cmd)
+		_ = ours.SetDeadline(time.Now().Add(time.Second)) // a child that left the group may hold it open
+		talk.Wait()
+		close(p.exited)
+	}()
+	return p, <-started
+}
+
+func (p *process) talk(socket *os.File, work job) {
+	// A process that dies first, or has nothing to say, ends this with an error.
+	if json.NewEncoder(socket).Encode(work) == nil && json.NewDecoder(socket).Decode(&p.answer) == nil &&
+		work.Instance.Passive && p.answer.Error == "" {
+		p.isUp()
+	}
+}
+
+// reap waits for the process, ends the rest of its group, and tells its backends.
+func (p *process) reap(cmd *exec.Cmd) {
+	// Until it is reaped its pid, which is also the group's, can be nobody else's.
+	for errors.Is(unix.Waitid(unix.P_PID, p.pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) { //nolint:revive // it only retries
+	}
+	p.mu.Lock()
+	_ = unix.Kill(-p.pid, unix.SIGKILL)
+	p.ended = true
+	p.mu.Unlock()
+	p.version.mu.Lock()
+	delete(p.version.processes, p.pid)
+	p.version.mu.Unlock()
+
+	_ = cmd.Wait() // its state says more
+	p.output.flush()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.fate = fmt.Sprint("exited with code ", cmd.ProcessState.ExitCode())
+	if status := cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
+		p.fate = cmp.Or(p.killedAs, "was killed by "+unix.SignalName(status.Signal()))
+	}
+	for _, socket := range p.links {
+		link.Farewell(socket, "its process "+p.fate)
+		_ = socket.Close()
+	}
+	if p.counters != nil {
+		p.counters.Close()
+	}
+	p.links, p.counters = nil, nil
+}
+
+func (p *process) signal(signal syscall.Signal, why string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.ended {
+		p.killedAs = why
+		_ = unix.Kill(p.pid, signal)
+	}
+}
+
+func (p *process) kill(why string) { p.signal(unix.SIGKILL, why) }
+
+// stop lets the process finish its calls and finalize.
+func (p *process) stop() {
+	p.signal(unix.SIGTERM, "was stopped")
+	select {
+	case <-p.exited:
+	case <-time.After(p.version.ExitTimeout + finalizeTime):
+		p.kill("was killed, as it outlasted --exit-timeout-secs")
+		<-p.exited
+	}
+}
+
+// awaitLoad waits for as long as the process lives: a slow import is not death.
+func (p *process) awaitLoad(ctx context.Context) error {
+	select {
+	case <-p.loaded:
+		return nil
+	case <-p.exited:
+		return p.loadFailure()
+	case <-ctx.Done():
+		p.stop()
+		return ctx.Err()
+	}
+}
+
+func (p *process) loadFailure() error {
+	if p.answer.Error != "" {
+		return errors.New(p.answer.Error)
+	}
+	return fmt.Errorf("its process %s while loading; its last output:\n%s", p.fate, p.output.tail())
+}
+
+// oversee returns once the process has ended, by itself, for hanging, or with ctx.
+func (p *process) oversee(ctx context.Context) error {
+	limit := p.version.ExecuteTimeout
+	var check <-chan time.Time
+	if limit > 0 {
+		check = time.Tick(max(limit/10, time.Millisecond))
+	}
+	for since, lastBusy := time.Now(), uint64(0); ; {
+		select {
+		case <-p.exited:
+			return errors.New("its process " + p.fate)
+		case <-ctx.Done():
+			p.stop()
+			return ctx.Err()
+		case <-check:
+		}
+		if running, busy := p.progress(); !running || busy != lastBusy {
+			since, lastBusy = time.Now(), busy
+		} else if time.Since(since) > limit {
+			p.kill(fmt.Sprintf("was killed, as a call outlasted --execute-timeout of %s", limit))
+		}
+	}
+}
+
+// progress reports whether a handler is running, and a figure that changes when one ends.
+func (p *process) progress() (running bool, busy uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.counters == nil {
+		return false, 0
+	}
+	return p.counters.Running.Load() > 0, p.counters.BusyNanos.Load()
+}
+
+func (p *process) watchCounters(lent *os.File) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ended || p.counters != nil {
+		return nil
+	}
+	fd, err := unix.FcntlInt(lent.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err == nil {
+		p.counters, err = counters.Open(os.NewFile(uintptr(fd), "counters"))
+	}
+	return err
+}
+
+func (p *process) Names() []string { return p.version.names }
+
+func (p *process) Listed(listed bool) {
+	if !listed {
+		p.version.listed.Add(-1)
+		return
+	}
+	p.version.listed.Add(1)
+	p.isUp()
+}
+
+func (p *process) Linked(socket *os.File) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.links = slices.DeleteFunc(append(p.links, socket), func(held *os.File) bool {
+		state := []unix.PollFd{{Fd: int32(held.Fd())}}
+		_, _ = unix.Poll(state, 0)
+		over := state[0].Revents&unix.POLLHUP != 0 || p.ended && held == socket
+		if over {
+			_ = held.Close()
+		}
+		return over
+	})
+}
