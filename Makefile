@@ -21,7 +21,7 @@ test: $(VENV)/installed $(OLDEST)/installed
 	CGO_ENABLED=0 GOARCH=arm64 $(TEST) -exec qemu-aarch64 $(EMULATED)
 	PYTHONPATH=$(CURDIR)/python $(VENV)/bin/pytest -q python
 	$(OLDEST)/bin/pip install --quiet --disable-pip-version-check --no-deps --force-reinstall ./python
-	$(OLDEST)/bin/pytest -q python --ignore python/tests/serving
+	$(OLDEST)/bin/pytest -q python --ignore python/tests/test_example_models.py
 
 lint: $(TOOLS)/$(GOLANGCI_LINT)/golangci-lint $(VENV)/installed
 	go mod tidy -diff
@@ -31,7 +31,7 @@ lint: $(TOOLS)/$(GOLANGCI_LINT)/golangci-lint $(VENV)/installed
 	$< run
 	$(VENV)/bin/ruff check --no-cache .
 	$(VENV)/bin/ruff format --no-cache --check $$(git ls-files '*.py')
-	MYPYPATH=python $(VENV)/bin/mypy --strict --cache-dir $(TOOLS)/mypy $$(git ls-files '*.py' ':!python/tests' ':!examples/models')
+	MYPYPATH=python:python/scripts $(VENV)/bin/mypy --strict --cache-dir $(TOOLS)/mypy $$(git ls-files '*.py' ':!python/tests' ':!examples/models')
 
 # The plugins are pinned in proto/buf.gen.yaml.
 generate:

@@ -1,18 +1,13 @@
 package main
 
 import (
-	"cmp"
-	"context"
 	"fmt"
-	"log/slog"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/tensorduct/tensorduct/control"
 	"github.com/tensorduct/tensorduct/internal/repository"
 	"github.com/tensorduct/tensorduct/internal/supervisor"
 )
@@ -41,7 +36,7 @@ It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`
 				return err
 			}
 			f.Output, f.AutoComplete, f.ExitTimeout = cmd.ErrOrStderr(), !f.noAutoComplete, time.Duration(f.exitSeconds)*time.Second
-			return serve(cmd.Context(), models, f.Options)
+			return supervisor.Serve(cmd.Context(), models, f.Options)
 		},
 	}
 	addSocketFlag(cmd, &f.Socket)
@@ -88,32 +83,4 @@ func (f *serveFlags) models(cmd *cobra.Command) ([]*repository.Model, error) {
 		}
 	}
 	return slices.DeleteFunc(models, func(m *repository.Model) bool { return !slices.Contains(f.load, m.Name) }), nil
-}
-
-func serve(ctx context.Context, models []*repository.Model, options supervisor.Options) error {
-	server, err := control.Listen(options.Socket)
-	if err != nil {
-		return err
-	}
-	options.Socket = server.Socket()
-	slog.Info("listening", "socket", server.Socket(), "pid", os.Getpid())
-	stubs := supervisor.New(models, options)
-	server.Supervise(stubs)
-
-	// The control channel outlasts the stubs, whose last calls may still need plans.
-	serving, stopServing := context.WithCancel(context.Background())
-	ctx, stopStubs := context.WithCancel(ctx)
-	defer stopStubs()
-	served := make(chan error)
-	go func() {
-		err := server.Serve(serving)
-		stopStubs()
-		served <- err
-	}()
-	err = stubs.Run(ctx)
-	stopServing()
-	if err = cmp.Or(err, <-served); err == nil {
-		slog.Info("stopped")
-	}
-	return err
 }

@@ -30,7 +30,7 @@ type Config struct {
 func Defaults() Config {
 	return Config{
 		Cases:      []string{"handoff", "touched", "sleeping", "pipelined", "swap"},
-		Transports: []string{"tensorduct", "floor", "uds", "grpc", "local", "python", "python-python"},
+		Transports: []string{"tensorduct", "floor", "uds", "grpc", "local", "python", "python-triton-api", "python-python"},
 		Sizes:      []int{64, 4 << 10, 602112, 4 << 20, 64 << 20},
 		Duration:   250 * time.Millisecond,
 		Progress:   io.Discard,
@@ -62,6 +62,8 @@ func (r Row) applies() bool {
 		return r.Transport == "tensorduct" || r.Transport == "uds"
 	case "pipelined":
 		return r.Bytes <= maxPipelinedBytes && (r.Transport == "tensorduct" || r.Transport == "floor" || r.Transport == "grpc")
+	case "touched":
+		return r.Transport != "python-triton-api" // an identity model touches nothing
 	case "swap":
 		return r.Transport == "tensorduct" || r.Transport == "local"
 	}

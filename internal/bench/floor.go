@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/tensorduct/tensorduct/internal/child"
 	"github.com/tensorduct/tensorduct/internal/word"
 	"github.com/tensorduct/tensorduct/shm"
 )
@@ -84,7 +83,7 @@ func (s *session) openFloor(row Row, w *work) (runner, error) {
 		_, readErr := conn.Read(mark)
 		return errors.Join(err, readErr)
 	}
-	return runner{peers: []*child.Process{peer}, run: run, close: func() {
+	return runner{pids: []int{peer.PID()}, run: run, close: func() {
 		stopPeer(conn, peer)()
 		segment.Close()
 	}}, nil

@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/tensorduct/tensorduct/internal/child"
 )
 
 const (
@@ -29,7 +27,7 @@ const (
 type runner struct {
 	run   func(*turn) error // until the turn is over
 	close func()
-	peers []*child.Process
+	pids  []int // of the other processes
 }
 
 var epoch = time.Now()
@@ -132,8 +130,8 @@ func (r runner) cpuTime() time.Duration {
 		return time.Duration(used.Nano())
 	}
 	total := read(unix.CLOCK_PROCESS_CPUTIME_ID)
-	for _, peer := range r.peers {
-		total += read(int32(^peer.PID()<<3 | 2)) // the id that clock_getcpuclockid(3) makes
+	for _, pid := range r.pids {
+		total += read(int32(^pid<<3 | 2)) // the id that clock_getcpuclockid(3) makes
 	}
 	return total
 }
@@ -153,6 +151,8 @@ func (s *session) open(ctx context.Context, row Row) (runner, error) {
 		return openSwap(row), nil
 	case row.Transport == "tensorduct":
 		return s.openTensorduct(ctx, row, w)
+	case row.Transport == "python-triton-api":
+		return s.openTriton(ctx, row, w)
 	case isPython(row.Transport):
 		return s.openPython(ctx, row, w)
 	case row.Transport == "floor":

@@ -27,6 +27,8 @@ func Peer(ctx context.Context, args []string) error {
 			return err
 		}
 		return server.Serve(ctx)
+	case role == "repository" && len(args) == 3:
+		return serveRepository(ctx, args[0], args[1], args[2])
 	case role == "stub" && len(args) == 2:
 		return serveStub(ctx, args[1], stub.WithSocket(args[0]))
 	case role == "sleeping-stub" && len(args) == 2:

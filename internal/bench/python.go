@@ -43,7 +43,7 @@ func (s *session) openPython(ctx context.Context, row Row, w *work) (runner, err
 	if err != nil {
 		return runner{}, err
 	} else if row.Transport == "python" {
-		return s.callStub(ctx, row, w, stub, name)
+		return s.callStub(ctx, row, w, stub, s.daemonSocket(), name)
 	}
 	conn, backend, err := startOnSocket(func(socket *os.File) (*child.Process, error) {
 		return child.StartProgram(s.Python, []string{s.pythonScript(), "backend", s.daemonSocket(), name, row.Case, strconv.Itoa(row.Bytes)}, socket)
@@ -63,7 +63,7 @@ func (s *session) openPython(ctx context.Context, row Row, w *work) (runner, err
 		t.latencies = append(t.latencies, make([]time.Duration, count)...)
 		return binary.Read(conn, binary.NativeEndian, t.latencies)
 	}
-	return runner{peers: []*child.Process{stub, backend}, run: run, close: func() {
+	return runner{pids: []int{stub.PID(), backend.PID()}, run: run, close: func() {
 		stopPeer(conn, backend)()
 		stub.Stop()
 	}}, nil

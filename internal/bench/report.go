@@ -37,6 +37,8 @@ var targets = []target{
 	{name: "swap", bytes: 4 << 20, baseline: "local", baselineBytes: 4 << 20, atMost: 1.25},
 	{name: "handoff", transport: "python", bytes: 64, baseline: "grpc", baselineBytes: 64, atLeast: 10},
 	{name: "handoff", transport: "python", bytes: 64 << 20, baseline: "python", baselineBytes: 4 << 10, atMost: 2},
+	{name: "handoff", transport: "python-triton-api", bytes: 64, baseline: "grpc", baselineBytes: 64, atLeast: 5},
+	{name: "handoff", transport: "python-triton-api", bytes: 64 << 20, baseline: "python-triton-api", baselineBytes: 4 << 10, atMost: 2},
 	{name: "handoff", transport: "python-python", bytes: 64 << 20, baseline: "python-python", baselineBytes: 4 << 10, atMost: 2},
 }
 

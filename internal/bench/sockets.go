@@ -67,7 +67,7 @@ func (s *session) openUDS(row Row, w *work) (runner, error) {
 		return runner{}, err
 	}
 	input, output := make([]byte, row.Bytes), make([]byte, row.Bytes)
-	return runner{peers: []*child.Process{peer}, close: stopPeer(conn, peer), run: oneAtATime(func() error {
+	return runner{pids: []int{peer.PID()}, close: stopPeer(conn, peer), run: oneAtATime(func() error {
 		want := w.request(input)
 		if _, err := conn.Write(input); err != nil {
 			return err
@@ -116,7 +116,7 @@ func (s *session) openGRPC(ctx context.Context, row Row, w *work) (runner, error
 			return check(output, want)
 		}
 	}
-	r := runner{peers: []*child.Process{peer}, close: peer.Stop, run: oneAtATime(caller(*w))}
+	r := runner{pids: []int{peer.PID()}, close: peer.Stop, run: oneAtATime(caller(*w))}
 	if row.Case == "pipelined" {
 		calls := make([]func() error, pipelineDepth)
 		for i := range calls {

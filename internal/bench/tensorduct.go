@@ -19,18 +19,18 @@ func (s *session) openTensorduct(ctx context.Context, row Row, w *work) (runner,
 	if err != nil {
 		return runner{}, err
 	}
-	return s.callStub(ctx, row, w, peer, name, options...)
+	return s.callStub(ctx, row, w, peer, s.daemonSocket(), name, options...)
 }
 
 // callStub takes over the process of a stub.
-func (s *session) callStub(ctx context.Context, row Row, w *work, peer *child.Process, name string, options ...backend.Option) (runner, error) {
-	model, err := backend.Open(ctx, name, append(options, backend.WithSocket(s.daemonSocket()))...)
+func (s *session) callStub(ctx context.Context, row Row, w *work, peer *child.Process, socket, name string, options ...backend.Option) (runner, error) {
+	model, err := backend.Open(ctx, name, append(options, backend.WithSocket(socket))...)
 	if err != nil {
 		peer.Stop()
 		return runner{}, err
 	}
 	e := &echo{ctx: ctx, model: model, work: w, size: int64(row.Bytes)}
-	r := runner{peers: []*child.Process{peer}, run: oneAtATime(e.call), close: func() {
+	r := runner{pids: []int{peer.PID()}, run: oneAtATime(e.call), close: func() {
 		model.Close()
 		peer.Stop()
 	}}

@@ -11,8 +11,9 @@ var errWrongBytes = errors.New("a payload arrived with the wrong bytes")
 // work is what every transport does with its payloads. Each call has a new stamp,
 // and its output has the next, so stale or misplaced bytes fail the run.
 type work struct {
-	touched bool
-	calls   uint64
+	touched  bool
+	identity bool // the model returns its input
+	calls    uint64
 }
 
 // A stamp's low byte says whether the whole payload carries it.
@@ -25,7 +26,9 @@ func (w *work) request(input []byte) (want uint64) {
 	if w.touched {
 		stamp = touchedBit | w.calls*2%touchedBit
 	}
-	write(input, stamp)
+	if write(input, stamp); w.identity {
+		return stamp
+	}
 	return stamp + 1
 }
 

@@ -106,7 +106,7 @@ func (i *interpreter) lacks(files ...string) ([]string, error) {
 func (i *interpreter) checkBasics() error {
 	missing, err := i.lacks()
 	if len(missing) > 0 {
-		return fmt.Errorf("%s lacks %s; run: %[1]s -m pip install %s", i.path, strings.Join(missing, ", "), strings.Join(missing, " "))
+		return fmt.Errorf("%s lacks %s; run: %[1]s -m pip install %[3]s", i.path, strings.Join(missing, ", "), strings.Join(missing, " "))
 	}
 	return err
 }

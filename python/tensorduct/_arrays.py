@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ._datatypes import BYTES, Array, dtype_of, parse_datatype
+from ._dlpack import from_dlpack
 from ._errors import invalid
 from ._spec import Spec, show_shape
 
 _PREFIX = struct.Struct("<I")
-_DLPACK_HOST_DEVICES = (1, 3, 11)  # the CPU's own memory, and that which CUDA or ROCm has pinned
 
 
 def as_array(value: Any, spec: Spec) -> Array:
@@ -26,12 +26,7 @@ def as_array(value: Any, spec: Spec) -> Array:
     code = parse_datatype(spec.datatype)
     try:
         if hasattr(value, "__dlpack__"):
-            device = value.__dlpack_device__()
-            if device[0] not in _DLPACK_HOST_DEVICES:
-                raise invalid(
-                    f"it is not in CPU memory (DLPack device type {int(device[0])}); copy it to the CPU first"
-                )
-            return np.from_dlpack(value)
+            return from_dlpack(value)
         if code == BYTES:
             return np.array(value, dtype=object)
         return _convert(value, code)

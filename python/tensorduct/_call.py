@@ -50,6 +50,7 @@ class Call:
     _credit = WINDOW
     _parked = False  # out of credit, and so off the queue
     _queued = True
+    _arrived = 0.0  # on the monotonic clock, if its queue needs to know
 
     def __init__(self, peer: "Peer", ident: int, plan: Plan, inputs: dict[str, Any]) -> None:
         self._peer = peer

@@ -7,7 +7,7 @@ import stat
 import threading
 import time
 import urllib.parse
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from typing import Any
 
@@ -146,8 +146,10 @@ class Sessions:
         self._path = path
         self._counters_fd = counters_fd
 
-    def __iter__(self) -> Iterator[Session]:
+    def each(self, wanted: Callable[[], bool] = lambda: True) -> Iterator[Session]:
         for _ in attempts(self.stopped):
+            if not wanted():
+                continue
             try:
                 session = self.current = Session(self._path, self._counters_fd)
             except FAILURES as error:
@@ -155,7 +157,7 @@ class Sessions:
                 continue
             self.failure = None
             try:
-                if not self.stopped.is_set():
+                if wanted() and not self.stopped.is_set():
                     yield session
             finally:
                 self.current = None

@@ -5,13 +5,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import Code, Error, invalid
+from ._errors import invalid
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = "np.dtype[Any]"
 
 BOOL, BYTES, BF16 = 1, 13, 14
 MAX_RANK = 64
+# Stands for BF16 without ml_dtypes. Unlike uint16, it allows no arithmetic by mistake.
+BF16_BITS = np.dtype([("bfloat16", np.uint16)])
 
 # By code, from 1.
 _NAMES = "BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 FP32 FP64 BYTES BF16"
@@ -26,7 +28,7 @@ def code_of_dtype(dtype: DType) -> int:
     """Returns the datatype that a dtype has in either byte order."""
     if dtype.kind in "OSUT":
         return BYTES
-    code = BF16 if dtype.name == "bfloat16" else _BY_KIND.get((dtype.kind, dtype.itemsize))
+    code = BF16 if dtype.name == "bfloat16" or dtype == BF16_BITS else _BY_KIND.get((dtype.kind, dtype.itemsize))
     if code is None:
         raise invalid(f"NumPy's {dtype} is none of the datatypes {', '.join(NAMES.values())}")
     return code
@@ -51,6 +53,6 @@ def dtype_of(code: int) -> DType:
     try:
         import ml_dtypes
     except ImportError:
-        raise Error(Code.FAILED_PRECONDITION, "BF16 tensors need a package: pip install ml_dtypes") from None
+        return BF16_BITS
     bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
     return bfloat16

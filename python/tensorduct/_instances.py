@@ -77,7 +77,7 @@ class Instances:
         return None
 
     def _watch(self) -> None:
-        for session in self._sessions:
+        for session in self._sessions.each():
             self._request.counters_ticket = session.counters_ticket
             try:
                 for event in session.call("Watch", self._request):

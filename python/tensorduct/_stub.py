@@ -2,14 +2,13 @@
 
 import inspect
 import os
-import signal
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from ._control import resolve_socket
 from ._errors import invalid
-from ._server import Server
+from ._functions import FunctionServer
 from ._spec import Schema, Spec
 
 
@@ -47,24 +46,7 @@ class Stub:
         `stop` is set or, on the main thread, after SIGTERM; calls in flight get 5 seconds to finish.
         `budget` limits the bytes of shared memory that outputs take.
         """
-        server = Server(self._schema, self._function, self._takes_call, resolve_socket(socket), budget, stop)
-        if threading.current_thread() is not threading.main_thread():
-            server.run()
-            return
-        pid = os.getpid()
-
-        def terminate(number: int, _: object) -> None:
-            if os.getpid() == pid:
-                server.stop()
-            else:  # a forked worker, which its pool is ending
-                signal.signal(number, previous)
-                signal.raise_signal(number)
-
-        previous = signal.signal(signal.SIGTERM, terminate) or signal.SIG_DFL
-        try:
-            server.run()
-        finally:
-            signal.signal(signal.SIGTERM, previous)
+        FunctionServer(self._schema, self._function, self._takes_call, resolve_socket(socket), budget, stop).serve()
 
 
 def model(

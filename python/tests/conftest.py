@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
+from repositories import Repository
 import tensorduct
 
 ROOT = Path(__file__).parents[2]
@@ -101,3 +102,8 @@ class World:
 def world(build):
     with contextlib.ExitStack() as cleanup:
         yield World(build, cleanup)
+
+
+@pytest.fixture
+def repository(world, tmp_path):
+    return Repository(world, tmp_path)

@@ -129,8 +129,9 @@ def test_the_examples(world):
 
 
 def test_the_benchmark_has_rows_for_python(world):
-    flags = "--json --case handoff,touched --transport python,python-python --size 64,1MiB --duration 1ms --python"
+    flags = "--json --case handoff,touched --transport python,python-triton-api,python-python --size 64,1MiB --duration 1ms --python"
     output = subprocess.run(
         [*world.build("cmd/tensorduct"), "bench", *flags.split(), sys.executable], capture_output=True, check=True
     )
     assert output.stdout.count(b'"transport": "python"') == output.stdout.count(b'"transport": "python-python"') == 4
+    assert output.stdout.count(b'"transport": "python-triton-api"') == 2

@@ -1,0 +1,115 @@
+"""Calls a TritonPythonModel's hooks."""
+
+import asyncio
+import inspect
+import threading
+import traceback
+from concurrent.futures import Future
+from typing import Any
+
+from .._errors import Code, Error
+from .._peer import log
+from .declaration import Declaration
+from .exchange import Exchange, Prepared
+from .messages import InferenceRequest, InferenceResponse
+
+
+def describe(error: BaseException) -> str:
+    """Returns an exception with its traceback, less the frames that are ours or the importer's."""
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [
+        frame for frame in report.stack if "/tensorduct/_" not in frame.filename and "<frozen" not in frame.filename
+    ]
+    return "".join(report.format()).strip()
+
+
+class Executor:
+    def __init__(self, model: Any, declaration: Declaration, instance_name: str) -> None:
+        self._model = model
+        self._declaration = declaration
+        self._instance_name = instance_name
+        self._loop: asyncio.AbstractEventLoop | None = None
+        if any(inspect.iscoroutinefunction(getattr(model, hook, None)) for hook in ("execute", "is_ready")):
+            self._loop = asyncio.new_event_loop()
+            threading.Thread(target=self._loop.run_forever, name="model event loop", daemon=True).start()
+
+    def execute(self, exchanges: list[Exchange], inputs: list[dict[str, Any]]) -> None:
+        """Runs one batch. It empties `inputs`, so that an output that is an input can go by reference."""
+        try:
+            prepared = self._prepare(exchanges, inputs)
+        except Exception as error:
+            prepared = [self._failure(error)] * len(exchanges)
+        for exchange, reply in zip(exchanges, prepared, strict=False):
+            if reply is not None:
+                exchange.deliver(reply, True)
+
+    def _prepare(self, exchanges: list[Exchange], inputs: list[dict[str, Any]]) -> list[Prepared]:
+        requests = []
+        for exchange, arrays in zip(exchanges, inputs, strict=True):
+            request = InferenceRequest.__new__(InferenceRequest)
+            request._exchange, request._inputs = exchange, self._declaration.tensors(arrays)
+            requests.append(request)
+        inputs.clear()
+        responses = self._model.execute(requests)
+        if self._loop is not None and inspect.iscoroutine(responses):
+            future = asyncio.run_coroutine_threadsafe(self._guarded(responses, exchanges), self._loop)
+            responses = None if self._declaration.decoupled else future.result()
+        if responses is None:
+            return []
+        self._check_result(responses, exchanges)
+        return [
+            None if response is None else exchange.prepare(response)
+            for exchange, response in zip(exchanges, responses, strict=True)
+        ]
+
+    async def _guarded(self, execution: Any, exchanges: list[Exchange]) -> Any:
+        try:
+            responses = await execution
+            if responses is not None:
+                self._check_result(responses, exchanges)
+            return responses
+        except Exception as error:
+            failure = self._failure(error)
+            for exchange in exchanges:
+                exchange.deliver(failure, True)
+
+    def _check_result(self, responses: Any, exchanges: list[Exchange]) -> None:
+        if self._declaration.decoupled:
+            raise TypeError("a decoupled model's execute must return None")
+        if not isinstance(responses, list) or len(responses) != len(exchanges):
+            raise TypeError(f"execute must return a list with a response for each of its {len(exchanges)} requests")
+        for response in responses:
+            if response is not None and not isinstance(response, InferenceResponse):
+                raise TypeError(f"execute returned a {type(response).__name__} in place of an InferenceResponse")
+
+    def _failure(self, error: Exception) -> Error:
+        text = describe(error)
+        log.error("execute failed: %s", text)
+        # Triton's clients look for this wording.
+        start = f"Failed to process the request(s) for model '{self._instance_name}', message: "
+        return Error(Code.INTERNAL, f"{start}{type(error).__name__}: {error}\n\n{text}")
+
+    def has_readiness(self) -> bool:
+        return hasattr(self._model, "is_ready")
+
+    def is_ready(self) -> bool:
+        try:
+            ready = self._model.is_ready()
+            if self._loop is not None and inspect.iscoroutine(ready):
+                future: Future[Any] = asyncio.run_coroutine_threadsafe(ready, self._loop)
+                ready = future.result()
+            if not isinstance(ready, bool):
+                raise TypeError(f"is_ready returned a {type(ready).__name__}, not a bool")
+            return ready
+        except Exception as error:
+            log.error("is_ready failed: %s", describe(error))
+            return False
+
+    def finalize(self) -> None:
+        if self._loop is not None:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+        try:
+            if hasattr(self._model, "finalize"):
+                self._model.finalize()
+        except Exception as error:
+            log.error("finalize failed: %s", describe(error))

@@ -1,0 +1,86 @@
+"""Feeds a Triton model its batches."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from .._call import Call
+from .._control import resolve_socket
+from .._counters import BUSY_NS, RUNNING
+from .._errors import Error
+from .._server import Server
+from .batching import BatchQueue
+from .declaration import Declaration
+from .exchange import CallExchange, Exchange
+from .executor import Executor
+
+_READINESS_SECONDS = 0.5
+
+
+class TritonServer(Server):
+    def __init__(self, config: dict[str, Any], declaration: Declaration, executor: Executor) -> None:
+        self._declaration = declaration
+        self._executor = executor
+        self._batches = BatchQueue(config)
+        super().__init__(declaration.schema, self._batches, resolve_socket(None), None, None)
+        if self._batches.watchful:
+            with self._endpoint.lock:
+                self._endpoint.unattended += 1
+                self._endpoint.attend()
+        if executor.has_readiness():
+            self._registration.offer(False)
+            threading.Thread(target=self._probe, name="model readiness", daemon=True).start()
+
+    def _chore(self) -> None:
+        self._batches.expire()
+
+    def _probe(self) -> None:
+        while not self._stopping:
+            self._registration.offer(self._executor.is_ready())
+            time.sleep(_READINESS_SECONDS)
+
+    def _serve(self, ready: Callable[[], object], done: Callable[[], object], until: float | None) -> None:
+        lock, counters = self._endpoint.lock, self._endpoint.counters.words
+        busy = 0
+        while not done():
+            with lock:
+                counters[BUSY_NS] += busy
+                counters[RUNNING] = 0
+                batch = self._next_batch(ready, done, until)
+                counters[RUNNING] = bool(batch)
+            start = time.monotonic_ns()
+            if batch:
+                self._run(batch)
+            busy = time.monotonic_ns() - start
+
+    def _next_batch(self, ready: Callable[[], object], done: Callable[[], object], until: float | None) -> list[Call]:
+        endpoint, queue = self._endpoint, self._batches
+        if queue:
+            endpoint.drain()  # for cancels, and a fuller batch
+        else:
+            endpoint.wait(ready, until)
+        if queue.watchful:
+            queue.expire()
+        if not queue:
+            return []
+        batch = queue.take(self._stopping)
+        if isinstance(batch, list):
+            return batch
+        length = len(queue)
+        endpoint.wait(lambda: len(queue) != length or done(), batch)
+        return []
+
+    def _run(self, batch: list[Call]) -> None:
+        exchanges: list[Exchange] = []
+        inputs = []
+        for call in batch:
+            exchange = CallExchange(call, self._declaration)
+            if call._extensions is not None and (cause := call._why_cancelled()):
+                exchange.deliver(Error(cause.code, cause.message), True)
+            else:
+                exchanges.append(exchange)
+                inputs.append(call._inputs)
+                call._inputs = {}
+        if exchanges:
+            self._executor.execute(exchanges, inputs)

@@ -1,0 +1,78 @@
+"""Triton's Tensor."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import _dlpack
+from .._datatypes import BF16_BITS, Array, code_of_dtype
+from .._errors import Error
+
+
+class TritonModelException(Exception):
+    pass
+
+
+def _element_bytes(element: Any) -> bytes:
+    """Triton sends the printed form of an element that is not bytes."""
+    return bytes(element) if isinstance(element, bytes | bytearray) else str(element).encode()
+
+
+def as_bytes_elements(array: Array) -> Array:
+    return np.array([_element_bytes(element) for element in array.ravel().tolist()], object).reshape(array.shape)
+
+
+class Tensor:
+    __slots__ = ("_array", "_name")
+
+    def __init__(self, name: str, array: Array, /) -> None:
+        if type(array) is not np.ndarray and not isinstance(array, np.ndarray | np.generic):
+            raise TypeError(f"tensor {name!r} needs a NumPy array, not a {type(array).__name__}")
+        if not name:
+            raise TritonModelException("a tensor's name cannot be empty")
+        if (kind := array.dtype.kind) not in "biu" and (kind != "f" or array.itemsize > 8):
+            try:
+                code_of_dtype(array.dtype)
+            except Error as error:
+                raise TritonModelException(f"tensor {name!r}: {error}") from None
+        self._name = name
+        self._array = array
+
+    def name(self) -> str:
+        return self._name
+
+    def shape(self) -> list[int]:
+        return list(self._array.shape)
+
+    def is_cpu(self) -> bool:
+        return True
+
+    def triton_dtype(self) -> int:
+        return code_of_dtype(self._array.dtype)
+
+    def as_numpy(self) -> Array:
+        if self._array.dtype is BF16_BITS:
+            raise TritonModelException(f"tensor {self._name!r} is BF16: use to_dlpack, or pip install ml_dtypes")
+        return self._array
+
+    def to_dlpack(self) -> Any:
+        if self._array.dtype.kind in "OSUT":
+            raise TritonModelException(f"tensor {self._name!r} is BYTES, which DLPack does not have")
+        return _dlpack.to_dlpack(np.asarray(self._array))
+
+    def __dlpack__(self, stream: Any = None, **_: Any) -> Any:
+        return self.to_dlpack()
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _dlpack.CPU
+
+    @staticmethod
+    def from_dlpack(name: str, source: Any) -> "Tensor":
+        try:
+            return Tensor(name, source._array if isinstance(source, Tensor) else _dlpack.from_dlpack(source))
+        except Error as error:
+            raise TritonModelException(f"tensor {name!r}: {error}") from None
+        except (ValueError, TypeError, BufferError, RuntimeError) as error:
+            raise TritonModelException(
+                f"tensor {name!r} needs a DLPack producer or an unused capsule: {error}"
+            ) from None

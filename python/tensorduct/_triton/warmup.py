@@ -1,0 +1,106 @@
+"""Runs a config's model_warmup samples."""
+
+import math
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._arrays import decode_strings
+from .._datatypes import BYTES, Array, dtype_of, parse_datatype
+from .._errors import Error, invalid
+from .._peer import log
+from .declaration import Declaration, datatype_of
+from .exchange import Exchange, Prepared
+from .executor import Executor
+from .messages import InferenceResponse
+
+
+class _Outcome:
+    def __init__(self) -> None:
+        self.done = threading.Event()
+        self.failure: Error | None = None
+
+
+class _WarmupExchange(Exchange):
+    def __init__(self, declaration: Declaration, outcome: _Outcome) -> None:
+        self.decoupled = declaration.decoupled
+        self.wanted = frozenset(declaration.schema.outputs.names)
+        self._outcome = outcome
+
+    def prepare(self, response: InferenceResponse) -> Prepared:
+        return ([], b"") if response._error is None else response._error._error()
+
+    def deliver(self, prepared: Prepared, final: bool) -> None:
+        if not self.ended and (final or isinstance(prepared, Error)):
+            self.ended = True
+            self._outcome.failure = prepared if isinstance(prepared, Error) else None
+            self._outcome.done.set()
+
+    def __del__(self) -> None:
+        self.deliver(invalid("the model dropped the request without a response or its final flag"), True)
+
+
+def warm_up(samples: list[dict[str, Any]], directory: Path, declaration: Declaration, executor: Executor) -> None:
+    for sample in samples:
+        log.debug("running the warm-up sample %r", sample["name"])
+        try:
+            for _ in range(max(sample["count"], 1)):
+                _run(sample, directory, declaration, executor)
+        except (Error, OSError) as error:
+            raise invalid(f"model_warmup {sample['name']!r}: {error}") from None
+
+
+def _run(sample: dict[str, Any], directory: Path, declaration: Declaration, executor: Executor) -> None:
+    """A batch is that many requests of one row each."""
+    if sample["batch_size"] > (most := max(declaration.max_batch_size, 1)):
+        raise invalid(f"batch_size is {sample['batch_size']}, above {most}")
+    declaration.schema.plan(sample["inputs"], ())
+    outcomes = [_Outcome() for _ in range(sample["batch_size"])]
+    inputs = [
+        {name: _array(name, source, directory, declaration) for name, source in sample["inputs"].items()}
+        for _ in outcomes
+    ]
+    if outcomes:
+        executor.execute([_WarmupExchange(declaration, outcome) for outcome in outcomes], inputs)
+    for outcome in outcomes:
+        outcome.done.wait()
+        if outcome.failure is not None:
+            raise outcome.failure
+
+
+def _array(name: str, source: dict[str, Any], directory: Path, declaration: Declaration) -> Array:
+    code, shape = (
+        parse_datatype(datatype_of(source["data_type"])),
+        (*[1] * (declaration.max_batch_size > 0), *source["dims"]),
+    )
+    dtype, count = dtype_of(code), math.prod(shape)
+    try:
+        if min(shape, default=0) < 0:
+            raise invalid("its dims must all be given")
+        declaration.schema.inputs.check(name, code, shape)
+        if "input_data_file" in source:
+            data = (directory / "warmup" / source["input_data_file"]).read_bytes()
+            if code == BYTES:
+                return decode_strings(data, shape)
+            if len(data) < count * dtype.itemsize:
+                raise invalid(f"its file has {len(data)} bytes, fewer than {count * dtype.itemsize}")
+            return (
+                np.frombuffer(data, f"<u{dtype.itemsize}", count)
+                .astype(f"u{dtype.itemsize}")
+                .view(dtype)
+                .reshape(shape)
+            )
+    except Error as error:
+        raise invalid(f"input {name!r}: {error}") from None
+    if code == BYTES:
+        return np.full(shape, b"", object)
+    if not source.get("random_data"):
+        return np.zeros(shape, dtype)
+    return (
+        np.random.default_rng()
+        .integers(0, 2 if dtype.kind == "b" else 256, count * dtype.itemsize, np.uint8)
+        .view(dtype)
+        .reshape(shape)
+    )

@@ -1,0 +1,276 @@
+import asyncio
+import json
+
+import ml_dtypes
+import numpy as np
+import pytest
+from conftest import LARGE, eventually, fails
+from repositories import DECOUPLED, ONE, VECTORS
+from test_calls import filled, x
+
+
+def test_the_lifecycle_and_what_a_model_is_told(repository):
+    directory = repository.add(
+        "m",
+        """
+        @staticmethod
+        def auto_complete_config(config):
+            config.add_input({"name": "x", "data_type": "TYPE_UINT8", "dims": [-1]})
+            config.add_output({"name": "y", "data_type": "TYPE_UINT8", "dims": [-1]})
+            config.set_max_batch_size(4)
+            config.set_dynamic_batching()
+            return config
+
+        def initialize(self, args):
+            import helper
+            from . import helper as relative
+            self.args = {**args, "dir": pb.get_model_dir(), "module": __name__, "helper": helper.VALUE + relative.VALUE}
+            print("printed\\x1b[2J")
+            pb.Logger.log_warn("logged 100%")
+            pb.Logger.log_verbose("hidden")
+
+        def answer(self, request):
+            seen = {"id": request.request_id(), "wanted": ",".join(request.requested_output_names()), "own": request.parameters()}
+            return reply({**self.args, **seen})
+
+        def finalize(self):
+            print("finalized")
+        """,
+        config=None,
+        version=3,
+    )
+    (directory / "helper.py").write_text("VALUE = 21")
+    model = repository.serve("m")
+    seen = model.call({"x": np.uint8([[1]])}, id="r1", params={"k": 1.5, "priority": 1}).params
+    config = json.loads(seen.pop("model_config"))
+    assert seen == {
+        "model_repository": str(directory.parent),
+        "model_version": "3",
+        "model_name": "m",
+        "model_instance_name": "m_0_0",
+        "model_instance_kind": "CPU",
+        "model_instance_device_id": "0",
+        "dir": str(directory),
+        "module": "3.model",
+        "helper": 42,
+        "id": "r1",
+        "wanted": "y",
+        "own": '{"k": 1.5}',
+    }
+    assert (config["backend"], config["input"][0]["dims"], config["input"][0]["optional"]) == ("python", [-1], False)
+    assert config["dynamic_batching"]["preferred_batch_size"] == [4]
+    assert repository.stop() == 0
+    for line in "[m_0_0] printed\\x1b[2J", "[m_0_0] WARNING logged 100%", "[m_0_0] finalized":
+        assert line in repository.log().splitlines()
+    assert "hidden" not in repository.log()
+
+
+def test_an_input_passes_through_with_no_copy_and_unwanted_outputs_are_dropped(repository):
+    repository.add(
+        "m",
+        """
+        def answer(self, request):
+            return reply(y=x_of(request), z=x_of(request) + 1, undeclared=x_of(request) + 2)
+        """,
+        VECTORS + 'output { name: "z" data_type: TYPE_UINT8 dims: -1 }',
+    )
+    model = repository.serve("m")
+    response = model.call(x(LARGE), ["y"])
+    assert response.keys() == {"y"} and filled(response["y"], LARGE, 1)
+    assert repository.world.copied()[1] == 0
+    response = model.call(x(LARGE))
+    assert response.keys() == {"y", "z"} and filled(response["z"], LARGE, 2)
+    assert repository.world.copied()[1] == LARGE
+
+
+@pytest.mark.parametrize("keyword", ["", "async "])
+def test_errors_belong_to_their_request(repository, keyword):
+    repository.add(
+        "m",
+        f"""
+        {keyword}def execute(self, requests):
+            (request,) = requests
+            if asked(request) == "sender":
+                sender = request.get_response_sender()
+                threading.Timer(0.01, lambda: (sender.send(reply(y=np.uint8([5]))), sender.send(flags=1))).start()
+                return None
+            return {{
+                "code": lambda: [pb.InferenceResponse(error=pb.TritonError("no such", pb.TritonError.NOT_FOUND))],
+                "raise": lambda: 1 / 0,
+                "tuple": lambda: (reply(),),
+                "element": lambda: [5],
+                "nothing": lambda: None,
+                "list": lambda: pb.Tensor("y", [1]),
+                "bls": lambda: pb.InferenceRequest(model_name="m"),
+                None: lambda: [reply(y=x_of(request))],
+            }}[asked(request)]()
+        """,
+    )
+    model = repository.serve("m")
+    for action, code, why in [
+        ("code", "NOT_FOUND", "no such"),
+        ("raise", "INTERNAL", "Failed to process the request(s) for model 'm_0_0', message: ZeroDivisionError"),
+        ("tuple", "INTERNAL", "must return a list"),
+        ("element", "INTERNAL", "returned a int"),
+        ("nothing", "INTERNAL", "dropped the request"),
+        ("list", "INTERNAL", "TypeError"),
+        ("bls", "INTERNAL", "BLS"),
+    ]:
+        with fails(code, why):
+            model.call(x(LARGE), params={"do": action})
+        assert filled(model.call(x(LARGE))["y"], LARGE, 1)
+    assert model.call(ONE, params={"do": "sender"})["y"].tolist() == [5]
+    eventually(repository.world.settled)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_output_that_departs_from_the_config(repository, strict):
+    repository.add("m", "def answer(self, request): return reply(y=np.float32([[1.5]]))")
+    model = repository.serve("m", "--strict-outputs", str(strict))
+    for _ in range(2):
+        if strict:
+            with fails("INTERNAL", "'y'", "FP32", "UINT8"):
+                model.call(ONE)
+        else:
+            assert model.call(ONE)["y"].tolist() == [[1.5]]
+    repository.stop()
+    assert repository.log().count("departs from the config") == (not strict)
+
+
+def test_bytes_and_dlpack(repository):
+    repository.add(
+        "m",
+        """
+        def answer(self, request):
+            words, half = (pb.get_input_tensor_by_name(request, name) for name in ("words", "half"))
+            assert (half.shape(), half.is_cpu()) == ([2], True)
+            assert pb.deserialize_bytes_tensor(pb.serialize_byte_tensor(words.as_numpy())).tolist() == words.as_numpy().tolist()
+            mixed = np.array([*words.as_numpy(), "é", 5, None], dtype=pb.triton_string_to_numpy("TYPE_STRING"))
+            return pb.InferenceResponse([pb.Tensor("words", mixed), pb.Tensor.from_dlpack("half", half.to_dlpack())])
+        """,
+        "".join(
+            f'{side} [{{ name: "words" data_type: TYPE_STRING dims: -1 }}, {{ name: "half" data_type: TYPE_BF16 dims: 2 }}]'
+            for side in ("input", "output")
+        ),
+    )
+    response = repository.serve("m").call({"words": [b"", b"a\0\0"], "half": np.array([1.5, -2], ml_dtypes.bfloat16)})
+    assert response["words"].tolist() == [b"", b"a\0\0", "é".encode(), b"5", b"None"]
+    assert (response["half"].dtype, response["half"].tolist()) == (ml_dtypes.bfloat16, [1.5, -2])
+
+
+STREAM = """
+def stream(self, request):
+    sender, array = request.get_response_sender(), x_of(request)
+    for number in range(json.loads(request.parameters())["count"]):
+        if sender.is_cancelled():
+            print("cancelled")
+            break
+        array[:] = number % 256
+        sender.send(reply(y=array, unwanted=array))
+    if asked(request) == "fail":
+        sender.send(pb.InferenceResponse(error=pb.TritonError("ran dry")))
+    if asked(request) != "forget":
+        sender.send(flags=pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+"""
+
+
+@pytest.mark.parametrize(
+    "execute",
+    [
+        "def execute(self, requests): threading.Thread(target=self.stream, args=requests).start()",
+        "async def execute(self, requests): await asyncio.to_thread(self.stream, *requests)",
+    ],
+)
+def test_a_decoupled_model(repository, execute):
+    repository.add("m", STREAM + execute, DECOUPLED)
+    model = repository.serve("m")
+    slow = model.stream(x(LARGE), params={"count": 1 << 40})
+    next(slow)
+    for size, count in (1, 0), (1, 300), (5000, 40):
+        responses = list(model.stream(x(size), params={"count": count}))
+        assert len(responses) == count
+        assert all(r.keys() == {"y"} and filled(r["y"], size, i % 256) for i, r in enumerate(responses))
+    del responses
+    for action, why in ("fail", "ran dry"), ("forget", "final flag"):
+        stream = model.stream(ONE, params={"count": 1, "do": action})
+        next(stream)
+        with fails("INTERNAL", why):
+            next(stream)
+    slow.close()
+    eventually(lambda: "[m_0_0] cancelled" in repository.log())
+    eventually(repository.world.settled)
+
+
+BATCHING = """
+def execute(self, requests):
+    while os.path.exists(pb.get_model_dir() + "/hold"):
+        time.sleep(0.005)
+    sizes = json.dumps([len(x_of(request)) for request in requests])
+    return [reply({"sizes": sizes}, y=x_of(request)) for request in requests]
+"""
+
+
+def test_dynamic_batching(repository):
+    config = "max_batch_size: 8 dynamic_batching { preferred_batch_size: [4, 8] max_queue_delay_microseconds: %d }"
+    repository.add("patient", BATCHING, VECTORS + config % 1e9)
+    repository.add("hasty", BATCHING, VECTORS + config % 1000)
+    model = repository.serve("patient")
+
+    async def batches(*shapes):
+        arrays = [np.full(shape, number, np.uint8) for number, shape in enumerate(shapes)]
+        responses = await asyncio.gather(*(model.acall({"x": array}) for array in arrays))
+        assert [response["y"].tolist() for response in responses] == [array.tolist() for array in arrays]
+        return [json.loads(response.params["sizes"]) for response in responses]
+
+    assert asyncio.run(batches((4, 1))) == [[4]]
+    assert asyncio.run(batches((1, 1), (2, 1), (1, 1))) == [[1, 2, 1]] * 3
+    assert asyncio.run(batches((3, 1), (8, 1))) == [[3], [8]], "a request is never split"
+    assert asyncio.run(batches((1, 2), (4, 3))) == [[1], [4]], "shapes must agree"
+    assert repository.world.connect("hasty").call({"x": np.uint8([[1]])}).params == {"sizes": "[1]"}
+    for rows in 0, 9:
+        with fails("INVALID_ARGUMENT", "'x'", "1 to 8"):
+            model.call({"x": np.zeros((rows, 1), np.uint8)})
+
+
+@pytest.mark.parametrize(
+    ("policy", "why"), [("max_queue_size: 1", "max_queue_size"), ("default_timeout_microseconds: 300000", "expired")]
+)
+def test_queue_limits(repository, policy, why):
+    directory = repository.add(
+        "m", BATCHING, f"{VECTORS} max_batch_size: 1 dynamic_batching {{ default_queue_policy {{ {policy} }} }}"
+    )
+    model = repository.serve("m")
+    (directory / "hold").touch()
+
+    async def overload():
+        calls = [asyncio.ensure_future(model.acall({"x": np.uint8([[1]])})) for _ in range(3)]
+        (refused, *_), _ = await asyncio.wait(calls, return_when=asyncio.FIRST_COMPLETED)
+        (directory / "hold").unlink()
+        with fails("UNAVAILABLE", why):
+            await refused
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    assert asyncio.run(overload())[0]["y"].tolist() == [[1]]
+
+
+def test_reshape_and_optional_inputs(repository):
+    repository.add(
+        "m",
+        """
+        def answer(self, request):
+            shapes = {tensor.name(): str(tensor.shape()) for tensor in request.inputs()}
+            return reply(shapes, y=x_of(request).sum((1, 2), np.uint8))
+        """,
+        """
+        max_batch_size: 4
+        input { name: "x" data_type: TYPE_UINT8 dims: [2, 3, -1] reshape { shape: [6, -1] } }
+        input { name: "extra" data_type: TYPE_BOOL dims: 1 optional: true }
+        output { name: "y" data_type: TYPE_UINT8 dims: 1 reshape {} }
+        """,
+    )
+    model, inputs = repository.serve("m", "--strict-outputs"), {"x": np.ones((2, 2, 3, 5), np.uint8)}
+    response = model.call(inputs)
+    assert (response.params, response["y"].tolist()) == ({"x": "[2, 6, 5]"}, [[30], [30]])
+    assert model.call({**inputs, "extra": [[True], [False]]}).params["extra"] == "[2, 1]"
+    with fails("INVALID_ARGUMENT", "must agree"):
+        model.call({**inputs, "extra": [[True]]})
