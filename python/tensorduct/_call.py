@@ -4,13 +4,13 @@ import math
 import operator
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ._buffers import Buffer, PrivateView, View
-from ._datatypes import BYTES, Array, dtype_of, parse_datatype
+from ._datatypes import Array, dtype_of, parse_datatype
 from ._encode import INLINE_BYTES, Allocator
 from ._endpoint import WAIT_LIMIT
 from ._errors import Code, Error
@@ -27,15 +27,18 @@ EXPIRED = Error(Code.DEADLINE_EXCEEDED, "the call's deadline has passed")
 def empty(shape: int | Sequence[int], datatype: Any, alloc: Allocator) -> Array:
     """Returns an array in shared memory, unless it is so small that it rides in the ring."""
     dtype = datatype if isinstance(datatype, np.dtype) else dtype_of(parse_datatype(datatype))
-    dims = (
-        (shape,)
-        if isinstance(shape, int)
-        else tuple(map(operator.index, np.ravel(shape) if np.ndim(shape) == 0 else shape))
-    )
-    size = math.prod(dims) * dtype.itemsize
-    if size <= INLINE_BYTES or min(dims, default=0) < 0 or parse_datatype(dtype) == BYTES:
+    dims: tuple[int, ...]
+    if type(shape) is int:
+        dims, size = (shape,), shape * dtype.itemsize
+    else:
+        dims = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+        size = math.prod(dims) * dtype.itemsize
+    if size <= INLINE_BYTES or min(dims) < 0 or dtype.kind in "OSUT":
         return np.zeros(dims, dtype)
-    return View(*alloc(size, 0), False).array(dims, dtype)
+    if dtype.kind not in "fiu":
+        parse_datatype(dtype)
+    buffer, offset = alloc(size, 0)
+    return View(buffer, offset, False).array(dims, dtype)
 
 
 class Call:

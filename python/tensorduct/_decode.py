@@ -46,6 +46,7 @@ class Decoder:
         self._specs = specs
         self._model = model
         self._layouts: dict[bytes, _Layout] = {}
+        self._lone: tuple[int, bytes, str, tuple[int, ...], DType] = -1, b"", "", (), _RAW
         self.mappings: list[weakref.ref[PrivateView]] = []  # made since the owner last took them
 
     def decode(self, count: int, body: bytes) -> tuple[dict[str, Array], bytes, str]:
@@ -53,6 +54,10 @@ class Decoder:
 
         It raises an `Error` if the link must end.
         """
+        # One small tensor, like the last: the case in which this method's own time matters most.
+        length, header, name, shape, dtype = self._lone
+        if count == 1 and len(body) == length and body.startswith(header):
+            return {name: np.ndarray(shape, dtype, bytearray(body), len(header))}, b"", ""
         arrays: dict[str, Array] = {}
         at, fault, copy = 0, "", None
         for _ in range(count):
@@ -69,6 +74,8 @@ class Decoder:
                 copy = copy or bytearray(body)
                 if plain:
                     arrays[name] = np.ndarray(shape, dtype, copy, end)
+                    if count == 1:
+                        self._lone = at, header, name, shape, dtype
                     continue
             try:
                 if place == INLINE:

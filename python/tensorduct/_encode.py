@@ -104,44 +104,41 @@ def _copy(header: bytes, array: Array, alloc: Allocator, parts: list[Part]) -> R
 def copy_if_held(parts: list[Part], alloc: Allocator) -> None:
     """Copies what can still be written here, once the sender has dropped its own arrays."""
     for index, part in enumerate(parts):
-        if isinstance(part, Reference) and (part.buffer.views or part.buffer.out_of_reach()) and not part.copied:
+        if type(part) is Reference and not part.copied and (part.buffer.views or part.buffer.out_of_reach()):
             source = View(part.buffer, part.offset, True).array((part.size,), np.dtype(np.uint8))
             parts[index] = _copy(part.header, source, alloc, parts)
 
 
 def join(parts: list[Any], extensions: bytes, link: Link) -> tuple[bytes, int]:
     """Lends the tensors, and returns the record's body and the bytes that were copied. It needs the lock."""
-    references = [part for part in parts if type(part) is Reference]
-    size = (
-        16
-        + len(extensions)
-        + sum(len(part.header) + REFERENCE.size if type(part) is Reference else len(part) for part in parts)
-    )
+    size, copied, lent = 16 + len(extensions), 0, []
+    for part in parts:
+        if type(part) is bytes:
+            size += len(part)
+        else:
+            size += len(part.header) + REFERENCE.size
+            copied += part.copied and part.size
+            lent.append(part.buffer)
     if size > MAX_RECORD_BYTES:
         raise Error(
             Code.RESOURCE_EXHAUSTED,
             f"the tensor headers and parameters take {size} bytes, the limit is {MAX_RECORD_BYTES}",
         )
-    buffers = [part.buffer for part in references]
-    repeated = len(set(buffers)) != len(buffers)
-    encoded = [
-        _lend(part, link, repeated and buffers.count(part.buffer) > 1) if type(part) is Reference else part
-        for part in parts
-    ]
-    return b"".join(encoded) + extensions, sum(part.size for part in references if part.copied)
+    body = bytearray()
+    for part in parts:
+        body += part if type(part) is bytes else _lend(part, link, lent.count(part.buffer) > 1)
+    return bytes(body + extensions), copied
 
 
 def _lend(part: Reference, link: Link, repeated: bool) -> bytes:
-    buffer = part.buffer
-    shared = (
-        part.shared or repeated or bool(buffer.views or buffer.loans) or (buffer.out_of_reach() and not part.copied)
-    )
+    header, buffer, offset, size, shared, copied = part
+    shared = shared or repeated or bool(buffer.views or buffer.loans) or (buffer.out_of_reach() and not copied)
     if buffer.lender is link:
-        place, reference = RETURNED, REFERENCE.pack(buffer.lease, part.offset, 0)
+        place, reference = RETURNED, REFERENCE.pack(buffer.lease, offset, 0)
     else:
         segment = link.announce(buffer.segment)
         place, reference = (
             LENT,
-            REFERENCE.pack(link.lend(Lease(buffer, part.offset, part.size, shared)), part.offset, segment),
+            REFERENCE.pack(link.lend(Lease(buffer, offset, size, shared)), offset, segment),
         )
-    return part.header[:5] + bytes((place, shared)) + part.header[7:] + reference
+    return header[:5] + bytes((place, shared)) + header[7:] + reference

@@ -20,7 +20,8 @@ from ._heap import Block, Budget, Heap
 from ._link import TAIL, Handler, Link
 
 WAIT_LIMIT = 30.0  # seconds to wait for a peer or for memory, given no deadline
-_SPIN_NS = 100_000  # a Python peer needs about half of this to answer
+_SPIN_NS = 200_000  # about what a sleep costs two Python ends
+_SPIN_ROUND = range(16)
 _MAX_SPIN_SKIPS = 128
 _CHORE_SECONDS = 0.25
 
@@ -228,7 +229,7 @@ class Endpoint:
         while time.monotonic_ns() < give_up:
             for link in links:
                 words, read = link.peer_words, link.read
-                for _ in range(8):
+                for _ in _SPIN_ROUND:
                     if words[TAIL] != read:
                         self._misses = 0
                         self._guard(link, link.drain)

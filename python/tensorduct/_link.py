@@ -131,7 +131,8 @@ class Link:
             return
         frame = _FRAME.pack(16 + len(body), kind, flags, tensors, arg, ident) + body
         if not self.backlog and self._write(frame):
-            self._publish()
+            self._words[TAIL] = self._written
+            self._wake()
             return
         self.backlog.append(frame)
         self._backlog_bytes += len(frame)
@@ -171,16 +172,13 @@ class Link:
                 self._backlog_bytes -= len(self.backlog.popleft())
         if not self.backlog:
             self._words[_WANT_ROOM] = 0
-        self._publish()
-
-    def _publish(self) -> None:
         self._words[TAIL] = self._written
-        with self._barrier:
-            if self.peer_words[_SLEEP]:
-                self._wake()
+        self._wake()
 
     def _wake(self) -> None:
-        epoch = self.peer_words[_SLEEP]
+        """Follows a store of a cursor."""
+        with self._barrier:
+            epoch = self.peer_words[_SLEEP]
         if epoch and epoch != self._woken_epoch:
             self._woken_epoch = epoch
             # A full socket wakes the peer too, and a dead peer shows in the endpoint.
@@ -221,8 +219,9 @@ class Link:
                 self._receive_own(kind, flags, arg, ident)
         self._words[_HEAD] = read
         with self._barrier:
-            if self.peer_words[_WANT_ROOM]:
-                self._wake()
+            wanted = self.peer_words[_WANT_ROOM]
+        if wanted:
+            self._wake()
         if self.backlog:
             self._flush()
 

@@ -106,12 +106,12 @@ class Peer:
         """Frees a call's slot, and sends its final reply."""
         link, counters = self.link, self.endpoint.counters.words
         del self._slots[call._ident & 0xFFFF]
+        link.send(REPLY, flags, code, call._ident, tensors, body)  # first: the caller is waiting
         counters[IN_FLIGHT] -= 1
         counters[CALLS] += 1
         if link.error is None:
             counters[link.row + ROW_IN_FLIGHT] = len(self._slots)
             counters[link.row + ROW_CALLS] += 1
-            link.send(REPLY, flags, code, call._ident, tensors, body)
 
     def fail(self, call: Call, error: Error) -> None:
         call._inputs = {}

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from ._errors import Code, Error
 
 _MAX_MESSAGE_BYTES = 1024
+_TRUNCATED = int(socket.MSG_CTRUNC)  # arithmetic on the enum is slow
 _RIGHTS_BYTES = socket.CMSG_SPACE(8 * 4)
 
 
@@ -28,7 +29,7 @@ def receive_message(connection: socket.socket) -> Iterator[tuple[bytes, Sequence
         message, control, flags, _ = connection.recvmsg(_MAX_MESSAGE_BYTES, _RIGHTS_BYTES, socket.MSG_CMSG_CLOEXEC)
     fds = [fd for _, kind, data in control if kind == socket.SCM_RIGHTS for fd in array.array("i", data)]
     try:
-        if flags & socket.MSG_CTRUNC:
+        if flags & _TRUNCATED:
             raise Error(
                 Code.RESOURCE_EXHAUSTED, "descriptors were lost: there were too many, or this process is at its limit"
             )
