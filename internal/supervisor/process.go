@@ -83,7 +83,7 @@ func startProcess(v *version, label string, cmd *exec.Cmd, work job) (*process, 
 func (p *process) talk(socket *os.File, work job) {
 	// A process that dies first, or has nothing to say, ends this with an error.
 	if json.NewEncoder(socket).Encode(work) == nil && json.NewDecoder(socket).Decode(&p.answer) == nil &&
-		work.Instance.Passive && p.answer.Error == "" {
+		work.Action == "serve" && p.answer.Error == "" {
 		p.isUp()
 	}
 }
@@ -91,7 +91,8 @@ func (p *process) talk(socket *os.File, work job) {
 // reap waits for the process, ends the rest of its group, and tells its backends.
 func (p *process) reap(cmd *exec.Cmd) {
 	// Until it is reaped its pid, which is also the group's, can be nobody else's.
-	for errors.Is(unix.Waitid(unix.P_PID, p.pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) { //nolint:revive // it only retries
+	for errors.Is(unix.Waitid(unix.P_PID, p.pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
+		continue
 	}
 	p.mu.Lock()
 	_ = unix.Kill(-p.pid, unix.SIGKILL)

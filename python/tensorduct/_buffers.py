@@ -5,6 +5,8 @@ its `Buffer`, and a buffer that nothing holds goes back where it came from.
 """
 
 import mmap
+import os
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -76,18 +78,31 @@ class PrivateView:
         self._size = skew + size
         self._buffer: Buffer | None = buffer
         self.address = self._start + skew
+        _private_views.add(self)
 
     def array(self, shape: tuple[int, ...], dtype: DType) -> Array:
         return _expose(self, False, shape, dtype)
 
     def detach(self) -> None:
         """Becomes a real copy, so that the owner's later writes do not show, and lets go of the buffer."""
-        if libc.madvise(self._start, self._size, _MADV_POPULATE_WRITE) == 0:
+        if self._buffer is not None and libc.madvise(self._start, self._size, _MADV_POPULATE_WRITE) == 0:
             self._buffer = None
 
     def __del__(self, unmap: Any = libc.munmap) -> None:  # bound early, for the interpreter's exit
         if self._size:
             unmap(self._start, self._size)
+
+
+_private_views: "weakref.WeakSet[PrivateView]" = weakref.WeakSet()
+
+
+def _detach_all() -> None:
+    """A forked child cannot learn when the owner may write again."""
+    for view in list(_private_views):
+        view.detach()
+
+
+os.register_at_fork(before=_detach_all)
 
 
 def _expose(base: View | PrivateView, read_only: bool, shape: tuple[int, ...], dtype: DType) -> Array:

@@ -4,7 +4,8 @@ import math
 import operator
 import time
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,6 +52,8 @@ class Call:
     _mappings: Sequence["weakref.ref[PrivateView]"] = ()
     _stream: Iterator[Any] | None = None
     _credit = WINDOW
+    _outbox: "deque[tuple[bool, int, Callable[[], None]]] | None" = None  # replies that wait for credit
+    _outbox_bytes = 0
     _parked = False  # out of credit, and so off the queue
     _queued = True
     _arrived = 0.0  # on the monotonic clock, if its queue needs to know

@@ -75,7 +75,6 @@ class FunctionServer(Server):
                 failure = self._explain(error)
             if failure is not None:  # out here, the traceback no longer holds the inputs
                 self._close_stream(call)
-                stage(call, [], FINAL)
                 with lock:
                     call._peer.fail(call, failure)
             busy = time.monotonic_ns() - start
@@ -139,7 +138,7 @@ class FunctionServer(Server):
         extensions = b""
         if call._response_params:
             extensions, call._response_params = _extensions.encode(call._response_params), None
-        stage(call, parts, flags)
+        stage(call, parts)
         with self._endpoint.lock:
             emit(call, parts, extensions, flags)
             if flags & FINAL:

@@ -89,7 +89,26 @@ class Peer:
             call._credit += arg
             self._resume(call)
 
+    def post(self, call: Call, final: bool, size: int, send: Callable[[], None]) -> None:
+        """Sends a reply of a stream in its turn, once there is credit for it. It does nothing after the call's end."""
+        if call._outbox is None:
+            call._outbox = deque()
+        call._outbox.append((final, size, send))
+        call._outbox_bytes += size
+        self._resume(call)
+
     def _resume(self, call: Call) -> None:
+        while call._outbox and (call._outbox[0][0] or call._credit or call._cause):
+            final, size, send = call._outbox.popleft()
+            call._outbox_bytes -= size
+            try:
+                if self._slots.get(call._ident & 0xFFFF) is not call:
+                    continue
+                if call._cause is not None and not final:
+                    raise Error(call._cause.code, call._cause.message)
+                send()
+            except Error as error:
+                self.fail(call, Error(error.code, error.message))
         if call._parked:
             call._parked = False
             self._queue.append(call)
@@ -106,6 +125,9 @@ class Peer:
         """Frees a call's slot, and sends its final reply."""
         link, counters = self.link, self.endpoint.counters.words
         del self._slots[call._ident & 0xFFFF]
+        for reference in call._mappings:  # the caller may now rewrite a tensor that it retained
+            if (mapping := reference()) is not None:
+                mapping.detach()
         link.send(REPLY, flags, code, call._ident, tensors, body)  # first: the caller is waiting
         counters[IN_FLIGHT] -= 1
         counters[CALLS] += 1
@@ -115,7 +137,6 @@ class Peer:
 
     def fail(self, call: Call, error: Error) -> None:
         call._inputs = {}
-        self.endpoint.settle()
         self.endpoint.counters.words[FAILED] += 1
         self.finish(call, FINAL, number_of(error), 0, encode_error(error.message))
 

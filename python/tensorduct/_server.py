@@ -93,14 +93,10 @@ class Server(ABC):
             raise registration.refusal
 
 
-def stage(call: Call, parts: list[Any], flags: int) -> None:
+def stage(call: Call, parts: list[Any]) -> None:
     """Makes the copies that a reply needs, once the sender has dropped its arrays. Call it without the lock."""
     if len(parts) != 1 or type(parts[0]) is not bytes:
         copy_if_held(parts, call._alloc)
-    if call._mappings and flags & FINAL:  # after which the caller may rewrite a tensor that it retained
-        for reference in call._mappings:
-            if (mapping := reference()) is not None:
-                mapping.detach()
 
 
 def emit(call: Call, parts: list[Any], extensions: bytes, flags: int) -> None:

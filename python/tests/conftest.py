@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 import pytest
-from repositories import Repository
 import tensorduct
+from repositories import Repository
 
 ROOT = Path(__file__).parents[2]
 SMALL, LARGE = 64, 1 << 20  # rides in the ring; is lent

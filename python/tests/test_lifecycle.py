@@ -129,7 +129,8 @@ def test_the_examples(world):
 
 
 def test_the_benchmark_has_rows_for_python(world):
-    flags = "--json --case handoff,touched --transport python,python-triton-api,python-python --size 64,1MiB --duration 1ms --python"
+    flags = """--json --case handoff,touched --transport python,python-triton-api,python-python
+        --size 64,1MiB --duration 1ms --python"""
     output = subprocess.run(
         [*world.build("cmd/tensorduct"), "bench", *flags.split(), sys.executable], capture_output=True, check=True
     )

@@ -16,6 +16,9 @@ MORTAL = """
 def answer(self, request):
     if asked(request) == "exit":
         os._exit(0)
+    if asked(request) == "sys.exit":
+        threading.Thread(target=time.sleep, args=[1000]).start()
+        sys.exit(3)
     if asked(request) == "crash":
         os.kill(os.getpid(), 11)
     if asked(request):
@@ -28,6 +31,8 @@ def execute(self, requests):
     return [self.answer(request) for request in requests]
 
 def finalize(self):
+    import atexit
+    atexit.register(print, "exited")
     print("finalized")
 """
 
@@ -40,12 +45,18 @@ def alive(pid):
 
 
 def test_a_stub_that_dies_or_hangs_is_replaced_and_warmed_up(repository):
-    warmup = 'model_warmup { name: "w" batch_size: 1 inputs { key: "x" value { data_type: TYPE_UINT8 dims: 2 input_data_file: "x" } } }'
+    warmup = """model_warmup { name: "w" batch_size: 1
+        inputs { key: "x" value { data_type: TYPE_UINT8 dims: 2 input_data_file: "x" } } }"""
     directory = repository.add("m", MORTAL, VECTORS + warmup).parent / "warmup"
     directory.mkdir()
     (directory / "x").write_bytes(b"\7\11")
     model = repository.serve("m", "--execute-timeout", "1s")
-    for action, why in ("exit", "exited with code 0"), ("crash", "killed by SIGSEGV"), (1000, "--execute-timeout"):
+    for action, why in (
+        ("exit", "exited with code 0"),
+        ("sys.exit", "exited with code 3"),
+        ("crash", "killed by SIGSEGV"),
+        (1000, "--execute-timeout"),
+    ):
         before = model.call(ONE).params
         assert before["warm"] == "[7 9]"
         with fails("UNAVAILABLE", why):
@@ -74,7 +85,7 @@ def test_sigterm_drains_then_finalizes(repository):
         eventually(lambda: slow.done() or repository.world.instances()[0]["in_flight"])
         assert repository.stop() == 0
     assert slow.result()["y"].tolist() == [1]
-    assert "[m_0_0] finalized" in repository.log()
+    assert "[m_0_0] finalized\n" in repository.log() and "[m_0_0] exited\n" in repository.log()
 
 
 def test_no_stub_outlives_a_killed_daemon(repository):
@@ -139,8 +150,10 @@ def test_is_ready_decides_whether_an_instance_is_listed(repository):
     flag = (
         repository.add("m", "async def is_ready(self): return os.path.exists(pb.get_model_dir() + '/ready')") / "ready"
     )
+    repository.start("--strict-readiness=false")
+    assert not repository.not_ready("--wait", "30s") and repository.not_ready("m")
     flag.touch()
-    model = repository.serve("m")
+    model = repository.world.connect("m")
     model.call(ONE)
     flag.unlink()
     eventually(lambda: repository.not_ready("m"))
@@ -241,3 +254,9 @@ def test_flags_that_cannot_be_honoured_are_refused_with_the_alternative(reposito
     ]:
         repository.start(*flags)
         assert repository.daemon.wait() == 1 and why in repository.log(), repository.log()
+
+
+def test_an_exit_on_the_event_loop_ends_the_process(repository):
+    repository.add("m", "async def execute(self, requests): sys.exit(4)")
+    with fails("UNAVAILABLE", "exited with code 4"):
+        repository.serve("m").call(ONE)

@@ -30,8 +30,8 @@ def test_the_lifecycle_and_what_a_model_is_told(repository):
             pb.Logger.log_verbose("hidden")
 
         def answer(self, request):
-            seen = {"id": request.request_id(), "wanted": ",".join(request.requested_output_names()), "own": request.parameters()}
-            return reply({**self.args, **seen})
+            seen = {"id": request.request_id(), "wanted": ",".join(request.requested_output_names())}
+            return reply({**self.args, **seen, "own": request.parameters()})
 
         def finalize(self):
             print("finalized")
@@ -144,12 +144,14 @@ def test_bytes_and_dlpack(repository):
         def answer(self, request):
             words, half = (pb.get_input_tensor_by_name(request, name) for name in ("words", "half"))
             assert (half.shape(), half.is_cpu()) == ([2], True)
-            assert pb.deserialize_bytes_tensor(pb.serialize_byte_tensor(words.as_numpy())).tolist() == words.as_numpy().tolist()
+            again = pb.deserialize_bytes_tensor(pb.serialize_byte_tensor(words.as_numpy()))
+            assert again.tolist() == words.as_numpy().tolist()
             mixed = np.array([*words.as_numpy(), "é", 5, None], dtype=pb.triton_string_to_numpy("TYPE_STRING"))
             return pb.InferenceResponse([pb.Tensor("words", mixed), pb.Tensor.from_dlpack("half", half.to_dlpack())])
         """,
         "".join(
-            f'{side} [{{ name: "words" data_type: TYPE_STRING dims: -1 }}, {{ name: "half" data_type: TYPE_BF16 dims: 2 }}]'
+            f'{side} [{{ name: "words" data_type: TYPE_STRING dims: -1 }},'
+            '{ name: "half" data_type: TYPE_BF16 dims: 2 }]'
             for side in ("input", "output")
         ),
     )
@@ -274,3 +276,57 @@ def test_reshape_and_optional_inputs(repository):
     assert model.call({**inputs, "extra": [[True], [False]]}).params["extra"] == "[2, 1]"
     with fails("INVALID_ARGUMENT", "must agree"):
         model.call({**inputs, "extra": [[True]]})
+
+
+def test_a_model_may_reuse_an_array_that_triton_would_have_copied(repository):
+    repository.add(
+        "m",
+        """
+        words, table = np.empty((1, 1), object), np.empty((1, 4), np.uint8)
+
+        def answer(self, request):
+            self.words[:], self.table[:] = str(x_of(request)[0, 0]), x_of(request)
+            return reply(y=self.table[:, ::2], word=self.words)
+        """,
+        VECTORS
+        + """output { name: "word" data_type: TYPE_STRING dims: 1 }
+        max_batch_size: 2 dynamic_batching { max_queue_delay_microseconds: 1000000000 }""",
+    )
+    model = repository.serve("m")
+
+    async def batch():
+        return await asyncio.gather(*(model.acall({"x": [[value]]}) for value in (1, 2)))
+
+    assert [(r["y"].tolist(), r["word"].tolist()) for r in asyncio.run(batch())] == [
+        ([[1, 1]], [[b"1"]]),
+        ([[2, 2]], [[b"2"]]),
+    ]
+
+
+def test_a_slow_reader_does_not_stop_the_event_loop(repository):
+    repository.add("m", STREAM + "async def execute(self, requests): self.stream(*requests)", DECOUPLED)
+    model = repository.serve("m")
+    slow = model.stream(ONE, params={"count": 200})
+    next(slow)
+    assert len(list(model.stream(ONE, params={"count": 100}))) == 100
+    assert [response["y"][0] for response in slow] == list(range(1, 200))
+
+
+def test_an_input_that_the_model_keeps_is_its_own_however_the_call_ends(repository):
+    repository.add(
+        "m",
+        """
+        def answer(self, request):
+            if asked(request):
+                self.kept = x_of(request)
+                return None
+            return reply(y=self.kept.copy())
+        """,
+    )
+    model = repository.serve("m")
+    array = model.empty(LARGE, np.uint8)
+    array[:] = 1
+    with fails("INTERNAL", "dropped"):
+        model.call({"x": array}, params={"do": "keep"})
+    array[:] = 9
+    assert filled(model.call(ONE)["y"], LARGE, 1)

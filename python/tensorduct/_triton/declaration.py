@@ -9,7 +9,7 @@ from .._encode import Allocator, Encoder, Part
 from .._errors import Code, Error
 from .._peer import log
 from .._spec import Schema, Spec, SpecList
-from .tensors import Tensor, as_bytes_elements
+from .tensors import Tensor
 
 
 def datatype_of(name: str) -> str:
@@ -80,8 +80,6 @@ class Declaration:
         for tensor in tensors:
             name, array = tensor._name, tensor._array
             if name in wanted:
-                if array.dtype.hasobject:
-                    array = as_bytes_elements(array)
                 if name in self._output_shapes:
                     array = _reshape(array, *self._output_shapes[name], self._batched)
                 try:

@@ -1,5 +1,6 @@
 """The way back from a request to whoever made it."""
 
+import functools
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -16,6 +17,10 @@ from .messages import InferenceResponse
 from .tensors import TritonModelException
 
 Prepared: TypeAlias = tuple[list[Any], bytes] | Error | None  # a response's parts and extensions, its error, or none
+
+# What a stream may hold for a slow reader: 64 MiB, or 16,384 small responses.
+_OUTBOX_BYTES = 64 << 20
+_LEAST_RESPONSE_BYTES = 4 << 10
 
 
 class Exchange(ABC):
@@ -79,36 +84,48 @@ class CallExchange(Exchange):
 
     def deliver(self, prepared: Prepared, final: bool) -> None:
         call = self._call
-        failure = prepared if isinstance(prepared, Error) else None
-        if failure is None:
-            parts, extensions = prepared if isinstance(prepared, tuple) else ([], b"")
-            flags = (FINAL if final else 0) | (0 if prepared is None else RESPONSE)
-            try:
-                stage(call, parts, flags)
-                with call._peer.endpoint.lock:
-                    if not final:
-                        self._await_credit()
-                    if not self.ended:
-                        emit(call, parts, extensions, flags)
-                        self.ended = final
-                return
-            except Error as error:
-                failure = Error(error.code, error.message)
-        stage(call, [], FINAL)
-        with call._peer.endpoint.lock:
-            if not self.ended:
-                self.ended = True
-                call._peer.fail(call, failure)
+        if isinstance(prepared, Error):
+            with call._peer.endpoint.lock:
+                if not self.ended:
+                    self.ended = True
+                    _fail(call, prepared)
+            return
+        parts, extensions = prepared or ([], b"")
+        flags = (FINAL if final else 0) | (0 if prepared is None else RESPONSE)
+        try:
+            stage(call, parts)
+            with call._peer.endpoint.lock:
+                if self.ended:
+                    return
+                if self.decoupled:
+                    size = sum(len(part) if type(part) is bytes else part.size for part in parts)
+                    call._peer.post(
+                        call,
+                        final,
+                        max(size, _LEAST_RESPONSE_BYTES),
+                        functools.partial(emit, call, parts, extensions, flags),
+                    )
+                else:
+                    emit(call, parts, extensions, flags)
+                self.ended = final
+                if call._outbox:
+                    self._await_room(final)
+        except Error as error:
+            self.deliver(Error(error.code, error.message), True)
 
-    def _await_credit(self) -> None:
+    def _await_room(self, final: bool) -> None:
+        """Models written for Triton do not expect `send` to wait, so only a reader far behind makes it."""
         call, deadline = self._call, self._call.deadline
+        call._peer.endpoint.poll()  # for credit
         until = None if deadline is None else time.monotonic() + deadline - time.time()
-        in_time = call._peer.endpoint.wait(lambda: call._credit or call._cause or self.ended, until)
-        if cause := call._cause if in_time else EXPIRED:
-            raise Error(cause.code, cause.message)
+        if not (final or call._peer.endpoint.wait(lambda: call._outbox_bytes < _OUTBOX_BYTES, until)):
+            raise Error(EXPIRED.code, EXPIRED.message)
 
     def __del__(self) -> None:
         if not self.ended:
-            call = self._call
             failure = Error(Code.INTERNAL, "the model dropped the request without a response or its final flag")
-            call._peer.endpoint.later(call._peer.fail, call, failure)
+            self._call._peer.endpoint.later(_fail, self._call, failure)
+
+
+def _fail(call: Call, failure: Error) -> None:
+    call._peer.post(call, True, 0, functools.partial(call._peer.fail, call, failure))

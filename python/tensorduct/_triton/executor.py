@@ -2,10 +2,11 @@
 
 import asyncio
 import inspect
+import os
 import threading
 import traceback
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NoReturn
 
 from .._errors import Code, Error
 from .._peer import log
@@ -23,6 +24,21 @@ def describe(error: BaseException) -> str:
     return "".join(report.format()).strip()
 
 
+def die(error: BaseException) -> NoReturn:
+    """Ends the process now, as for `sys.exit`, whatever its other threads do. The daemon tells the callers."""
+    code = error.code if isinstance(error, SystemExit) else describe(error)
+    if not isinstance(code, int | None):
+        log.error("%s", code)
+    os._exit(code if isinstance(code, int) else int(code is not None))
+
+
+def _run_loop(loop: asyncio.AbstractEventLoop) -> None:
+    try:
+        loop.run_forever()
+    except BaseException as error:
+        die(error)
+
+
 class Executor:
     def __init__(self, model: Any, declaration: Declaration, instance_name: str) -> None:
         self._model = model
@@ -31,7 +47,7 @@ class Executor:
         self._loop: asyncio.AbstractEventLoop | None = None
         if any(inspect.iscoroutinefunction(getattr(model, hook, None)) for hook in ("execute", "is_ready")):
             self._loop = asyncio.new_event_loop()
-            threading.Thread(target=self._loop.run_forever, name="model event loop", daemon=True).start()
+            threading.Thread(target=_run_loop, args=[self._loop], name="model event loop", daemon=True).start()
 
     def execute(self, exchanges: list[Exchange], inputs: list[dict[str, Any]]) -> None:
         """Runs one batch. It empties `inputs`, so that an output that is an input can go by reference."""
@@ -39,6 +55,8 @@ class Executor:
             prepared = self._prepare(exchanges, inputs)
         except Exception as error:
             prepared = [self._failure(error)] * len(exchanges)
+        except BaseException as error:
+            die(error)
         for exchange, reply in zip(exchanges, prepared, strict=False):
             if reply is not None:
                 exchange.deliver(reply, True)

@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import sys
+import threading
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,9 +16,11 @@ from .._peer import log
 from . import utils
 from .config import ModelConfig
 from .declaration import Declaration
-from .executor import Executor, describe
+from .executor import Executor, describe, die
 from .server import TritonServer
 from .warmup import warm_up
+
+_EXIT_SECONDS = 2.0
 
 
 def main(modules_dir: str) -> NoReturn:
@@ -47,15 +50,14 @@ def main(modules_dir: str) -> NoReturn:
         text = str(error) if isinstance(error, Error) else describe(error)
         log.error("%s", text)
         answer(error=text)
-        _exit(1)
-    _exit(0)
-
-
-def _exit(code: int) -> NoReturn:
-    """Does not wait for threads that the model has left running."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(code)
+        os._exit(1)
+    except BaseException as error:
+        die(error)
+    # An ordinary exit runs atexit and closes files, but would wait for ever for a thread that the model has left.
+    limit = threading.Timer(0 if job["action"] == "auto_complete" else _EXIT_SECONDS, os._exit, [0])
+    limit.daemon = True
+    limit.start()
+    sys.exit()
 
 
 def _import(job: dict[str, Any]) -> Any:
@@ -94,11 +96,13 @@ def _serve(model: Any, job: dict[str, Any], answer: Any) -> None:
     executor = Executor(model, declaration, instance["Name"])
     try:
         warm_up(config["model_warmup"], Path(job["directory"]), declaration, executor)
+        if instance["Passive"] or executor.has_readiness():
+            answer()  # it has loaded, though it may not register
         if instance["Passive"]:
-            signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-            answer()
-            while True:
-                signal.pause()
-        TritonServer(config, declaration, executor).run(job["drain_seconds"])
+            stopped = threading.Event()
+            signal.signal(signal.SIGTERM, lambda *_: stopped.set())
+            stopped.wait()
+        else:
+            TritonServer(config, declaration, executor).run(job["drain_seconds"])
     finally:
         executor.finalize()

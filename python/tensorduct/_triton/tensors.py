@@ -35,6 +35,11 @@ class Tensor:
                 code_of_dtype(array.dtype)
             except Error as error:
                 raise TritonModelException(f"tensor {name!r}: {error}") from None
+        # Triton takes a snapshot of these at once, so models reuse them.
+        if kind in "OSUT":
+            array = as_bytes_elements(array)
+        elif not array.flags.c_contiguous:
+            array = array.copy()
         self._name = name
         self._array = array
 
