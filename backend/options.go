@@ -24,7 +24,7 @@ func WithBudget(sizeBytes int) Option {
 }
 
 // WithSpin sets how long a caller polls for a reply before it sleeps. The default
-// is 50 µs, and up to 1 ms is added for the time
+// is 100 µs, and up to 1 ms is added for the time
 // that large inputs take to read and write. Zero turns spinning off.
 func WithSpin(limit time.Duration) Option { return func(o *options) { o.Spin = limit } }
 

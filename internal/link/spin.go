@@ -4,6 +4,8 @@ import (
 	"runtime"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // spinner is the poller that a goroutine of this process is spinning in, if any.
@@ -28,12 +30,15 @@ func (p *Poller) spin(w *Waiter, payloadBytes int) bool {
 	if p.pacing.due() {
 		p.disarm()
 		// Most waits end within the first round, and never read the clock.
-		var giveUp time.Duration
+		var start time.Duration
 		for !p.spinRound(w) {
-			if now := Now(); giveUp == 0 {
-				giveUp = now + p.spinFor + passTime(payloadBytes)
-			} else if now >= giveUp {
+			if now := Now(); start == 0 {
+				start = now
+			} else if now-start >= p.spinFor+passTime(payloadBytes) {
 				break
+			} else if now-start >= p.spinFor {
+				// The kernel may have woken the peer on this very core.
+				_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 			}
 			p.mu.Unlock() // let a new link, or a peer's death, in
 			p.mu.Lock()

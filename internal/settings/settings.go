@@ -18,8 +18,8 @@ type Settings struct {
 
 // Default returns the settings with no options.
 func Default() Settings {
-	// A sleep and its wake-up cost both ends about 50 µs together on a VM.
-	return Settings{Spin: 50 * time.Microsecond, WaitLimit: 30 * time.Second}
+	// A sleep and its wake-up cost both ends 50 to 150 µs together on a VM.
+	return Settings{Spin: 100 * time.Microsecond, WaitLimit: 30 * time.Second}
 }
 
 // Limit bounds a wait by limit, unless ctx has a deadline of its own.
