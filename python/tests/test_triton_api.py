@@ -242,6 +242,7 @@ def test_queue_limits(repository, policy, why):
         "m", BATCHING, f"{VECTORS} max_batch_size: 1 dynamic_batching {{ default_queue_policy {{ {policy} }} }}"
     )
     model = repository.serve("m")
+    model.call({"x": np.uint8([[1]])})  # with its plan ready, calls are sent in order
     (directory / "hold").touch()
 
     async def overload():

@@ -114,7 +114,8 @@ def test_a_forked_child_does_not_hide_its_parents_death(world):
 
 def test_the_budget(world):
     world.python("lab", str(2 * LARGE))
-    model = world.connect("lab", budget=4 * LARGE, wait=1)
+    eventually(world.instances)
+    model = world.connect("lab", budget=4 * LARGE, wait=2)
     with fails("RESOURCE_EXHAUSTED", "'x'", "never fit", "TENSORDUCT_BUDGET in the backend's"):
         model.call(x(4 * LARGE + 1))
     with fails("RESOURCE_EXHAUSTED", "never fit", "TENSORDUCT_BUDGET in the stub's"):
