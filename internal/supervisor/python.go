@@ -30,6 +30,8 @@ type interpreter struct {
 	path string
 	env  []string
 	code string // the directory of the embedded code
+
+	checkBasics func() error // for the packages that tensorduct needs; it asks Python once
 }
 
 func (r *pythonRuntime) close() {
@@ -56,6 +58,7 @@ func (r *pythonRuntime) interpreterFor(ctx context.Context, model *repository.Mo
 
 func (r *pythonRuntime) find(ctx context.Context, environment string) (_ *interpreter, err error) {
 	i := &interpreter{env: os.Environ(), code: filepath.Join(r.dir, "code")}
+	i.checkBasics = sync.OnceValue(i.missingBasics)
 	if environment == "" {
 		if i.path, err = exec.LookPath(r.interpreter); err != nil {
 			return nil, fmt.Errorf("--python: %w", err)
@@ -103,7 +106,7 @@ func (i *interpreter) lacks(files ...string) ([]string, error) {
 	return strings.Fields(string(output)), nil
 }
 
-func (i *interpreter) checkBasics() error {
+func (i *interpreter) missingBasics() error {
 	missing, err := i.lacks()
 	if len(missing) > 0 {
 		return fmt.Errorf("%s lacks %s; run: %[1]s -m pip install %[3]s", i.path, strings.Join(missing, ", "), strings.Join(missing, " "))
