@@ -37,7 +37,7 @@ lint: $(TOOLS)/$(GOLANGCI_LINT)/golangci-lint $(VENV)/installed
 generate:
 	cd proto && go run github.com/bufbuild/buf/cmd/buf@$(BUF) generate
 	cd proto && go run github.com/bufbuild/buf/cmd/buf@$(BUF) build --exclude-source-info --as-file-descriptor-set -o ../python/tensorduct/control.binpb
-	cd internal/repository/configpb && go run github.com/bufbuild/buf/cmd/buf@$(BUF) generate --template ../../../proto/buf.gen.yaml
+	cd internal/tritonpb && go run github.com/bufbuild/buf/cmd/buf@$(BUF) generate --template ../../proto/buf.gen.yaml
 
 $(TOOLS)/%/golangci-lint:
 	GOBIN=$(abspath $(@D)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*

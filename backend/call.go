@@ -25,6 +25,7 @@ type call struct {
 
 	inputs    link.Message
 	wanted    []string
+	flags     uint8
 	sentBytes int
 
 	// Guarded by model.mu.

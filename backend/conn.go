@@ -53,7 +53,7 @@ func (k *conn) send(c *call, p *plan) error {
 	k.serial++
 	p.lastUsed = k.serial
 	id := k.serial<<16 | uint64(index)
-	if err := k.link.Send(link.Header{Kind: link.KindCall, Arg: p.id, ID: id}, &c.inputs, nil); err != nil {
+	if err := k.link.Send(link.Header{Kind: link.KindCall, Flags: c.flags, Arg: p.id, ID: id}, &c.inputs, nil); err != nil {
 		return err
 	}
 	k.free, k.slots[index] = k.free[:len(k.free)-1], slot{id, c}
@@ -138,6 +138,7 @@ func (k *conn) deliver(h link.Header, r *response) (*response, error) {
 		k.finish(h.Slot(), fault.New(code, "%s", r.message.ErrorText()))
 		return r, nil
 	case c != nil && h.Flags&link.FlagResponse != 0:
+		r.final = final
 		c.push(r)
 		r = nil
 	}

@@ -106,6 +106,13 @@ func (m *Model) Metadata() Metadata {
 	return Metadata{m.name, schema.CloneSpecs(m.schema.Inputs.Specs), schema.CloneSpecs(m.schema.Outputs.Specs), m.schema.Decoupled}
 }
 
+// Ready reports whether the handle has a link to an instance, or is opening one.
+func (m *Model) Ready() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.conns) > 0 || m.opening > 0
+}
+
 // Close fails the calls in flight and frees the handle's links and memory.
 // Responses and kept tensors stay valid until they are released.
 func (m *Model) Close() {

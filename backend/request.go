@@ -7,6 +7,7 @@ import (
 
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/shm"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
@@ -22,6 +23,7 @@ type Request struct{ ref }
 // NewRequest returns an empty request.
 func (m *Model) NewRequest() Request {
 	c := m.calls.Get()
+	c.flags = 0
 	return Request{ref{c, c.generation.Load()}}
 }
 
@@ -79,6 +81,17 @@ func (r Request) Copy(ctx context.Context, t tensor.Tensor, more ...[]byte) erro
 	return r.call.inputs.Copy(ctx, r.call.model.pool, t.Data, more)
 }
 
+// Lend adds an input whose data lies in a region from [shm.OpenRegion], by
+// reference. The model gets it read-only, and can read the whole region; leave the
+// data unchanged until the call has ended and its response is released, since an output
+// may be the same memory. Data that is small, or not aligned to its elements, is copied.
+func (r Request) Lend(ctx context.Context, t tensor.Tensor, region *shm.Segment) error {
+	if _, err := r.declare(t.Name, t.DataType, t.Order, t.Shape, int64(len(t.Data))); err != nil {
+		return err
+	}
+	return r.call.inputs.Lend(ctx, r.call.model.pool, t.Data, region)
+}
+
 func (r Request) declare(name string, dataType tensor.DataType, order tensor.ByteOrder, shape []int64, sizeBytes int64) (*tensor.Tensor, error) {
 	if !r.current() {
 		return nil, errRequestEnded
@@ -92,6 +105,13 @@ func (r Request) declare(name string, dataType tensor.DataType, order tensor.Byt
 func (r Request) Want(outputs ...string) {
 	if r.current() {
 		r.call.wanted = append(r.call.wanted, outputs...)
+	}
+}
+
+// WantTiming asks an ordinary model for a [Response.Timing].
+func (r Request) WantTiming() {
+	if r.current() {
+		r.call.flags |= link.FlagTimed
 	}
 }
 

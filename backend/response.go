@@ -17,6 +17,7 @@ import (
 type response struct {
 	generation atomic.Uint64 // advances at each release
 	message    link.Message
+	final      bool
 }
 
 var responses = link.Cache[response]{New: func() *response { return new(response) }}
@@ -103,6 +104,22 @@ func (r Response) Params() map[string]any {
 		return nil
 	}
 	return r.response.message.Params()
+}
+
+// Final reports whether the model marked this response as the call's last. A
+// decoupled model may instead end the call later, with no response.
+func (r Response) Final() bool { return r.current() && r.response.final }
+
+// Timing has the fields Busy, BatchCalls and BatchRows: how long the execution that
+// answered a call had run, and the calls and rows in its batch.
+type Timing = link.Timing
+
+// Timing returns zeros unless [Request.WantTiming] asked for it.
+func (r Response) Timing() Timing {
+	if !r.current() {
+		return Timing{}
+	}
+	return r.response.message.Timing()
 }
 
 // Release gives the outputs' memory back. It does nothing the second time.

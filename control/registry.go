@@ -76,9 +76,7 @@ func (s *service) Register(stream controlpb.Control_RegisterServer) error {
 // admit lets the supervisor name a stub that it started.
 func (s *service) admit(inst *instance) (err error) {
 	if s.supervisor != nil {
-		if inst.ward, err = s.supervisor.Admit(int(inst.pid), inst.model.Name, inst.counters.File()); inst.ward != nil {
-			inst.names = inst.ward.Names()
-		}
+		inst.ward, err = s.supervisor.Admit(int(inst.pid), inst.model.Name, inst.counters.File())
 	}
 	return fault.With(codes.InvalidArgument, err)
 }
@@ -99,6 +97,9 @@ func (s *service) add(inst *instance) error {
 	if s.instances[inst.id] != nil {
 		return fault.New(codes.Unavailable, "instance %016x is still registered", inst.id)
 	}
+	if inst.ward != nil {
+		inst.names = inst.ward.Names()
+	}
 	for _, name := range inst.names {
 		if others := s.instancesOf(name); len(others) > 0 && !proto.Equal(others[0].model.Proto(), inst.model.Proto()) {
 			return fault.New(codes.AlreadyExists,
@@ -108,7 +109,7 @@ func (s *service) add(inst *instance) error {
 	}
 	s.instances[inst.id] = inst
 	s.changed(inst, true)
-	s.log.Info("instance registered", "model", inst.names[0], "pid", inst.pid)
+	s.log.Info("instance registered", "model", inst.model.Name, "pid", inst.pid)
 	return nil
 }
 
@@ -117,7 +118,7 @@ func (s *service) remove(inst *instance) {
 	defer s.mu.Unlock()
 	delete(s.instances, inst.id)
 	s.changed(inst, false)
-	s.log.Info("instance left", "model", inst.names[0], "pid", inst.pid)
+	s.log.Info("instance left", "model", inst.model.Name, "pid", inst.pid)
 }
 
 func (s *service) changed(inst *instance, listed bool) {
@@ -125,6 +126,25 @@ func (s *service) changed(inst *instance, listed bool) {
 		inst.ward.Listed(listed)
 	}
 	for _, name := range inst.names {
+		s.announce(name)
+	}
+}
+
+// relist takes in the supervisor's new names, all at once.
+func (s *service) relist() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var changed []string
+	for _, inst := range s.instances {
+		if inst.ward == nil {
+			continue
+		}
+		if names := inst.ward.Names(); !slices.Equal(names, inst.names) {
+			changed, inst.names = append(append(changed, inst.names...), names...), names
+		}
+	}
+	slices.Sort(changed)
+	for _, name := range slices.Compact(changed) {
 		s.announce(name)
 	}
 }

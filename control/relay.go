@@ -19,7 +19,7 @@ type instance struct {
 	id       uint64
 	pid      int32
 	model    *schema.Model
-	names    []string        // that it is listed under
+	names    []string        // that it is listed under; service.mu guards them
 	ward     custody.Ward    // nil unless it is supervised
 	counters *counters.Table // mapped while the instance is listed
 

@@ -67,6 +67,9 @@ func (s *Server) Serve(ctx context.Context) error {
 		instances:  map[uint64]*instance{},
 		watchers:   map[*watcher]struct{}{},
 	}
+	if s.supervisor != nil {
+		s.supervisor.Attach(service.relist)
+	}
 	server := grpc.NewServer(grpc.WaitForHandlers(true))
 	controlpb.RegisterControlServer(server, service)
 	healthpb.RegisterHealthServer(server, service.health)

@@ -50,6 +50,7 @@ func readCounters(table *counters.Table) *controlpb.Counters {
 	reading := &controlpb.Counters{
 		Calls: table.Calls.Load(), FailedCalls: table.Failed.Load(), InFlight: table.InFlight.Load(),
 		BusyNs: table.BusyNanos.Load(), CopiedBytes: table.Copied(), MemoryBytes: table.Memory(),
+		Running: table.Running.Load(), RingFull: table.RingFull(),
 	}
 	for _, row := range table.Rows() {
 		reading.Links = append(reading.Links, &controlpb.LinkCounters{

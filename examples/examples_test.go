@@ -19,7 +19,7 @@ func TestTheBackendCallsTheStub(t *testing.T) {
 	socket := testkit.Socket(t)
 	caller := testkit.Start(t, socket, backend)
 	testkit.Start(t, socket, stub)
-	testkit.Start(t, socket, command, "serve")
+	testkit.Start(t, socket, command, "serve", "--http-port=0", "--grpc-port=0", "--metrics-port=0")
 
 	assert.Zero(t, caller.Wait(t))
 	assert.Equal(t, "[0 2 4 6] ... 1998\n", caller.Output())

@@ -1383,8 +1383,12 @@ type Counters struct {
 	// Payload bytes copied into shared memory, apart from those that ride in a ring.
 	CopiedBytes uint64 `protobuf:"varint,5,opt,name=copied_bytes,json=copiedBytes,proto3" json:"copied_bytes,omitempty"`
 	// Shared memory that its heaps hold, in use or warm.
-	MemoryBytes   uint64          `protobuf:"varint,6,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
-	Links         []*LinkCounters `protobuf:"bytes,7,rep,name=links,proto3" json:"links,omitempty"`
+	MemoryBytes uint64          `protobuf:"varint,6,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	Links       []*LinkCounters `protobuf:"bytes,7,rep,name=links,proto3" json:"links,omitempty"`
+	// Calls that the model is working on. Stubs only.
+	Running uint64 `protobuf:"varint,8,opt,name=running,proto3" json:"running,omitempty"`
+	// Records that found their ring full, and waited.
+	RingFull      uint64 `protobuf:"varint,9,opt,name=ring_full,json=ringFull,proto3" json:"ring_full,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1466,6 +1470,20 @@ func (x *Counters) GetLinks() []*LinkCounters {
 		return x.Links
 	}
 	return nil
+}
+
+func (x *Counters) GetRunning() uint64 {
+	if x != nil {
+		return x.Running
+	}
+	return 0
+}
+
+func (x *Counters) GetRingFull() uint64 {
+	if x != nil {
+		return x.RingFull
+	}
+	return 0
 }
 
 type LinkCounters struct {
@@ -1637,7 +1655,7 @@ const file_tensorduct_control_proto_rawDesc = "" +
 	"\rBackendStatus\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\x05R\x03pid\x123\n" +
-	"\bcounters\x18\x03 \x01(\v2\x17.tensorduct.v1.CountersR\bcounters\"\xf2\x01\n" +
+	"\bcounters\x18\x03 \x01(\v2\x17.tensorduct.v1.CountersR\bcounters\"\xa9\x02\n" +
 	"\bCounters\x12\x14\n" +
 	"\x05calls\x18\x01 \x01(\x04R\x05calls\x12!\n" +
 	"\ffailed_calls\x18\x02 \x01(\x04R\vfailedCalls\x12\x1b\n" +
@@ -1645,7 +1663,9 @@ const file_tensorduct_control_proto_rawDesc = "" +
 	"\abusy_ns\x18\x04 \x01(\x04R\x06busyNs\x12!\n" +
 	"\fcopied_bytes\x18\x05 \x01(\x04R\vcopiedBytes\x12!\n" +
 	"\fmemory_bytes\x18\x06 \x01(\x04R\vmemoryBytes\x121\n" +
-	"\x05links\x18\a \x03(\v2\x1b.tensorduct.v1.LinkCountersR\x05links\"\xa2\x01\n" +
+	"\x05links\x18\a \x03(\v2\x1b.tensorduct.v1.LinkCountersR\x05links\x12\x18\n" +
+	"\arunning\x18\b \x01(\x04R\arunning\x12\x1b\n" +
+	"\tring_full\x18\t \x01(\x04R\bringFull\"\xa2\x01\n" +
 	"\fLinkCounters\x12\x19\n" +
 	"\bpeer_pid\x18\x01 \x01(\x05R\apeerPid\x12\x14\n" +
 	"\x05calls\x18\x02 \x01(\x04R\x05calls\x12\x1b\n" +

@@ -30,6 +30,7 @@ type Segment struct {
 	file    *os.File
 	mapping mmap.MMap
 	holders atomic.Int64
+	region  bool
 
 	alive context.Context
 	end   context.CancelFunc

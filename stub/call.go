@@ -113,7 +113,8 @@ func (h Call) Inputs() []tensor.Tensor {
 type Kept = link.Kept
 
 // Keep holds on to an input after the handler returns. Until its release it counts
-// against the caller's budget, and holds up no other call.
+// against the caller's budget, and holds up no other call. An input in a client's
+// region is copied when Tensor is first called, or else when the handler returns.
 func (h Call) Keep(name string) (*Kept, error) {
 	i, err := h.find(name)
 	if err != nil {

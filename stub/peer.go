@@ -49,6 +49,7 @@ func (s *server) acceptLink(command *controlpb.AcceptLink) (id uint64, err error
 		table.CloseRow(p.row)
 		return 0, err
 	}
+	p.link.AcceptRegions()
 	p.pool = s.endpoint.NewPool()
 	s.mu.Lock()
 	s.peers[p.id] = p
@@ -132,6 +133,7 @@ func (p *peer) admit(h link.Header, c *call) error {
 		return link.Violation("call %#x names plan %d, which is not prepared", h.ID, h.Arg)
 	}
 	c.peer, c.id, c.credit, c.deadline = p, h.ID, link.Window, c.inputs.Deadline()
+	c.timed = h.Flags&link.FlagTimed != 0 && !p.server.model.Decoupled
 	p.slots[h.Slot()] = c
 	p.countInFlight(1)
 	p.server.enqueue(c)

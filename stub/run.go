@@ -31,6 +31,7 @@ type call struct {
 	id       uint64
 	plan     *schema.Plan
 	deadline time.Time
+	timed    bool
 
 	// The handler's.
 	inputs    link.Message
@@ -48,7 +49,7 @@ type call struct {
 }
 
 // run takes a call from its validation to its final reply.
-func (c *call) run() {
+func (c *call) run(start time.Duration) {
 	err := c.validate()
 	if err != nil {
 		c.finish(err)
@@ -65,6 +66,9 @@ func (c *call) run() {
 		err = c.checkComplete()
 	} else {
 		err = fault.New(fault.Code(err), "%s", fault.From(err).Error()) // Error may panic too
+	}
+	if c.timed {
+		c.outputs.SetTiming(link.Timing{Busy: link.Now() - start, BatchCalls: 1})
 	}
 	returned = true
 }
@@ -104,7 +108,7 @@ func (c *call) explainPanic(value any) error {
 		text = "runtime.Goexit"
 	} else if access, ok := value.(interface{ Addr() uintptr }); ok {
 		if name, ok := c.inputs.ReadOnlyAt(access.Addr()); ok {
-			text = fmt.Sprintf("it wrote to input %q, which is read-only because the caller kept it; use MutableInput", name)
+			text = fmt.Sprintf("it wrote to input %q, which is read-only because the caller kept it; use MutableInput. Or else the caller truncated its region", name)
 		}
 	}
 	c.server.log.Error("handler panicked", "panic", text, "stack", string(debug.Stack()))
@@ -126,6 +130,9 @@ func (c *call) checkComplete() error {
 
 // finish ends a call that a worker has.
 func (c *call) finish(err error) {
+	if lost := c.inputs.Snapshot(); lost != nil && err == nil {
+		err = fault.With(codes.InvalidArgument, lost)
+	}
 	s := c.server
 	s.mu.Lock()
 	c.generation.Add(1)

@@ -126,7 +126,7 @@ func (s *server) runNext(clock *time.Duration) (needed bool) {
 	if start == 0 {
 		start = link.Now()
 	}
-	c.run()
+	c.run(start)
 	*clock = link.Now()
 	took := *clock - start
 

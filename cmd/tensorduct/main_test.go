@@ -76,7 +76,7 @@ func (s *shell) start(args ...string) *testkit.Process {
 }
 
 func (s *shell) startDaemon() *testkit.Process {
-	daemon := s.start("serve")
+	daemon := s.start(serve...)
 	s.awaitReady("")
 	return daemon
 }

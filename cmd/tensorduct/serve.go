@@ -8,16 +8,18 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tensorduct/tensorduct/internal/daemon"
 	"github.com/tensorduct/tensorduct/internal/repository"
 	"github.com/tensorduct/tensorduct/internal/supervisor"
 )
 
 type serveFlags struct {
 	supervisor.Options
-	repositories, load []string
-	controlMode        string
-	exitSeconds        uint32
-	noAutoComplete     bool
+	doors          doorFlags
+	load           []string
+	controlMode    string
+	exitSeconds    uint32
+	noAutoComplete bool
 }
 
 func newServeCommand() *cobra.Command {
@@ -26,23 +28,27 @@ func newServeCommand() *cobra.Command {
 		Use:   "serve [--model-repository DIR]",
 		Short: "Run the daemon, and the models of a repository",
 		Long: `Run the daemon, which knows the models and introduces backends to stubs. With
---model-repository it also runs Triton Python models, and keeps them running.
+--model-repository it also runs Triton Python models, and keeps them running. Clients
+of KServe v2 and of Triton reach every model over HTTP and gRPC.
 It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`,
 		Args: atMostArgs(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			noteTuningFlags(cmd)
+			if err := f.doors.parse(cmd); err != nil {
+				return err
+			}
 			models, err := f.models(cmd)
 			if err != nil {
 				return err
 			}
 			f.Output, f.AutoComplete, f.ExitTimeout = cmd.ErrOrStderr(), !f.noAutoComplete, time.Duration(f.exitSeconds)*time.Second
-			return supervisor.Serve(cmd.Context(), models, f.Options)
+			return daemon.Serve(cmd.Context(), models, f.Options, f.doors.Options)
 		},
 	}
 	addSocketFlag(cmd, &f.Socket)
-	addRepositoryFlags(cmd, &f.repositories, &f.Python)
+	addRepositoryFlags(cmd, &f.Repositories, &f.Python)
 	flags := cmd.Flags()
-	flags.StringVar(&f.controlMode, "model-control-mode", "none", "`MODE` none loads every model; explicit, those of --load-model")
+	flags.StringVar(&f.controlMode, "model-control-mode", "none", "`MODE` none loads every model; explicit, those of --load-model and of clients")
 	flags.StringArrayVar(&f.load, "load-model", nil, "a `MODEL` to load in explicit mode, or * for all; repeatable")
 	flags.Uint32Var(&f.exitSeconds, "exit-timeout-secs", 30, "`SECONDS` that calls in flight get after SIGTERM")
 	addDurationFlag(cmd, &f.ExecuteTimeout, "execute-timeout", "replace a stub whose execute has run for `DURATION`")
@@ -52,6 +58,7 @@ It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`
 	addSwitch(cmd, &f.StrictOutputs, "strict-outputs", false, "fail a call whose output departs from the config")
 	addSwitch(cmd, &f.noAutoComplete, "disable-auto-complete-config", false, "do not run models' auto_complete_config")
 	addSwitch(cmd, &f.Verbose, "log-verbose", false, "show models' verbose logs; any number above 0 is true")
+	f.doors.add(cmd)
 	addTritonFlags(cmd)
 	return cmd
 }
@@ -64,22 +71,23 @@ func addRepositoryFlags(cmd *cobra.Command, repositories *[]string, python *stri
 // models returns those to load.
 func (f *serveFlags) models(cmd *cobra.Command) ([]*repository.Model, error) {
 	mode := strings.ToLower(f.controlMode)
-	switch {
+	switch f.Explicit = mode == "explicit"; {
 	case mode != "none" && mode != "explicit":
-		return nil, usageError(cmd, "--model-control-mode is %q; it must be none or explicit, and the daemon restarted to see changes", f.controlMode)
-	case len(f.load) > 0 && (mode != "explicit" || len(f.repositories) == 0):
+		return nil, usageError(cmd, "--model-control-mode is %q; it must be none or explicit, in which a load request picks up changes", f.controlMode)
+	case len(f.load) > 0 && (mode != "explicit" || len(f.Repositories) == 0):
 		return nil, usageError(cmd, "--load-model needs --model-repository and --model-control-mode=explicit")
-	case len(f.repositories) == 0:
+	case len(f.Repositories) == 0:
 		return nil, nil
 	}
-	models, err := repository.Scan(f.repositories, repository.CountGPUs(cmd.Context()))
+	f.GPUs = repository.CountGPUs(cmd.Context())
+	models, err := repository.Scan(f.Repositories, f.GPUs)
 	// A launch script's quotes reach us when it passes through no shell.
 	if err != nil || mode == "none" || slices.ContainsFunc(f.load, func(name string) bool { return strings.Trim(name, `'"`) == "*" }) {
 		return models, err
 	}
 	for _, name := range f.load {
 		if !slices.ContainsFunc(models, func(m *repository.Model) bool { return m.Name == name }) {
-			models = append(models, &repository.Model{Name: name, Faults: []string{fmt.Sprintf("it is in none of %q", f.repositories)}})
+			models = append(models, &repository.Model{Name: name, Faults: []string{fmt.Sprintf("it is in none of %q", f.Repositories)}})
 		}
 	}
 	return slices.DeleteFunc(models, func(m *repository.Model) bool { return !slices.Contains(f.load, m.Name) }), nil

@@ -11,6 +11,8 @@ import (
 	"github.com/tensorduct/tensorduct/internal/testkit"
 )
 
+var serve = []string{"serve", "--http-port=0", "--grpc-port=0", "--metrics-port=0"}
+
 func TestServeEndsCleanlyOnASignal(t *testing.T) {
 	for _, signal := range []os.Signal{syscall.SIGINT, syscall.SIGTERM} {
 		s := newShell(t)
@@ -26,7 +28,7 @@ func TestServeEndsCleanlyOnASignal(t *testing.T) {
 func TestServeTakesASocketOnlyFromADeadDaemon(t *testing.T) {
 	s := newShell(t)
 	first := s.startDaemon()
-	s.fails("another daemon is serving", "serve")
+	s.fails("another daemon is serving", serve...)
 	first.Kill()
 	s.startDaemon()
 }
@@ -34,7 +36,7 @@ func TestServeTakesASocketOnlyFromADeadDaemon(t *testing.T) {
 func TestTheSocketFlagOverridesTheEnvironment(t *testing.T) {
 	s := newShell(t)
 	other := testkit.Socket(t)
-	daemon := s.start("serve", "--socket", other)
+	daemon := s.start(append(serve, "--socket", other)...)
 	testkit.Eventually(t, "it listens", func() bool { return strings.Contains(daemon.Output(), other) })
 	assert.Equal(t, "ready\n", s.ok("status", "--ready", "--socket", other))
 	s.fails("nor is any other", "infer", "scale", "--socket", other)

@@ -13,20 +13,22 @@ import (
 // Triton's flags that only tune its internals.
 var tuningFlags = strings.Fields(`backend-directory backend-config repoagent-directory cache-directory
 	pinned-memory-pool-byte-size cuda-memory-pool-byte-size cuda-virtual-address-size buffer-manager-thread-count
-	model-load-thread-count model-load-gpu-limit min-supported-compute-capability enable-peer-access`)
+	model-load-thread-count model-load-gpu-limit min-supported-compute-capability enable-peer-access
+	http-thread-count grpc-infer-thread-count grpc-infer-allocation-pool-size grpc-max-response-pool-size
+	grpc-infer-response-compression-level metrics-interval-ms allow-gpu-metrics allow-cpu-metrics`)
 
 // Its other flags, by the start of their names, and what to do instead.
 var refusedFlags = [][2]string{
 	{"model-store", "use --model-repository"},
 	{"strict-model-config", "use --disable-auto-complete-config"},
-	{"repository-poll-secs", "restart the daemon to see changes"},
+	{"repository-poll-secs", "use --model-control-mode=explicit, and send a load request"},
 	{"model-load-retry-count", "fix the load; a stub that has loaded once is restarted"},
 	{"model-config-name", "name the config config.pbtxt"},
 	{"model-namespacing", "give each model a name of its own"},
 	{"log-", "it logs to standard error, and takes --log-verbose"},
-	{"http-", noFrontDoor}, {"grpc-", noFrontDoor}, {"sagemaker-", noFrontDoor}, {"vertex-ai-", noFrontDoor}, {"reuse-", noFrontDoor},
-	{"allow-metrics", noMetrics}, {"allow-gpu-metrics", noMetrics}, {"allow-cpu-metrics", noMetrics}, {"metrics-", noMetrics}, {"trace-", noMetrics},
-	{"allow-", noFrontDoor},
+	{"http-", useProxy}, {"grpc-", useProxy}, {"reuse-", useProxy},
+	{"sagemaker-", useKServe}, {"vertex-ai-", useKServe}, {"allow-", useKServe},
+	{"metrics-", "the metrics have no settings"}, {"trace-", "use the metrics, or the statistics"},
 	{"cache-config", "cache in the model or the caller"}, {"response-cache-byte-size", "cache in the model or the caller"},
 	{"rate-limit", "limit a model with instance_group and max_queue_size"},
 	{"host-policy", "start the daemon under numactl or taskset"},
@@ -34,8 +36,8 @@ var refusedFlags = [][2]string{
 }
 
 const (
-	noFrontDoor = `call models with "tensorduct infer" or the Go and Python libraries`
-	noMetrics   = `use "tensorduct status --json"`
+	useProxy  = "put a proxy in front of the daemon"
+	useKServe = "use the KServe v2 protocol, over HTTP or gRPC"
 )
 
 func addTritonFlags(cmd *cobra.Command) {

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 
 	"github.com/tensorduct/tensorduct/control"
+	"github.com/tensorduct/tensorduct/internal/daemon"
+	"github.com/tensorduct/tensorduct/internal/frontdoor"
 	"github.com/tensorduct/tensorduct/internal/repository"
 	"github.com/tensorduct/tensorduct/internal/supervisor"
 	controlpb "github.com/tensorduct/tensorduct/proto"
@@ -31,12 +33,12 @@ func (s *session) openTriton(ctx context.Context, row Row, w *work) (runner, err
 	); err != nil {
 		return runner{}, err
 	}
-	daemon, err := s.startPeer([]string{"repository", socket, root, s.Python})
+	peer, err := s.startPeer([]string{"repository", socket, root, s.Python})
 	if err != nil {
 		return runner{}, err
 	}
 	w.identity = true
-	r, err := s.callStub(ctx, row, w, daemon, socket, "identity")
+	r, err := s.callStub(ctx, row, w, peer, socket, "identity")
 	if err != nil {
 		return runner{}, err
 	}
@@ -65,5 +67,5 @@ func serveRepository(ctx context.Context, socket, root, python string) error {
 	if err != nil {
 		return err
 	}
-	return supervisor.Serve(ctx, models, supervisor.Options{Socket: socket, Python: python, Output: os.Stderr, ExitOnError: true})
+	return daemon.Serve(ctx, models, supervisor.Options{Socket: socket, Python: python, Output: os.Stderr, ExitOnError: true}, frontdoor.Options{})
 }

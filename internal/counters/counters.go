@@ -26,6 +26,7 @@ const (
 	memoryOffset   = 288
 	rowCountOffset = 296
 	runningOffset  = 304
+	ringFullOffset = 312
 
 	rowsOffset   = 4096
 	rowBytes     = 128
@@ -85,7 +86,7 @@ func (t *Table) word(offset int) word.Word { return word.At(t.segment.Bytes(), o
 // File returns the descriptor to pass on. The table still owns it.
 func (t *Table) File() *os.File { return t.segment.File() }
 
-// Close unmaps the table. Only AddCopied and AddMemory may be called afterwards,
+// Close unmaps the table. Only its Add methods may be called afterwards,
 // since tensors can outlive it.
 func (t *Table) Close() {
 	t.mu.Lock()
@@ -99,6 +100,12 @@ func (t *Table) AddCopied(sizeBytes int) { t.add(copiedOffset, sizeBytes) }
 
 // AddMemory counts a change in the memory that heaps hold. It is safe for concurrent use.
 func (t *Table) AddMemory(deltaBytes int) { t.add(memoryOffset, deltaBytes) }
+
+// AddRingFull counts a record that has to wait for room. It is safe for concurrent use.
+func (t *Table) AddRingFull() { t.add(ringFullOffset, 1) }
+
+// RingFull returns the total of AddRingFull.
+func (t *Table) RingFull() uint64 { return t.word(ringFullOffset).Load() }
 
 func (t *Table) add(offset, delta int) {
 	t.mu.Lock()

@@ -9,6 +9,8 @@ type Supervisor interface {
 	// Admit is asked about every process that registers. It returns nil for one that
 	// it did not start. The counters segment is only lent.
 	Admit(pid int, model string, counters *os.File) (Ward, error)
+	// Attach hands over the function to call, with no lock held, after wards' names have changed.
+	Attach(relist func())
 	// NotReady says why the daemon as a whole is not ready, or returns "".
 	NotReady() string
 }

@@ -152,7 +152,9 @@ func (l *Link) decodeReference(t *tensor.Tensor, p *place, where uint8, size uin
 	}
 	if where == placeLent {
 		segment, err := l.segment(le.Uint32(in[16:]))
-		if err == nil {
+		if err == nil && segment.IsRegion() {
+			p.shared, err = true, within(0, len(segment.Bytes()))
+		} else if err == nil {
 			err = within(shm.HeaderSize, len(segment.Bytes()))
 		}
 		if err != nil {

@@ -20,6 +20,7 @@ const (
 	extensionRequestID = 2
 	extensionParameter = 3
 	extensionError     = 4
+	extensionTiming    = 5
 
 	extensionHeaderBytes = 8
 	maxExtensionBytes    = 64 << 10 // of the parameters and id that a user adds
@@ -61,7 +62,7 @@ func checkExtensions(rest []byte) error {
 		if rest = rest[extensionHeaderBytes:]; size > len(rest) {
 			return Violation("extension %d states %d bytes, with %d left in the record", kind, size, len(rest))
 		}
-		if kind == extensionDeadline && size < 8 ||
+		if kind == extensionDeadline && size < 8 || kind == extensionTiming && size < 16 ||
 			kind == extensionParameter && (size < parameterHeaderBytes || int(le.Uint32(rest[4:])) > size-parameterHeaderBytes) {
 			return Violation("extension %d is too short at %d bytes", kind, size)
 		}
@@ -102,6 +103,31 @@ func (m *Message) Deadline() time.Time {
 		return time.Unix(0, int64(le.Uint64(body)))
 	}
 	return time.Time{}
+}
+
+// Timing is what a stub says about the execution that answered a call.
+type Timing struct {
+	// Busy is how long the model had worked on it when it answered.
+	Busy time.Duration
+	// BatchCalls is the number of calls that it served. BatchRows is the sum of their
+	// batch sizes, or 0 if the model has no batch dimension.
+	BatchCalls, BatchRows int
+}
+
+// SetTiming answers [FlagTimed].
+func (m *Message) SetTiming(t Timing) {
+	body := m.extend(extensionTiming, 16)
+	le.PutUint64(body, uint64(t.Busy))
+	le.PutUint32(body[8:], uint32(t.BatchCalls))
+	le.PutUint32(body[12:], uint32(t.BatchRows))
+}
+
+// Timing returns zeros if there is none.
+func (m *Message) Timing() Timing {
+	if body := m.last(extensionTiming); body != nil {
+		return Timing{time.Duration(le.Uint64(body)), int(le.Uint32(body[8:])), int(le.Uint32(body[12:]))}
+	}
+	return Timing{}
 }
 
 // SetRequestID adds the caller's own name for a call.

@@ -21,6 +21,7 @@ const (
 	messageWake    = 2
 	messageSegment = 3
 	messageBye     = 4
+	messageRegion  = 5
 
 	maxMessageBytes = 1024
 )
@@ -53,7 +54,7 @@ func Offer(socket *os.File, table *counters.Table, row counters.Row) (*Link, err
 		_ = socket.Close()
 		return nil, err
 	}
-	l := &Link{socket: socket, own: own, row: row}
+	l := &Link{socket: socket, own: own, table: table, row: row}
 	if err := shm.Send(socket, encodeHello(row.Index), own.File(), table.File()); err != nil {
 		l.Discard()
 		return nil, fmt.Errorf("sending the hello: %w", err)

@@ -30,13 +30,19 @@ func (m *Message) Keep(i int) *Kept {
 	}
 	p.buffer.holders.Add(1)
 	t.Shape = slices.Clone(t.Shape)
-	return &Kept{tensor: t, place: p}
+	k := &Kept{tensor: t, place: p}
+	if p.inRegion() {
+		m.keptRegions = append(m.keptRegions, k)
+	}
+	return k
 }
 
-// Tensor returns the tensor, which has no data after Release.
+// Tensor returns the tensor, which has no data after Release. One in a client's
+// region is copied first, and has no data if the client has truncated that.
 func (k *Kept) Tensor() tensor.Tensor {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	_ = k.snapshot()
 	return k.tensor
 }
 

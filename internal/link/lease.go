@@ -12,7 +12,7 @@ import (
 )
 
 // buffer is a range of shared memory that this process may use: a block of its
-// own heap, or one that a peer lent it. Its holders are messages, kept tensors
+// own heap, part of a region, or one that a peer lent it. Its holders are messages, kept tensors
 // and the leases that lend it on. After the last, it goes back where it came from.
 type buffer struct {
 	holders   atomic.Int32
@@ -63,9 +63,12 @@ func (b *buffer) release(abandon bool) {
 		l.tx.Unlock()
 		return
 	}
-	if b.abandoned.Load() {
+	switch {
+	case b.block == nil:
+		b.segment.Close()
+	case b.abandoned.Load():
 		b.block.Abandon()
-	} else {
+	default:
 		b.block.Free()
 	}
 	buffers.Put(b)
@@ -170,7 +173,12 @@ func (l *Link) announce(segment *shm.Segment) error {
 	}
 	l.lastSegment++
 	id := l.lastSegment
-	if err := shm.Send(l.socket, le.AppendUint32([]byte{messageSegment, 0, 0, 0}, id), segment.File()); errors.Is(err, io.EOF) {
+	message := le.AppendUint32([]byte{messageSegment, 0, 0, 0}, id)
+	if segment.IsRegion() {
+		message = le.AppendUint64(message, uint64(len(segment.Bytes())))
+		message[0] = messageRegion
+	}
+	if err := shm.Send(l.socket, message, segment.File()); errors.Is(err, io.EOF) {
 		l.fail(ErrPeerGone)
 		return ErrClosed
 	} else if err != nil {

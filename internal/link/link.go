@@ -38,7 +38,8 @@ type Link struct {
 	socket                   *os.File
 	own, peer                *shm.Segment
 	row, peerRow             counters.Row
-	peerTable                *counters.Table
+	table, peerTable         *counters.Table
+	acceptsRegions           bool
 	sleep, wantRoom          word.Word
 	peerSleep, peerWantsRoom word.Word
 	handler                  Handler

@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -28,6 +29,8 @@ type Message struct {
 	dims       []int64 // behind the shapes
 	private    []byte  // behind inline payloads
 	inline     int     // bytes of them
+
+	keptRegions []*Kept
 }
 
 // place is where a tensor's payload is.
@@ -41,6 +44,9 @@ type place struct {
 
 // Reset releases the tensors and empties the message.
 func (m *Message) Reset() {
+	if m.keptRegions != nil {
+		_ = m.Snapshot() // a tensor that it fails on has no data
+	}
 	for i := range m.places {
 		if b := m.places[i].buffer; b != nil {
 			b.release(false)
@@ -241,7 +247,15 @@ func (m *Message) Accept(i int) error {
 			return nil
 		}
 	}
-	return validateAndConvert(&m.Tensors[i], &m.places[i])
+	t, p := &m.Tensors[i], &m.places[i]
+	if !p.inRegion() {
+		return validateAndConvert(t, p)
+	}
+	err := shm.Guard(func() error { return validateAndConvert(t, p) })
+	if errors.Is(err, shm.ErrFault) {
+		err = fmt.Errorf("tensor %q: %w", t.Name, err)
+	}
+	return err
 }
 
 func validateAndConvert(t *tensor.Tensor, p *place) error {

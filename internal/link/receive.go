@@ -107,12 +107,12 @@ func (l *Link) readSocket() error {
 		return err
 	}
 	message := l.message[:n]
-	if message[0] == messageSegment && len(message) >= 8 && len(files) == 1 {
-		return l.mapSegment(le.Uint32(message[4:]), files[0])
+	if (message[0] == messageSegment || message[0] == messageRegion) && len(message) >= 8 && len(files) == 1 {
+		return l.mapSegment(message, files[0])
 	}
 	closeFiles(files)
 	switch {
-	case message[0] == messageSegment || message[0] == messageHello || len(files) > 0:
+	case message[0] == messageSegment || message[0] == messageRegion || message[0] == messageHello || len(files) > 0:
 		return Violation("a socket message of type %d with %d bytes and %d descriptors", message[0], n, len(files))
 	case message[0] == messageWake && l.armed:
 		l.arm() // the peer rings once for each epoch, and has now spent this one
@@ -122,12 +122,18 @@ func (l *Link) readSocket() error {
 	return nil
 }
 
-func (l *Link) mapSegment(id uint32, file *os.File) error {
+func (l *Link) mapSegment(message []byte, file *os.File) (err error) {
+	id := le.Uint32(message[4:])
 	if l.mapped[id] != nil || len(l.mapped) == maxSegments {
 		_ = file.Close()
 		return Violation("segment %d is sent twice, or is beyond the limit of %d", id, maxSegments)
 	}
-	segment, err := shm.Open(file, shm.ReadWrite)
+	var segment *shm.Segment
+	if message[0] == messageRegion {
+		segment, err = l.openRegion(message, file)
+	} else {
+		segment, err = shm.Open(file, shm.ReadWrite)
+	}
 	if err != nil {
 		return fault.New(codes.Internal, "segment %d: %w", id, err)
 	}

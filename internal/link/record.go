@@ -27,6 +27,7 @@ const (
 
 // Flags of a header.
 const (
+	FlagTimed    = 1 // call: the response is to have a timing
 	FlagFinal    = 1 // reply: the call's last
 	FlagResponse = 2 // reply: it holds a response, perhaps one with no tensors
 	flagAbandon  = 1 // release: a process that is out of reach may still hold the block

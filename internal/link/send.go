@@ -77,6 +77,7 @@ func (l *Link) reserve(sizeBytes int) []byte {
 			return record
 		}
 	}
+	l.table.AddRingFull()
 	record := make([]byte, sizeBytes)
 	l.backlog = append(l.backlog, record)
 	if l.backlogBytes += sizeBytes; l.backlogBytes > maxBacklogBytes {

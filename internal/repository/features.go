@@ -4,14 +4,16 @@ import (
 	"os"
 	"slices"
 
-	"github.com/tensorduct/tensorduct/internal/repository/configpb"
+	"github.com/tensorduct/tensorduct/internal/tritonpb"
 )
+
+const readOnlyInputs = "TENSORDUCT_READ_ONLY_INPUTS"
 
 // reviewFeatures sorts the settings that tensorduct lacks: one that would change
 // results is a fault, and any other is ignored.
 func (m *Model) reviewFeatures() {
 	c, batching := m.Config, m.Config.GetDynamicBatching()
-	anyGroup := func(has func(*configpb.ModelInstanceGroup) bool) bool {
+	anyGroup := func(has func(*tritonpb.ModelInstanceGroup) bool) bool {
 		return slices.ContainsFunc(c.GetInstanceGroup(), has)
 	}
 	executable := c.GetBackend() == Executable
@@ -34,12 +36,12 @@ func (m *Model) reviewFeatures() {
 		{"model_operations", c.GetModelOperations() != nil, true},
 		{"dynamic_batching.priority_levels", batching.GetPriorityLevels() > 1, true},
 		{"dynamic_batching.priority_queue_policy", len(batching.GetPriorityQueuePolicy()) > 0, true},
-		{"timeout_action: DELAY", batching.GetDefaultQueuePolicy().GetTimeoutAction() == configpb.ModelQueuePolicy_DELAY, true},
-		{"instance_group.rate_limiter", anyGroup(func(g *configpb.ModelInstanceGroup) bool { return g.GetRateLimiter() != nil }), true},
-		{"instance_group.host_policy", anyGroup(func(g *configpb.ModelInstanceGroup) bool { return g.GetHostPolicy() != "" }), true},
-		{"instance_group.profile", anyGroup(func(g *configpb.ModelInstanceGroup) bool { return len(g.GetProfile()) > 0 }), true},
-		{"instance_group.secondary_devices", anyGroup(func(g *configpb.ModelInstanceGroup) bool { return len(g.GetSecondaryDevices()) > 0 }), true},
-		{"a passive instance of an executable", executable && anyGroup((*configpb.ModelInstanceGroup).GetPassive), false},
+		{"timeout_action: DELAY", batching.GetDefaultQueuePolicy().GetTimeoutAction() == tritonpb.ModelQueuePolicy_DELAY, true},
+		{"instance_group.rate_limiter", anyGroup(func(g *tritonpb.ModelInstanceGroup) bool { return g.GetRateLimiter() != nil }), true},
+		{"instance_group.host_policy", anyGroup(func(g *tritonpb.ModelInstanceGroup) bool { return g.GetHostPolicy() != "" }), true},
+		{"instance_group.profile", anyGroup(func(g *tritonpb.ModelInstanceGroup) bool { return len(g.GetProfile()) > 0 }), true},
+		{"instance_group.secondary_devices", anyGroup(func(g *tritonpb.ModelInstanceGroup) bool { return len(g.GetSecondaryDevices()) > 0 }), true},
+		{"a passive instance of an executable", executable && anyGroup((*tritonpb.ModelInstanceGroup).GetPassive), false},
 		{"input and output of an executable", executable && len(c.GetInput())+len(c.GetOutput()) > 0, true},
 		{"batching of an executable", executable && (batching != nil || c.GetMaxBatchSize() > 0), true},
 		{"model_warmup of an executable", executable && len(c.GetModelWarmup()) > 0, true},
@@ -55,6 +57,9 @@ func (m *Model) reviewFeatures() {
 		m.Ignored = append(m.Ignored, "FORCE_CPU_ONLY_INPUT_TENSORS has no effect: inputs are always in CPU memory")
 	case set && force.GetStringValue() != "yes":
 		m.fault(`FORCE_CPU_ONLY_INPUT_TENSORS is %q, not "yes" or "no"`, force.GetStringValue())
+	}
+	if promise, set := c.GetParameters()[readOnlyInputs]; set && promise.GetStringValue() != "yes" && promise.GetStringValue() != "no" {
+		m.fault(`%s is %q, not "yes" or "no"`, readOnlyInputs, promise.GetStringValue())
 	}
 	if path := m.Environment(); path != "" {
 		if _, err := os.Stat(path); err != nil {

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tensorduct/tensorduct/internal/repository/configpb"
+	"github.com/tensorduct/tensorduct/internal/tritonpb"
 )
 
 const maxInstances = 1024
@@ -48,7 +48,7 @@ func CountGPUs(ctx context.Context) int {
 // placeInstances gives every instance group a name, a count, a kind and its GPUs.
 func (m *Model) placeInstances(gpus int) {
 	if len(m.Config.GetInstanceGroup()) == 0 {
-		m.Config.InstanceGroup = []*configpb.ModelInstanceGroup{{}}
+		m.Config.InstanceGroup = []*tritonpb.ModelInstanceGroup{{}}
 	}
 	total, active := 0, false
 	for i, group := range m.Config.GetInstanceGroup() {
@@ -57,12 +57,12 @@ func (m *Model) placeInstances(gpus int) {
 		for _, gpu := range group.GetGpus() {
 			available = available && gpu >= 0 && int(gpu) < gpus
 		}
-		if group.GetKind() == configpb.ModelInstanceGroup_KIND_AUTO {
-			if group.Kind = configpb.ModelInstanceGroup_KIND_GPU; !available {
-				group.Kind, group.Gpus = configpb.ModelInstanceGroup_KIND_CPU, nil
+		if group.GetKind() == tritonpb.ModelInstanceGroup_KIND_AUTO {
+			if group.Kind = tritonpb.ModelInstanceGroup_KIND_GPU; !available {
+				group.Kind, group.Gpus = tritonpb.ModelInstanceGroup_KIND_CPU, nil
 			}
 		}
-		switch onGPU := group.GetKind() == configpb.ModelInstanceGroup_KIND_GPU; {
+		switch onGPU := group.GetKind() == tritonpb.ModelInstanceGroup_KIND_GPU; {
 		case onGPU && !available:
 			m.fault("instance group %q has KIND_GPU and gpus %v, but this machine has %d GPUs", group.GetName(), group.GetGpus(), gpus)
 		case onGPU && len(group.GetGpus()) == 0:

@@ -8,13 +8,13 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/tensorduct/tensorduct/internal/repository/configpb"
+	"github.com/tensorduct/tensorduct/internal/tritonpb"
 )
 
 // Complete returns a copy of config with what a model's auto_complete_config may
 // decide taken from its JSON answer.
-func Complete(config *configpb.ModelConfig, answer []byte) (*configpb.ModelConfig, error) {
-	proposed, completed := new(configpb.ModelConfig), proto.CloneOf(config)
+func Complete(config *tritonpb.ModelConfig, answer []byte) (*tritonpb.ModelConfig, error) {
+	proposed, completed := new(tritonpb.ModelConfig), proto.CloneOf(config)
 	if err := protojson.Unmarshal(answer, proposed); err != nil {
 		return nil, fmt.Errorf("the result of auto_complete_config: %w", err)
 	}
@@ -26,21 +26,24 @@ func Complete(config *configpb.ModelConfig, answer []byte) (*configpb.ModelConfi
 	return completed, nil
 }
 
-// ForModel returns a config as models expect to read it, for encoding/json. Unlike
-// protojson's, its 64-bit integers are numbers, and it has Triton's defaults.
-func ForModel(config *configpb.ModelConfig) map[string]any {
+// WithDefaults returns a copy of a config as Triton would report it.
+func WithDefaults(config *tritonpb.ModelConfig) *tritonpb.ModelConfig {
 	config = proto.CloneOf(config)
 	if batching := config.GetDynamicBatching(); batching != nil && len(batching.GetPreferredBatchSize()) == 0 && config.GetMaxBatchSize() > 0 {
 		batching.PreferredBatchSize = []int32{config.GetMaxBatchSize()}
 	}
-	pinned := &configpb.ModelOptimizationPolicy_PinnedMemoryBuffer{Enable: true}
+	pinned := &tritonpb.ModelOptimizationPolicy_PinnedMemoryBuffer{Enable: true}
 	if config.Optimization == nil {
-		config.Optimization = new(configpb.ModelOptimizationPolicy)
+		config.Optimization = new(tritonpb.ModelOptimizationPolicy)
 	}
 	o := config.Optimization
 	o.InputPinnedMemory, o.OutputPinnedMemory = cmp.Or(o.InputPinnedMemory, pinned), cmp.Or(o.OutputPinnedMemory, pinned)
-	return object(config.ProtoReflect())
+	return config
 }
+
+// Object returns a message in Triton's JSON form, for encoding/json. Unlike
+// protojson's, its 64-bit integers are numbers.
+func Object(message proto.Message) map[string]any { return object(message.ProtoReflect()) }
 
 func object(message protoreflect.Message) map[string]any {
 	result, fields := map[string]any{}, message.Descriptor().Fields()

@@ -15,10 +15,11 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/encoding/prototext"
 
-	"github.com/tensorduct/tensorduct/internal/repository/configpb"
 	"github.com/tensorduct/tensorduct/internal/schema"
+	"github.com/tensorduct/tensorduct/internal/tritonpb"
 )
 
 // The backends that can run.
@@ -32,10 +33,13 @@ const maxConfigBytes = 4 << 20
 // Model is one directory of a repository.
 type Model struct {
 	Name, Dir string
-	Config    *configpb.ModelConfig // with its defaults filled in
+	Config    *tritonpb.ModelConfig // with its defaults filled in
 	Versions  []int64               // that its policy serves, newest first
 	Ignored   []string              // settings that have no effect here, and change no result
 	Faults    []string              // why it cannot load
+	Labels    map[string][]string   // the names of classes, by output
+
+	temporary bool
 }
 
 // Err joins the model's faults.
@@ -55,6 +59,14 @@ func (m *Model) File(version int64) string {
 	return filepath.Join(m.Dir, strconv.FormatInt(version, 10), m.Config.GetDefaultModelFilename())
 }
 
+// VersionNames returns Versions as text.
+func (m *Model) VersionNames() (names []string) {
+	for _, version := range m.Versions {
+		names = append(names, strconv.FormatInt(version, 10))
+	}
+	return names
+}
+
 // Environment returns the folder or archive of the model's own Python, or "".
 func (m *Model) Environment() string {
 	return strings.ReplaceAll(m.Config.GetParameters()["EXECUTION_ENV_PATH"].GetStringValue(), "$$TRITON_MODEL_DIRECTORY", m.Dir)
@@ -63,6 +75,11 @@ func (m *Model) Environment() string {
 // Scan reads every model in the repositories, in order of name, for a machine with
 // a number of GPUs. What is wrong with one model is among its faults.
 func Scan(repositories []string, gpus int) ([]*Model, error) {
+	return scanWith(repositories, func(name, dir string) *Model { return read(name, dir, gpus, "") })
+}
+
+// scanWith leaves out the directories for which read returns nil.
+func scanWith(repositories []string, read func(name, dir string) *Model) ([]*Model, error) {
 	var models []*Model
 	var seen []string
 	for _, repository := range repositories {
@@ -80,7 +97,9 @@ func Scan(repositories []string, gpus int) ([]*Model, error) {
 			return nil, fmt.Errorf("%q is one model's directory; a model repository is the directory above it", repository)
 		}
 		for _, name := range names {
-			models = append(models, read(name, filepath.Join(repository, name), gpus))
+			if m := read(name, filepath.Join(repository, name)); m != nil {
+				models = append(models, m)
+			}
 		}
 	}
 	slices.SortStableFunc(models, func(a, b *Model) int { return cmp.Compare(a.Name, b.Name) })
@@ -106,14 +125,15 @@ func subdirectories(dir string) (names []string, err error) {
 	return names, err
 }
 
-func read(name, dir string, gpus int) *Model {
-	m := &Model{Name: name, Dir: dir, Config: new(configpb.ModelConfig)}
+// read takes the config from configJSON, unless that is empty.
+func read(name, dir string, gpus int, configJSON string) *Model {
+	m := &Model{Name: name, Dir: dir, Config: new(tritonpb.ModelConfig)}
 	if err := schema.CheckModelName(name); err != nil {
 		m.fault("%v", err)
 	} else if strings.Contains(name, ":") {
 		m.fault(`a model's name cannot have ":", which comes before a version`)
 	}
-	if err := m.parse(filepath.Join(dir, "config.pbtxt")); err != nil {
+	if err := m.parse(configJSON); err != nil {
 		m.fault("%v", err)
 		return m
 	}
@@ -124,27 +144,39 @@ func read(name, dir string, gpus int) *Model {
 	m.chooseBackend()
 	m.placeInstances(gpus)
 	m.reviewFeatures()
+	m.readLabels()
 	return m
 }
 
-// parse leaves the config empty if there is no file.
-func (m *Model) parse(path string) error {
-	if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+// parse leaves the config empty if there is none.
+func (m *Model) parse(configJSON string) error {
+	source := filepath.Join(m.Dir, "config.pbtxt")
+	text, err := readText(source, maxConfigBytes)
+	switch {
+	case configJSON != "":
+		source, err = "the config parameter", protojson.Unmarshal([]byte(configJSON), m.Config)
+	case errors.Is(err, fs.ErrNotExist):
 		return nil
-	} else if err == nil && (!info.Mode().IsRegular() || info.Size() > maxConfigBytes) {
-		return fmt.Errorf("%s is not a file of up to %d bytes", path, maxConfigBytes)
-	}
-	text, err := os.ReadFile(path)
-	if err != nil {
+	case err != nil:
 		return err
-	}
-	if text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text); err == nil {
+	default:
 		err = prototext.Unmarshal(text, m.Config)
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %s", path, strings.TrimSpace(strings.TrimPrefix(err.Error(), "proto:")))
+		return fmt.Errorf("%s: %s", source, strings.TrimSpace(strings.TrimPrefix(err.Error(), "proto:")))
 	}
 	return nil
+}
+
+func readText(path string, maxBytes int64) ([]byte, error) {
+	if info, err := os.Stat(path); err == nil && (!info.Mode().IsRegular() || info.Size() > maxBytes) {
+		return nil, fmt.Errorf("%s is not a file of up to %d bytes", path, maxBytes)
+	}
+	text, err := os.ReadFile(path)
+	if err == nil {
+		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	}
+	return text, err
 }
 
 func (m *Model) chooseVersions() {
@@ -160,8 +192,8 @@ func (m *Model) chooseVersions() {
 	slices.Sort(m.Versions)
 	slices.Reverse(m.Versions)
 	if m.Config.GetVersionPolicy().GetPolicyChoice() == nil {
-		m.Config.VersionPolicy = &configpb.ModelVersionPolicy{
-			PolicyChoice: &configpb.ModelVersionPolicy_Latest_{Latest: &configpb.ModelVersionPolicy_Latest{NumVersions: 1}},
+		m.Config.VersionPolicy = &tritonpb.ModelVersionPolicy{
+			PolicyChoice: &tritonpb.ModelVersionPolicy_Latest_{Latest: &tritonpb.ModelVersionPolicy_Latest{NumVersions: 1}},
 		}
 	}
 	if latest := m.Config.GetVersionPolicy().GetLatest(); latest != nil {

@@ -115,7 +115,7 @@ func TestInstancesFollowTheGPUs(t *testing.T) {
 }
 
 func TestTheConfigThatAModelReads(t *testing.T) {
-	text, err := json.Marshal(ForModel(scan(t, plainConfig, 0).Config))
+	text, err := json.Marshal(Object(WithDefaults(scan(t, plainConfig, 0).Config)))
 	require.NoError(t, err)
 	assert.JSONEq(t, `{
 		"name": "m", "platform": "", "backend": "python", "runtime": "", "version_policy": {"latest": {"num_versions": 1}},

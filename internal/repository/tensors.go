@@ -5,28 +5,23 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/tensorduct/tensorduct/internal/repository/configpb"
 	"github.com/tensorduct/tensorduct/internal/schema"
+	"github.com/tensorduct/tensorduct/internal/tritonpb"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
 type tensorConfig interface {
 	GetName() string
-	GetDataType() configpb.DataType
+	GetDataType() tritonpb.DataType
 	GetDims() []int64
-	GetReshape() *configpb.ModelTensorReshape
+	GetReshape() *tritonpb.ModelTensorReshape
 }
 
 // CheckTensors validates the part of a Python model's config that its
 // auto_complete_config may still fill in.
-func CheckTensors(c *configpb.ModelConfig) error {
-	inputs, inputErr := specs("input", c.GetInput(), c.GetMaxBatchSize())
-	outputs, outputErr := specs("output", c.GetOutput(), c.GetMaxBatchSize())
-	err := errors.Join(inputErr, outputErr)
-	if err == nil {
-		_, err = schema.New(c.GetName(), inputs, outputs, false)
-	}
-	if len(inputs)+len(outputs) == 0 {
+func CheckTensors(c *tritonpb.ModelConfig) error {
+	_, err := Schema(c)
+	if len(c.GetInput())+len(c.GetOutput()) == 0 {
 		err = errors.New("it declares no input or output, in config.pbtxt or through auto_complete_config")
 	} else if c.GetMaxBatchSize() < 0 {
 		err = errors.Join(err, fmt.Errorf("max_batch_size %d is negative", c.GetMaxBatchSize()))
@@ -39,9 +34,26 @@ func CheckTensors(c *configpb.ModelConfig) error {
 	return err
 }
 
+// Schema returns the tensors that a config declares, as callers see them.
+func Schema(c *tritonpb.ModelConfig) (*schema.Model, error) {
+	inputs, inputErr := specs("input", c.GetInput(), c.GetMaxBatchSize())
+	outputs, outputErr := specs("output", c.GetOutput(), c.GetMaxBatchSize())
+	if err := errors.Join(inputErr, outputErr); err != nil {
+		return nil, err
+	}
+	for i, input := range c.GetInput() {
+		inputs[i].Optional = input.GetOptional()
+	}
+	return schema.New(c.GetName(), inputs, outputs, c.GetModelTransactionPolicy().GetDecoupled())
+}
+
 func specs[T tensorConfig](noun string, tensors []T, maxBatch int32) (specs []tensor.Spec, err error) {
 	for _, t := range tensors {
-		specs = append(specs, tensor.Spec{Name: t.GetName(), DataType: tensor.DataType(t.GetDataType()), Shape: t.GetDims()})
+		shape := t.GetDims()
+		if maxBatch > 0 {
+			shape = append([]int64{-1}, shape...)
+		}
+		specs = append(specs, tensor.Spec{Name: t.GetName(), DataType: tensor.DataType(t.GetDataType()), Shape: shape, Optional: true})
 		if problem := checkDims(t.GetDims(), t.GetReshape(), maxBatch); problem != nil {
 			err = errors.Join(err, fmt.Errorf("%s %q: %w", noun, t.GetName(), problem))
 		}
@@ -49,7 +61,7 @@ func specs[T tensorConfig](noun string, tensors []T, maxBatch int32) (specs []te
 	return specs, err
 }
 
-func checkDims(dims tensor.Shape, reshape *configpb.ModelTensorReshape, maxBatch int32) error {
+func checkDims(dims tensor.Shape, reshape *tritonpb.ModelTensorReshape, maxBatch int32) error {
 	shape, bad := tensor.Shape(reshape.GetShape()), func(dim int64) bool { return dim < 1 && dim != -1 }
 	switch {
 	case len(dims) == 0 || slices.ContainsFunc(dims, bad):

@@ -25,7 +25,7 @@ const finalizeTime = 5 * time.Second
 
 // process is one run of an instance, in a process group of its own. It implements [custody.Ward].
 type process struct {
-	version *version
+	version *Version
 	pid     int
 	output  *output
 	loaded  chan struct{}
@@ -41,18 +41,23 @@ type process struct {
 	counters *counters.Table
 }
 
-// startProcess gives a Python process its job, and takes its answer, on descriptor 3.
-func startProcess(v *version, label string, cmd *exec.Cmd, work job) (*process, error) {
-	p := &process{version: v, output: &output{label: label, to: v.Output}, loaded: make(chan struct{}), exited: make(chan struct{})}
+// startProcess gives a Python process its job, and takes its answer, on descriptor 3,
+// and serves its requests on descriptor 4.
+func startProcess(v *Version, label string, cmd *exec.Cmd, work job) (*process, error) {
+	p := &process{version: v, output: &output{label: label, to: v.supervisor.Output}, loaded: make(chan struct{}), exited: make(chan struct{})}
 	p.isUp = sync.OnceFunc(func() { close(p.loaded) })
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	ours, theirs, err := streamPair()
 	if err != nil {
-		return nil, os.NewSyscallError("socketpair", err)
+		return nil, err
 	}
-	ours, theirs := os.NewFile(uintptr(fds[0]), "job"), os.NewFile(uintptr(fds[1]), "job")
 	defer theirs.Close()
+	requests, theirRequests, err := streamPair()
+	if err != nil {
+		return nil, errors.Join(err, ours.Close())
+	}
+	defer theirRequests.Close()
 	if v.python != nil {
-		cmd.ExtraFiles = []*os.File{theirs}
+		cmd.ExtraFiles = []*os.File{theirs, theirRequests}
 	}
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = p.output, p.output, time.Second
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
@@ -60,24 +65,34 @@ func startProcess(v *version, label string, cmd *exec.Cmd, work job) (*process, 
 	started := make(chan error)
 	go func() {
 		defer ours.Close()
+		defer requests.Close()
 		runtime.LockOSThread() // Pdeathsig follows the thread that started the process
-		v.mu.Lock()            // so that it cannot register before it is known
+		v.supervisor.mu.Lock() // so that it cannot register before it is known
 		err := cmd.Start()
 		if err == nil {
-			p.pid, v.processes[cmd.Process.Pid] = cmd.Process.Pid, p
+			p.pid, v.supervisor.processes[cmd.Process.Pid] = cmd.Process.Pid, p
 		}
-		v.mu.Unlock()
+		v.supervisor.mu.Unlock()
 		if started <- err; err != nil {
 			return
 		}
 		var talk sync.WaitGroup
 		talk.Go(func() { p.talk(ours, work) })
+		go p.serveRequests(requests)
 		p.reap(cmd)
 		_ = ours.SetDeadline(time.Now().Add(time.Second)) // a child that left the group may hold it open
 		talk.Wait()
 		close(p.exited)
 	}()
 	return p, <-started
+}
+
+func streamPair() (a, b *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("socketpair", err)
+	}
+	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket"), nil
 }
 
 func (p *process) talk(socket *os.File, work job) {
@@ -98,9 +113,9 @@ func (p *process) reap(cmd *exec.Cmd) {
 	_ = unix.Kill(-p.pid, unix.SIGKILL)
 	p.ended = true
 	p.mu.Unlock()
-	p.version.mu.Lock()
-	delete(p.version.processes, p.pid)
-	p.version.mu.Unlock()
+	p.version.supervisor.mu.Lock()
+	delete(p.version.supervisor.processes, p.pid)
+	p.version.supervisor.mu.Unlock()
 
 	_ = cmd.Wait() // its state says more
 	p.output.flush()
@@ -136,7 +151,7 @@ func (p *process) stop() {
 	p.signal(unix.SIGTERM, "was stopped")
 	select {
 	case <-p.exited:
-	case <-time.After(p.version.ExitTimeout + finalizeTime):
+	case <-time.After(p.version.supervisor.ExitTimeout + finalizeTime):
 		p.kill("was killed, as it outlasted --exit-timeout-secs")
 		<-p.exited
 	}
@@ -164,7 +179,7 @@ func (p *process) loadFailure() error {
 
 // oversee returns once the process has ended, by itself, for hanging, or with ctx.
 func (p *process) oversee(ctx context.Context) error {
-	limit := p.version.ExecuteTimeout
+	limit := p.version.supervisor.ExecuteTimeout
 	var check <-chan time.Time
 	if limit > 0 {
 		check = time.Tick(max(limit/10, time.Millisecond))
@@ -209,7 +224,7 @@ func (p *process) watchCounters(lent *os.File) error {
 	return err
 }
 
-func (p *process) Names() []string { return p.version.names }
+func (p *process) Names() []string { return *p.version.names.Load() }
 
 func (p *process) Listed(listed bool) {
 	if !listed {

@@ -5,7 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"log/slog"
+	"maps"
 	"os"
 	"slices"
 	"sync"
@@ -14,12 +14,16 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tensorduct/tensorduct/internal/custody"
+	"github.com/tensorduct/tensorduct/internal/modelmetrics"
 	"github.com/tensorduct/tensorduct/internal/repository"
 )
 
 // Options are the daemon's flags.
 type Options struct {
 	Socket          string
+	Repositories    []string
+	GPUs            int
+	Explicit        bool // models may be loaded and unloaded while it runs
 	Python          string
 	Output          io.Writer // for what models print
 	Verbose         bool
@@ -32,94 +36,75 @@ type Options struct {
 	ExitTimeout     time.Duration
 }
 
-// Supervisor implements [custody.Supervisor].
+// Supervisor implements [custody.Supervisor]. It is safe for concurrent use.
 type Supervisor struct {
 	Options
-	models  []*repository.Model
-	runtime *pythonRuntime
-	running sync.WaitGroup
+	Metrics *modelmetrics.Store // the models' own
 
-	mu        sync.Mutex
-	processes map[int]*process // by process group
-	loading   int
-	failed    []string
-	versions  []*version
-	stopping  bool
+	initial []*repository.Model
+	runtime *pythonRuntime
+	relist  func()
+	alive   context.Context // ends when it begins to stop
+	stop    context.CancelFunc
+	running sync.WaitGroup // added to under mu, and only while alive
+
+	mu          sync.Mutex
+	processes   map[int]*process // by process group
+	slots       map[string]*slot // by model
+	generations int
+	loading     int // of the initial models
 }
 
-// New returns a supervisor of models. Follow it with [Supervisor.Run].
+// New returns a supervisor that starts with some models. Follow it with [Supervisor.Run].
 func New(models []*repository.Model, options Options) *Supervisor {
-	return &Supervisor{
-		Options: options, models: models, loading: len(models),
-		runtime: &pythonRuntime{interpreter: options.Python}, processes: map[int]*process{},
+	s := &Supervisor{
+		Options: options, Metrics: modelmetrics.New(), initial: models, loading: len(models),
+		runtime: &pythonRuntime{interpreter: options.Python}, processes: map[int]*process{}, slots: map[string]*slot{},
 	}
+	s.alive, s.stop = context.WithCancel(context.Background())
+	for _, model := range models {
+		s.slot(model.Name).state = Loading
+	}
+	return s
 }
 
 // Run loads the models, and serves them until ctx ends or, with ExitOnError, one
-// fails to load. It returns once every process has ended.
-func (s *Supervisor) Run(ctx context.Context) (failure error) {
+// fails to load. It calls stopping then, and returns once every process has ended.
+func (s *Supervisor) Run(ctx context.Context, stopping func()) (failure error) {
 	defer s.runtime.close()
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	for _, model := range s.models {
+	defer context.AfterFunc(ctx, s.stop)()
+	for _, model := range s.initial {
 		s.running.Go(func() {
-			err := s.load(ctx, model)
+			err := s.replace(s.alive, model)
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			if s.loading--; ctx.Err() != nil {
-				return
-			} else if err == nil {
-				slog.Info("model loaded", "model", model.Name, "versions", model.Versions)
+			if s.loading--; err == nil || s.alive.Err() != nil {
 				return
 			}
-			slog.Error("model failed to load", "model", model.Name, "reason", err)
-			if s.failed = append(s.failed, model.Name); s.ExitOnError {
-				failure = fmt.Errorf("model %q failed to load: %w", model.Name, err)
-				stop()
+			if s.slot(model.Name).missed = true; s.ExitOnError {
+				failure = err
+				s.stop()
 			}
 		})
 	}
-	<-ctx.Done()
+	<-s.alive.Done()
+	stopping()
 	s.mu.Lock()
-	s.stopping = true
+	for _, slot := range s.slots {
+		if g := slot.current; g != nil {
+			s.running.Go(g.retire)
+		}
+	}
 	s.mu.Unlock()
 	s.running.Wait()
 	return failure
 }
 
-// load returns once every instance is up. If one fails, it stops the others.
-func (s *Supervisor) load(ctx context.Context, model *repository.Model) (err error) {
-	for _, setting := range model.Ignored {
-		slog.Warn("setting ignored", "model", model.Name, "setting", setting)
-	}
-	if err := model.Err(); err != nil {
-		return err
-	}
-	ctx, unload := context.WithCancelCause(ctx)
-	defer func() {
-		if err != nil {
-			unload(err)
-		}
-	}()
-	loaded := make(chan error, len(model.Versions)*len(model.Instances()))
-	for _, number := range model.Versions {
-		v, err := s.prepare(ctx, model, number)
-		if err != nil {
-			return err
-		}
-		s.mu.Lock()
-		s.versions = append(s.versions, v)
-		s.mu.Unlock()
-		for _, instance := range model.Instances() {
-			s.running.Go(func() { v.keep(ctx, instance, loaded) })
-		}
-	}
-	for range cap(loaded) {
-		if err := <-loaded; err != nil {
-			return err
-		}
-	}
-	return nil
+// Attach implements [custody.Supervisor].
+func (s *Supervisor) Attach(relist func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.relist = relist
 }
 
 // Admit implements [custody.Supervisor]. A stub is known by its process group, so a
@@ -131,7 +116,7 @@ func (s *Supervisor) Admit(pid int, model string, counters *os.File) (custody.Wa
 	s.mu.Unlock()
 	if err != nil || pid == 0 || p == nil {
 		return nil, nil
-	} else if want := p.version.model.Name; model != want {
+	} else if want := p.version.Model.Name; model != want {
 		return nil, fmt.Errorf("it declares the model %q, but its directory is %q", model, want)
 	}
 	return p, p.watchCounters(counters)
@@ -141,17 +126,24 @@ func (s *Supervisor) Admit(pid int, model string, counters *os.File) (custody.Wa
 func (s *Supervisor) NotReady() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	down := slices.IndexFunc(s.versions, func(v *version) bool { return v.listed.Load() == 0 })
+	var failed, down []string
+	for _, name := range slices.Sorted(maps.Keys(s.slots)) {
+		if slot := s.slots[name]; slot.missed {
+			failed = append(failed, name)
+		} else if slot.current != nil && slices.ContainsFunc(slot.current.versions, func(v *Version) bool { return !v.Ready() }) {
+			down = append(down, name)
+		}
+	}
 	switch {
-	case s.stopping:
+	case s.alive.Err() != nil:
 		return "it is stopping"
 	case s.loading > 0:
-		return fmt.Sprintf("%d of its %d models are still loading", s.loading, len(s.models))
+		return fmt.Sprintf("%d of its %d models are still loading", s.loading, len(s.initial))
 	case !s.StrictReadiness:
-	case len(s.failed) > 0:
-		return fmt.Sprintf("the models %q failed to load", s.failed)
-	case down >= 0:
-		return fmt.Sprintf("model %q has no ready instance", s.versions[down].names[0])
+	case len(failed) > 0:
+		return fmt.Sprintf("the models %q failed to load", failed)
+	case len(down) > 0:
+		return fmt.Sprintf("model %q has no ready instance", down[0])
 	}
 	return ""
 }

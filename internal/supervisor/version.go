@@ -7,12 +7,14 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
+	"regexp"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/tensorduct/tensorduct/internal/repository"
-	"github.com/tensorduct/tensorduct/internal/repository/configpb"
+	"github.com/tensorduct/tensorduct/internal/tritonpb"
 )
 
 // Restarts are spaced from firstDelay, doubling, until a process has served for steadyTime.
@@ -22,16 +24,37 @@ const (
 	steadyTime = 10 * time.Second
 )
 
-// version is one version of a model, ready to start.
-type version struct {
-	*Supervisor
-	model  *repository.Model
-	number int64
-	names  []string
-	config *configpb.ModelConfig
-	python *interpreter // nil for an executable
-	listed atomic.Int32 // instances that take calls
+// Version is one version of a model, in one load of it.
+type Version struct {
+	Model   *repository.Model
+	Number  string
+	Address string                // a name to call it by, which no other load has
+	Config  *tritonpb.ModelConfig // completed
+
+	supervisor *Supervisor
+	generation *generation
+	file       string
+	python     *interpreter // nil for an executable
+	names      atomic.Pointer[[]string]
+	listed     atomic.Int32 // instances that take calls
 }
+
+var versionSuffix = regexp.MustCompile(`:\d+(@\d+)?$`)
+
+// IsAddress reports whether a name has the form of a [Version.Address].
+func IsAddress(name string) bool { return strings.Contains(versionSuffix.FindString(name), "@") }
+
+// ModelOf returns the model's own name, given one with a version or an address.
+func ModelOf(name string) string { return versionSuffix.ReplaceAllString(name, "") }
+
+// Ready reports whether it has an instance that takes calls.
+func (v *Version) Ready() bool { return v.listed.Load() > 0 }
+
+// Release ends a [Supervisor.Hold].
+func (v *Version) Release() { v.generation.holds.Done() }
+
+// Life ends when its processes are told to stop.
+func (v *Version) Life() context.Context { return v.generation.life }
 
 // job is what a Python process is to do: tensorduct/_triton/main.py reads it.
 type job struct {
@@ -53,15 +76,19 @@ type answer struct {
 }
 
 // prepare finds a version's interpreter and completes its config.
-func (s *Supervisor) prepare(ctx context.Context, model *repository.Model, number int64) (v *version, err error) {
-	v = &version{Supervisor: s, model: model, number: number, config: model.Config, names: []string{fmt.Sprintf("%s:%d", model.Name, number)}}
-	if number == model.Versions[0] {
-		v.names = append([]string{model.Name}, v.names...)
+func (s *Supervisor) prepare(g *generation, number int64) (v *Version, err error) {
+	ctx, model := g.life, g.model
+	v = &Version{
+		Model: model, Number: strconv.FormatInt(number, 10), Config: model.Config,
+		supervisor: s, generation: g, file: model.File(number),
 	}
+	// Cut, so that it is a valid name however long the model's is.
+	v.Address = fmt.Sprintf("%.50s:%d@%d", model.Name, number, g.number)
+	v.names.Store(&[]string{v.Address})
 	if model.Config.GetBackend() == repository.Executable {
 		return v, nil
 	}
-	if v.python, err = s.runtime.interpreterFor(ctx, model); err != nil {
+	if v.python, err = s.runtime.interpreterFor(s.alive, model); err != nil {
 		return nil, err
 	} else if err := v.python.checkBasics(); err != nil {
 		return nil, err
@@ -74,33 +101,34 @@ func (s *Supervisor) prepare(ctx context.Context, model *repository.Model, numbe
 		defer context.AfterFunc(ctx, func() { p.kill("was stopped") })()
 		if <-p.exited; p.answer.Config == nil {
 			return nil, p.loadFailure()
-		} else if v.config, err = repository.Complete(v.config, p.answer.Config); err != nil {
+		} else if v.Config, err = repository.Complete(v.Config, p.answer.Config); err != nil {
 			return nil, err
 		}
 	}
-	return v, repository.CheckTensors(v.config)
+	return v, repository.CheckTensors(v.Config)
 }
 
-func (v *version) start(action string, instance repository.Instance) (*process, error) {
-	file, number := v.model.File(v.number), strconv.FormatInt(v.number, 10)
+func (v *Version) start(action string, instance repository.Instance) (*process, error) {
+	file, number := v.file, v.Number
 	cmd := exec.Command(file)
 	if cmd.Env = os.Environ(); v.python != nil {
 		cmd = v.python.command("run.py")
 	}
-	cmd.Env = append(cmd.Env, "TENSORDUCT_SOCKET="+v.Socket, "TENSORDUCT_INSTANCE_NAME="+instance.Name,
+	cmd.Env = append(cmd.Env, "TENSORDUCT_SOCKET="+v.supervisor.Socket, "TENSORDUCT_INSTANCE_NAME="+instance.Name,
 		"TENSORDUCT_INSTANCE_KIND="+instance.Kind, fmt.Sprint("TENSORDUCT_INSTANCE_DEVICE=", instance.Device))
 	label := instance.Name
-	if len(v.model.Versions) > 1 {
+	if len(v.Model.Versions) > 1 {
 		label += ":" + number
 	}
 	return startProcess(v, label, cmd, job{
-		action, repository.ForModel(v.config), v.model.Dir, number, file, instance, v.Verbose, v.StrictOutputs, v.ExitTimeout.Seconds(),
+		action, repository.Object(repository.WithDefaults(v.Config)), v.Model.Dir, number, file, instance,
+		v.supervisor.Verbose, v.supervisor.StrictOutputs, v.supervisor.ExitTimeout.Seconds(),
 	})
 }
 
 // keep runs an instance until ctx ends. It sends the result of the first load, and
 // gives up if that failed.
-func (v *version) keep(ctx context.Context, instance repository.Instance, loaded chan<- error) {
+func (v *Version) keep(ctx context.Context, instance repository.Instance, loaded chan<- error) {
 	for delay := firstDelay; ; delay = min(2*delay, maxDelay) {
 		p, err := v.start("serve", instance)
 		if err == nil {
@@ -119,13 +147,16 @@ func (v *version) keep(ctx context.Context, instance repository.Instance, loaded
 		}
 		if ctx.Err() != nil {
 			return
-		} else if !v.Restart {
+		} else if !v.supervisor.Restart {
 			slog.Error("instance ended", "instance", instance.Name, "reason", err)
 			return
 		}
 		slog.Error("instance ended", "instance", instance.Name, "reason", err, "restart_in", delay)
 		select {
 		case <-time.After(delay):
+			v.supervisor.mu.Lock()
+			v.supervisor.slot(v.Model.Name).restarts[v.Number]++
+			v.supervisor.mu.Unlock()
 		case <-ctx.Done():
 			return
 		}

@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._buffers import Buffer, PrivateView, View
+from ._buffers import Buffer, View
 from ._datatypes import Array, dtype_of, parse_datatype
 from ._encode import INLINE_BYTES, Allocator
 from ._endpoint import WAIT_LIMIT
 from ._errors import Code, Error
 from ._extensions import Extensions, Param
 from ._link import WINDOW
+from ._private import PrivateView
+from ._regions import Region
 from ._spec import Plan
 
 if TYPE_CHECKING:
@@ -50,6 +52,8 @@ class Call:
     _cause: Error | None = None  # why it was cancelled
     _response_params: dict[str, Param] | None = None
     _mappings: Sequence["weakref.ref[PrivateView]"] = ()
+    _regions: Sequence[Buffer] = ()
+    _timed = False
     _stream: Iterator[Any] | None = None
     _credit = WINDOW
     _outbox: "deque[tuple[bool, int, Callable[[], None]]] | None" = None  # replies that wait for credit
@@ -107,6 +111,12 @@ class Call:
     def _why_cancelled(self) -> Error | None:
         deadline = self.deadline
         return EXPIRED if deadline is not None and time.time() >= deadline else self._cause
+
+    def _lost_region(self) -> str:
+        """Returns why the model may have read zeros in place of an input, if it may."""
+        if any(isinstance(buffer.segment, Region) and buffer.segment.truncated for buffer in self._regions):
+            return "an input's shared-memory region was truncated, or its file system is full; register it again"
+        return ""
 
     def _alloc(self, size: int, holding: int) -> tuple[Buffer, int]:
         deadline = self.deadline if self._extensions else None

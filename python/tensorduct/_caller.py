@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import _extensions, _fork
-from ._buffers import Buffer, locate
+from ._buffers import Buffer
 from ._conn import Conn, Pending, Response
 from ._counters import COPIED
 from ._encode import MAX_LAYOUTS, Encoder, Part, join
@@ -17,6 +17,7 @@ from ._errors import Code, Error, WouldBlock, invalid
 from ._extensions import Param
 from ._heap import Heap
 from ._instances import PATIENCE, Instances
+from ._private import locate
 from ._spec import Plan, Schema
 
 
@@ -220,7 +221,11 @@ class Caller:
 def _give_up(inputs: Mapping[str, Any]) -> None:
     """Stops counting the caller's arrays among the holders of their memory."""
     for value in inputs.values():
-        if isinstance(value, np.ndarray) and (found := locate(value)) and not found[0].donated:
+        if (
+            isinstance(value, np.ndarray)
+            and (found := locate(value))
+            and not (found[0].donated or found[0].buffer.retained)
+        ):
             found[0].donated = True
             found[0].buffer.views -= 1
             value.flags.writeable = False

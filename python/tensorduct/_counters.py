@@ -6,7 +6,7 @@ from ._shm import Segment
 IN_FLIGHT, CALLS, FAILED, BUSY_NS, COPIED, MEMORY, _ROW_COUNT = (
     offset // 8 for offset in (128, 256, 264, 272, 280, 288, 296)
 )
-RUNNING = 304 // 8
+RUNNING, RING_FULL = 304 // 8, 312 // 8
 # From the start of a row.
 _OPEN, ROW_PID, ROW_CALLS, ROW_IN_FLIGHT, ROW_LENT, ROW_BORROWED = range(6)
 

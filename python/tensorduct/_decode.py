@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ._arrays import decode_strings
-from ._buffers import Buffer, PrivateView, View
+from ._buffers import Buffer, View
 from ._datatypes import BF16, BOOL, BYTES, MAX_RANK, NAMES, Array, DType, dtype_of
 from ._encode import INLINE, LENT, MAX_LAYOUTS, NATIVE_ORDER, REFERENCE, RETURNED, SHARED, TENSOR_HEADER
 from ._errors import Error, invalid, violation
 from ._link import Link
+from ._private import PrivateView
+from ._regions import Region
 from ._shm import HEADER_BYTES
 from ._spec import SpecList, show_shape
 
@@ -38,16 +40,19 @@ class _Layout(NamedTuple):
 class Decoder:
     """Decodes a link's inputs or its outputs. It needs the lock.
 
-    For a `model`, tensors must be as declared, and every array may be written to.
+    For a `model`, tensors must be as declared, and every array may be written to, except for
+    those in regions if it is `read_only`.
     """
 
-    def __init__(self, link: Link, specs: SpecList, *, model: bool) -> None:
+    def __init__(self, link: Link, specs: SpecList, *, model: bool, read_only: bool = False) -> None:
+        self._read_only = read_only
         self._link = link
         self._specs = specs
         self._model = model
         self._layouts: dict[bytes, _Layout] = {}
         self._lone: tuple[int, bytes, str, tuple[int, ...], DType] = -1, b"", "", (), _RAW
         self.mappings: list[weakref.ref[PrivateView]] = []  # made since the owner last took them
+        self.regions: list[Buffer] = []  # likewise
 
     def decode(self, count: int, body: bytes) -> tuple[dict[str, Array], bytes, str]:
         """Returns the arrays, the extensions, and why the call must fail if it must.
@@ -115,7 +120,7 @@ class Decoder:
         ident, offset, number = REFERENCE.unpack_from(body, at)
         if layout.place == LENT:
             segment = self._link.segment(number)
-            start, end = HEADER_BYTES, segment.size
+            start, end = 0 if type(segment) is Region else HEADER_BYTES, segment.size
         else:
             lease = self._link.lease(ident)
             start, end = lease.offset, lease.offset + lease.size
@@ -124,7 +129,7 @@ class Decoder:
                 f"tensor {layout.name!r} has {layout.size} bytes at {offset}: unaligned, or outside {start} to {end}"
             )
         if layout.place == LENT:
-            return self._link.borrow(segment, ident, layout.size), offset, layout.shared
+            return self._link.borrow(segment, ident, layout.size), offset, layout.shared or type(segment) is Region
         buffer = lease.buffer
         return buffer, offset, layout.shared or lease.shared or bool(buffer.views) or buffer.out_of_reach()
 
@@ -133,9 +138,17 @@ class Decoder:
         if layout.plain and not (shared and self._model):
             return base.array(layout.shape, layout.dtype)
         copied = shared and layout.code != BYTES and not layout.fault and (layout.swapped or self._model)
-        if copied and not layout.swapped and layout.size > _PRIVATE_COPY_BYTES:
-            base, copied = PrivateView(buffer, offset, layout.size), False
+        read_only = False
+        if shared and self._model:
+            buffer.retained = True
+            if type(buffer.segment) is Region:
+                read_only = self._read_only
+                self.regions.append(buffer)
+        if copied and not layout.swapped and layout.size > (0 if read_only else _PRIVATE_COPY_BYTES):
+            base, copied = PrivateView(buffer, offset, layout.size, read_only), False
             self.mappings.append(weakref.ref(base))
+            if layout.plain:
+                return base.array(layout.shape, layout.dtype)
         raw = base.array((layout.size,), _RAW)
         return _convert(layout, raw.copy() if copied else raw)
 

@@ -2,16 +2,17 @@
 
 import struct
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ._arrays import as_array, encode_strings
-from ._buffers import Buffer, View, locate
+from ._buffers import Buffer, View
 from ._datatypes import BYTES, Array, DType, code_of_dtype
 from ._errors import Code, Error, invalid
 from ._link import MAX_RECORD_BYTES, Lease, Link
+from ._private import locate
 from ._spec import SpecList
 
 INLINE_BYTES = 512
@@ -101,12 +102,17 @@ def _copy(header: bytes, array: Array, alloc: Allocator, parts: list[Part]) -> R
     return Reference(header, buffer, offset, array.nbytes, False, True)
 
 
-def copy_if_held(parts: list[Part], alloc: Allocator) -> None:
-    """Copies what can still be written here, once the sender has dropped its own arrays."""
+def copy_if_held(parts: list[Part], alloc: Allocator, regions: Sequence[Buffer]) -> None:
+    """Copies what can still be written, here or by a caller, once the sender has dropped its own arrays.
+
+    `regions` are the call's own inputs in regions, whose lender expects to get them back.
+    """
     for index, part in enumerate(parts):
-        if type(part) is Reference and not part.copied and (part.buffer.views or part.buffer.out_of_reach()):
-            source = View(part.buffer, part.offset, True).array((part.size,), np.dtype(np.uint8))
-            parts[index] = _copy(part.header, source, alloc, parts)
+        if type(part) is Reference and not part.copied:
+            buffer = part.buffer
+            if buffer.views or buffer.out_of_reach() or (buffer.retained and buffer not in regions):
+                source = View(buffer, part.offset, True).array((part.size,), np.dtype(np.uint8))
+                parts[index] = _copy(part.header, source, alloc, parts)
 
 
 def join(parts: list[Any], extensions: bytes, link: Link) -> tuple[bytes, int]:

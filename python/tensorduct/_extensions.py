@@ -10,10 +10,11 @@ from ._errors import Code, Error, invalid, violation
 
 Param: TypeAlias = bool | int | float | str
 
-DEADLINE, REQUEST_ID, _PARAMETER, ERROR_TEXT = 1, 2, 3, 4
+DEADLINE, REQUEST_ID, _PARAMETER, ERROR_TEXT, _TIMED = range(1, 6)
 _BOOL, _INT, _UINT, _FLOAT, _STRING = 1, 2, 3, 4, 5
 _NUMBER_FORMATS = {_BOOL: "<Q", _INT: "<q", _UINT: "<Q", _FLOAT: "<d", _STRING: "<Q"}
 _HEADER = struct.Struct("<II")
+_TIMING = struct.Struct("<IIQII")
 _MAX_BYTES = 64 << 10
 _MAX_ERROR_BYTES = 16 << 10
 
@@ -62,6 +63,10 @@ def _parameter(key: object, value: object) -> bytes:
     )
 
 
+def encode_timing(busy_ns: int, calls: int, rows: int) -> bytes:
+    return _TIMING.pack(_TIMED, 16, busy_ns, calls, rows)
+
+
 def encode_error(text: str) -> bytes:
     data = text.encode(errors="backslashreplace")
     if len(data) > _MAX_ERROR_BYTES:
@@ -88,7 +93,7 @@ class Extensions:
         self.request_id = self.error_text = ""
         self.params: dict[str, Param] = {}
         for kind, body in _each(data):
-            if len(body) < {DEADLINE: 8, _PARAMETER: 16 + int.from_bytes(body[4:8], "little")}.get(kind, 0):
+            if len(body) < {DEADLINE: 8, _TIMED: 16, _PARAMETER: 16 + int.from_bytes(body[4:8], "little")}.get(kind, 0):
                 raise violation(f"extension {kind} is too short at {len(body)} bytes")
             if kind == DEADLINE:
                 (self.deadline_ns,) = struct.unpack_from("<q", body)

@@ -41,7 +41,7 @@ def _in_child() -> None:
         endpoint.disown()
     # The child's writes to its arrays become its own, as with any other memory.
     for segment in list(writable_segments):
-        segment.map_private(0, segment.size, segment.address)
+        segment.make_private()
     if daemon_sockets:
         _drop_daemon_connections()
 

@@ -90,7 +90,10 @@ class FunctionServer(Server):
         return self._function(**inputs, call=call) if self._takes_call else self._function(**inputs)
 
     def _answer(self, call: Call) -> None:
-        self._reply(call, self._encode(call, self._start(call)), FINAL | RESPONSE)
+        start = time.monotonic_ns() if call._timed else 0
+        parts = self._encode(call, self._start(call))
+        timing = _extensions.encode_timing(time.monotonic_ns() - start, 1, 0) if start else b""
+        self._reply(call, parts, FINAL | RESPONSE, timing)
 
     def _step(self, call: Call) -> None:
         """Takes one response from a generator."""
@@ -134,10 +137,9 @@ class FunctionServer(Server):
                 )
         return parts
 
-    def _reply(self, call: Call, parts: list[Any], flags: int) -> None:
-        extensions = b""
+    def _reply(self, call: Call, parts: list[Any], flags: int, extensions: bytes = b"") -> None:
         if call._response_params:
-            extensions, call._response_params = _extensions.encode(call._response_params), None
+            extensions, call._response_params = extensions + _extensions.encode(call._response_params), None
         stage(call, parts)
         with self._endpoint.lock:
             emit(call, parts, extensions, flags)

@@ -14,18 +14,30 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from ._buffers import Buffer
-from ._counters import IN_FLIGHT, MAX_LINKS, ROW_BORROWED, ROW_IN_FLIGHT, ROW_LENT, SEGMENT_BYTES, Counters, row_start
+from ._counters import (
+    IN_FLIGHT,
+    MAX_LINKS,
+    RING_FULL,
+    ROW_BORROWED,
+    ROW_IN_FLIGHT,
+    ROW_LENT,
+    SEGMENT_BYTES,
+    Counters,
+    row_start,
+)
 from ._errors import Code, Error, violation
+from ._regions import Region
 from ._shm import Segment
 from ._sockets import receive_message, send_message
 
 CALL, REPLY, CANCEL, CREDIT, FORGET, DRAIN, _RELEASE, _UNMAP = range(1, 9)
 FINAL, RESPONSE = 1, 2
+TIMED = 1
 MAX_CALLS = 1024
 WINDOW = 16
 MAX_RECORD_BYTES = (128 << 10) - 8
 
-_HELLO, _WAKE, _SEGMENT, _BYE = range(1, 5)
+_HELLO, _WAKE, _SEGMENT, _BYE, _REGION = range(1, 6)
 _HELLO_FORMAT = struct.Struct("<BxHHHQ")
 _VERSION = 1
 _MAX_SEGMENTS = 1024
@@ -54,6 +66,7 @@ class Lease(NamedTuple):
 
 class Link:
     handler: Handler
+    accepts_regions = False  # only a stub does, so that no stub can make a backend fault
 
     def __init__(self, connection: socket.socket, counters: Counters, row: int, later: Callable[..., None]) -> None:
         """Sends the hello. `later` runs a function under the lock, from any finalizer."""
@@ -69,8 +82,8 @@ class Link:
         self._epoch = self._woken_epoch = 0
         self._barrier = threading.Lock()  # taking or leaving it is an atomic instruction, and so a full barrier
         self._leases: dict[int, Lease] = {}
-        self._announced: dict[weakref.ref[Segment], int] = {}
-        self._mapped: dict[int, Segment] = {}
+        self._announced: dict[weakref.ref[Segment | Region], int] = {}
+        self._mapped: dict[int, Segment | Region] = {}
         self._last_lease = self._last_segment = 0
         own = Segment.create(_RING_OFFSET + _RING_BYTES, peers_write=False)
         self._ring, self._words = own.memory, own.words()
@@ -134,6 +147,7 @@ class Link:
             self._words[TAIL] = self._written
             self._wake()
             return
+        self.counters[RING_FULL] += 1
         self.backlog.append(frame)
         self._backlog_bytes += len(frame)
         if self._backlog_bytes > _MAX_BACKLOG_BYTES:
@@ -251,12 +265,14 @@ class Link:
         """Handles one message, and returns the cause if the peer has left."""
         with receive_message(self.socket) as (message, fds):
             kind = message[0] if message else None
-            if kind == _SEGMENT and len(message) >= 8 and len(fds) == 1:
+            region = kind == _REGION and self.accepts_regions and len(message) >= 16
+            if (region or (kind == _SEGMENT and len(message) >= 8)) and len(fds) == 1:
                 ident = int.from_bytes(message[4:8], "little")
                 if ident in self._mapped or len(self._mapped) == _MAX_SEGMENTS:
                     raise violation(f"segment {ident} is sent twice, or is beyond the limit of {_MAX_SEGMENTS}")
-                self._mapped[ident] = Segment.open(fds[0], writable=True)
-            elif fds or kind in (_HELLO, _SEGMENT):
+                size = int.from_bytes(message[8:16], "little")
+                self._mapped[ident] = Region(fds[0], size) if region else Segment.open(fds[0], writable=True)
+            elif fds or kind in (_HELLO, _SEGMENT, _REGION):
                 raise violation(f"a socket message of type {kind} with {len(message)} bytes and {len(fds)} descriptors")
         if kind is None:
             return Error(Code.UNAVAILABLE, "its process has died")
@@ -266,7 +282,7 @@ class Link:
 
     # Leases.
 
-    def segment(self, ident: int) -> Segment:
+    def segment(self, ident: int) -> Segment | Region:
         """Returns one that the peer announced, whose descriptor was sent before any record that names it."""
         with contextlib.suppress(BlockingIOError):
             while ident not in self._mapped and self._read_socket() is None:
@@ -280,7 +296,7 @@ class Link:
             raise violation(f"lease {ident:#x} is unknown, or already released")
         return self._leases[ident]
 
-    def borrow(self, segment: Segment, ident: int, size: int) -> Buffer:
+    def borrow(self, segment: Segment | Region, ident: int, size: int) -> Buffer:
         self.counters[self.row + ROW_BORROWED] += size
         return Buffer(segment, functools.partial(self._later, self._repay, ident, size), self, ident)
 
@@ -296,18 +312,19 @@ class Link:
         lease.buffer.loans += 1
         return self._last_lease
 
-    def announce(self, segment: Segment) -> int:
+    def announce(self, segment: Segment | Region) -> int:
         """Passes a segment to the peer, once, and has it unmapped there when it is unmapped here."""
         ident = self._announced.get(weakref.ref(segment))
         if ident is None:
             ident = self._last_segment = self._last_segment + 1
+            kind = _REGION if type(segment) is Region else _SEGMENT
             try:
-                send_message(self.socket, struct.pack("<B3xI", _SEGMENT, ident), [segment.fd])
+                send_message(self.socket, struct.pack("<B3xIQ", kind, ident, segment.size), [segment.fd])
             except OSError as error:
                 self.close(Error(Code.UNAVAILABLE, f"passing it a segment: {error}"))
             self._announced[weakref.ref(segment, functools.partial(self._later, self._unmap))] = ident
         return ident
 
-    def _unmap(self, segment: "weakref.ref[Segment]") -> None:
+    def _unmap(self, segment: "weakref.ref[Segment | Region]") -> None:
         if self.error is None:
             self.send(_UNMAP, arg=self._announced.pop(segment))

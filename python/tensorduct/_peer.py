@@ -11,7 +11,7 @@ from ._endpoint import Endpoint
 from ._errors import Code, Error, invalid, number_of, violation
 from ._extensions import Extensions, encode_error
 from ._heap import Heap
-from ._link import CALL, CANCEL, CREDIT, FINAL, FORGET, MAX_CALLS, REPLY, Link
+from ._link import CALL, CANCEL, CREDIT, FINAL, FORGET, MAX_CALLS, REPLY, TIMED, Link
 from ._spec import Plan, Schema
 
 log = logging.getLogger("tensorduct")
@@ -31,7 +31,8 @@ class Peer:
         self.endpoint = endpoint
         self.link = link
         self.heap = Heap(endpoint.budget)  # its own, since whoever is lent one block can read the whole segment
-        self._decoder = Decoder(link, schema.inputs, model=True)
+        self._decoder = Decoder(link, schema.inputs, model=True, read_only=schema.read_only)
+        link.accepts_regions = True
         self._pid = pid
         self._queue = queue
         self._on_close = on_close
@@ -62,6 +63,11 @@ class Peer:
             call._extensions = Extensions(extensions)
         if self._decoder.mappings:
             call._mappings, self._decoder.mappings = self._decoder.mappings, []
+        if self._decoder.regions:
+            call._regions, self._decoder.regions = self._decoder.regions, []
+            fault = fault or call._lost_region()
+        if flags & TIMED:
+            call._timed = True
         self._slots[slot] = call
         counters = self.link.counters
         counters[IN_FLIGHT] += 1
@@ -128,7 +134,11 @@ class Peer:
         for reference in call._mappings:  # the caller may now rewrite a tensor that it retained
             if (mapping := reference()) is not None:
                 mapping.detach()
+        if call._regions and not code and (fault := call._lost_region()):
+            counters[FAILED] += 1  # its tensors stay in the reply, since they are already lent
+            flags, code, body = FINAL, number_of(invalid(fault)), body + encode_error(fault)
         link.send(REPLY, flags, code, call._ident, tensors, body)  # first: the caller is waiting
+        call._regions = ()
         counters[IN_FLIGHT] -= 1
         counters[CALLS] += 1
         if link.error is None:

@@ -14,7 +14,7 @@ from ._call import Call
 from ._counters import COPIED
 from ._encode import copy_if_held, join
 from ._endpoint import Endpoint
-from ._errors import Code, Error
+from ._errors import Code, Error, invalid
 from ._link import DRAIN, FINAL, REPLY
 from ._registration import Registration
 from ._spec import Schema
@@ -96,12 +96,14 @@ class Server(ABC):
 def stage(call: Call, parts: list[Any]) -> None:
     """Makes the copies that a reply needs, once the sender has dropped its arrays. Call it without the lock."""
     if len(parts) != 1 or type(parts[0]) is not bytes:
-        copy_if_held(parts, call._alloc)
+        copy_if_held(parts, call._alloc, call._regions)
 
 
 def emit(call: Call, parts: list[Any], extensions: bytes, flags: int) -> None:
     """Sends a reply that was staged. It needs the lock, and credit unless it is final."""
     link, body = call._peer.link, b""
+    if call._regions and (fault := call._lost_region()):
+        raise invalid(fault)
     if len(parts) == 1 and type(parts[0]) is bytes:
         body = parts[0] + extensions
     elif link.error is None:

@@ -8,7 +8,7 @@ import platform
 import struct
 import sys
 import weakref
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -28,9 +28,45 @@ libc.mmap.restype = ctypes.c_ssize_t
 libc.mmap.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
 libc.munmap.argtypes = [ctypes.c_size_t, ctypes.c_size_t]
 libc.madvise.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int]
-_MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
+libc.mprotect.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int]
+libc.mremap.restype = ctypes.c_ssize_t
+libc.mremap.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int, ctypes.c_size_t]
+MAP_FIXED, _MAP_NORESERVE, _MADV_POPULATE_WRITE, _MREMAP_TO_ADDRESS = 0x10, 0x4000, 23, 3
+_READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 
 writable_segments: "weakref.WeakSet[Segment]" = weakref.WeakSet()
+
+
+def _map(address: int, size: int, protection: int, flags: int, fd: int, offset: int) -> int:
+    mapped: int = libc.mmap(address, size, protection, flags | mmap.MAP_PRIVATE | _MAP_NORESERVE, fd, offset)
+    if mapped == -1:
+        raise Error(Code.RESOURCE_EXHAUSTED, f"mapping {size} bytes: {os.strerror(ctypes.get_errno())}")
+    return mapped
+
+
+class Mapping:
+    """A copy-on-write mapping of part of a file, which lasts as long as this object."""
+
+    __slots__ = ("__weakref__", "protection", "size", "start")
+
+    def __init__(self, fd: int, offset: int, size: int, writable: bool) -> None:
+        self.start, self.size, self.protection = 0, size, _READ_WRITE if writable else mmap.PROT_READ
+        self.start = _map(0, size, self.protection, 0, fd, offset)
+
+    def copy(self) -> bool:
+        """Makes every page of a writable mapping a copy, and reports whether it could."""
+        return bool(libc.madvise(self.start, self.size, _MADV_POPULATE_WRITE) == 0)
+
+    def move(self) -> bool:
+        """Puts a copy that has nothing to do with the file in its place, and reports whether it could."""
+        copy = _map(0, self.size, _READ_WRITE, mmap.MAP_ANONYMOUS, -1, 0)
+        ctypes.memmove(copy, self.start, self.size)
+        libc.mprotect(copy, self.size, self.protection)
+        return bool(libc.mremap(copy, self.size, self.size, _MREMAP_TO_ADDRESS, self.start) == self.start)
+
+    def __del__(self, unmap: Any = libc.munmap) -> None:  # bound early, for the interpreter's exit
+        if self.start:
+            unmap(self.start, self.size)
 
 
 class Segment:
@@ -80,13 +116,12 @@ class Segment:
             os.close(own)
             raise
 
-    def map_private(self, offset: int, size: int, address: int = 0) -> int:
-        """Maps a range copy-on-write, in place of whatever is at `address` if that is given."""
-        flags = mmap.MAP_PRIVATE | _MAP_NORESERVE | (_MAP_FIXED if address else 0)
-        mapped: int = libc.mmap(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, self.fd, offset)
-        if mapped == -1:
-            raise Error(Code.RESOURCE_EXHAUSTED, f"mapping {size} bytes: {os.strerror(ctypes.get_errno())}")
-        return mapped
+    def map(self, offset: int, size: int, *, writable: bool) -> Mapping:
+        return Mapping(self.fd, offset, size, writable)
+
+    def make_private(self) -> None:
+        """Maps it copy-on-write where it is."""
+        _map(self.address, self.size, _READ_WRITE, MAP_FIXED, self.fd, 0)
 
     def words(self) -> "Words":
         """Returns the control words, indexed by offset over 8. They do not keep the descriptor open."""

@@ -78,6 +78,8 @@ class Plan:
 class Schema:
     """A model's metadata. The daemon checks its limits."""
 
+    read_only = False  # the model has declared that it never writes to its inputs
+
     def __init__(self, name: str, inputs: Mapping[str, Spec], outputs: Mapping[str, Spec], decoupled: bool) -> None:
         self.name = name
         self.inputs = SpecList(name, "input", inputs)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import tensorduct
-from repositories import Repository
+from repositories import NO_DOORS, Repository
 
 ROOT = Path(__file__).parents[2]
 SMALL, LARGE = 64, 1 << 20  # rides in the ring; is lent
@@ -64,7 +64,7 @@ class World:
         return process
 
     def start_daemon(self):
-        return self.start(*self.build("cmd/tensorduct"), "serve")
+        return self.start(*self.build("cmd/tensorduct"), "serve", *NO_DOORS)
 
     def go(self, role, goarch="", **options):
         return self.start(*self.build("internal/e2e/peer", goarch), role, **options)

@@ -29,6 +29,7 @@ class TritonPythonModel:
 """
 VECTORS = 'input { name: "x" data_type: TYPE_UINT8 dims: -1 } output { name: "y" data_type: TYPE_UINT8 dims: -1 }\n'
 DECOUPLED = VECTORS + "model_transaction_policy { decoupled: True }"
+NO_DOORS = ("--allow-http=false", "--allow-grpc=false", "--allow-metrics=false")
 ONE = {"x": np.uint8([1])}
 
 
@@ -62,7 +63,7 @@ class Repository:
 
     def start(self, *flags):
         with open(self.log_file, "w") as log:
-            self.daemon = self.world.start(*self.command("serve", *flags), stderr=log)
+            self.daemon = self.world.start(*self.command("serve", *NO_DOORS, *flags), stderr=log)
         self.world.cleanup.callback(self.stop)
 
     def stop(self):

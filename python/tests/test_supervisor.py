@@ -245,7 +245,7 @@ def test_check_lists_everything_in_one_pass(repository):
 def test_flags_that_cannot_be_honoured_are_refused_with_the_alternative(repository):
     repository.add("m")
     for flags, why in [
-        (["--http-port", "8000"], "tensorduct infer"),
+        (["--http-restricted-api", "x"], "proxy"),
         (["--strict-model-config=false"], "--disable-auto-complete-config"),
         (["--model-control-mode=poll"], "none or explicit"),
         (["--load-model", "m"], "--model-control-mode=explicit"),

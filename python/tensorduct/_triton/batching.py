@@ -8,6 +8,10 @@ from .._call import Call
 from .._errors import Code, Error, invalid
 
 
+def count_rows(call: Call) -> int:
+    return max(map(len, call._inputs.values()), default=1)
+
+
 class BatchQueue(deque[Call]):
     """Refuses a call as it arrives, and hands out batches. The endpoint's lock guards it."""
 
@@ -79,7 +83,7 @@ class BatchQueue(deque[Call]):
         first = None
         for call in self:
             form = {name: None if name in self._ragged else array.shape[1:] for name, array in call._inputs.items()}
-            rows = max(map(len, call._inputs.values()), default=1)
+            rows = count_rows(call)
             if count and (form != first or size + rows > self._max_size):
                 return count, True, preferred
             first, count, size = form, count + 1, size + rows

@@ -56,6 +56,8 @@ class Declaration:
 
         outputs = specs(config["output"])
         self.schema = Schema(config["name"], specs(config["input"]), outputs, self.decoupled)
+        promise = config["parameters"].get("TENSORDUCT_READ_ONLY_INPUTS", {})
+        self.schema.read_only = promise.get("string_value") == "yes"
         self._encoder = Encoder(self.schema.outputs if strict_outputs else _LenientOutputs(config["name"], outputs))
         self._input_shapes = {t["name"]: (t["dims"], t["reshape"]["shape"]) for t in config["input"] if "reshape" in t}
         self._output_shapes = {

@@ -58,8 +58,10 @@ class Exchange(ABC):
 
 
 class CallExchange(Exchange):
-    def __init__(self, call: Call, declaration: Declaration) -> None:
+    def __init__(self, call: Call, declaration: Declaration, batch: tuple[int, int, int]) -> None:
+        """`batch` is when the execution started, and its numbers of calls and of rows."""
         self._call = call
+        self._batch = batch
         self._declaration = declaration
         self.decoupled = declaration.decoupled
         self.wanted = call._plan.outputs
@@ -78,7 +80,11 @@ class CallExchange(Exchange):
             return response._error._error()
         try:
             parts = self._declaration.encode(response._tensors, self.wanted, self._call._alloc)
-            return parts, _extensions.encode(response._params) if response._params else b""
+            extensions = _extensions.encode(response._params) if response._params else b""
+            if self._call._timed and not self.decoupled:
+                start, calls, rows = self._batch
+                extensions += _extensions.encode_timing(time.monotonic_ns() - start, calls, rows)
+            return parts, extensions
         except Error as error:
             return Error(error.code, error.message)
 

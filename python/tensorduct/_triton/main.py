@@ -15,6 +15,7 @@ from .._errors import Error
 from .._peer import log
 from . import utils
 from .config import ModelConfig
+from .daemon import DESCRIPTOR
 from .declaration import Declaration
 from .executor import Executor, describe, die
 from .server import TritonServer
@@ -27,6 +28,7 @@ def main(modules_dir: str) -> NoReturn:
     """`modules_dir` has triton_python_backend_utils. It goes after the model's own directories."""
     daemon = socket.socket(fileno=3)
     daemon.set_inheritable(False)
+    os.set_inheritable(DESCRIPTOR, False)
     daemon.setblocking(True)
     job = json.loads(daemon.makefile("rb").readline())
     handler = logging.StreamHandler()

@@ -10,7 +10,7 @@ from .._control import resolve_socket
 from .._counters import BUSY_NS, RUNNING
 from .._errors import Error
 from .._server import Server
-from .batching import BatchQueue
+from .batching import BatchQueue, count_rows
 from .declaration import Declaration
 from .exchange import CallExchange, Exchange
 from .executor import Executor
@@ -48,10 +48,10 @@ class TritonServer(Server):
                 counters[BUSY_NS] += busy
                 counters[RUNNING] = 0
                 batch = self._next_batch(ready, done, until)
-                counters[RUNNING] = bool(batch)
+                counters[RUNNING] = len(batch)
             start = time.monotonic_ns()
             if batch:
-                self._run(batch)
+                self._run(batch, start)
             busy = time.monotonic_ns() - start
 
     def _next_batch(self, ready: Callable[[], object], done: Callable[[], object], until: float | None) -> list[Call]:
@@ -71,11 +71,13 @@ class TritonServer(Server):
         endpoint.wait(lambda: len(queue) != length or done(), batch)
         return []
 
-    def _run(self, batch: list[Call]) -> None:
+    def _run(self, batch: list[Call], start: int) -> None:
+        rows = sum(map(count_rows, batch)) if self._declaration.max_batch_size else 0
+        figures = start, len(batch), rows
         exchanges: list[Exchange] = []
         inputs = []
         for call in batch:
-            exchange = CallExchange(call, self._declaration)
+            exchange = CallExchange(call, self._declaration, figures)
             if call._extensions is not None and (cause := call._why_cancelled()):
                 exchange.deliver(Error(cause.code, cause.message), True)
             else:

@@ -15,6 +15,8 @@ from .messages import COMPLETE_FINAL
 from .messages import InferenceRequest as InferenceRequest
 from .messages import InferenceResponse as InferenceResponse
 from .messages import TritonError as TritonError
+from .metrics import Metric as Metric
+from .metrics import MetricFamily as MetricFamily
 from .tensors import Tensor as Tensor
 from .tensors import TritonModelException as TritonModelException
 from .tensors import as_bytes_elements

@@ -8,7 +8,7 @@
 // 	protoc        (unknown)
 // source: model_config.proto
 
-package configpb
+package tritonpb
 
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
@@ -4004,7 +4004,7 @@ const file_model_config_proto_rawDesc = "" +
 	"\tTYPE_FP32\x10\v\x12\r\n" +
 	"\tTYPE_FP64\x10\f\x12\x0f\n" +
 	"\vTYPE_STRING\x10\r\x12\r\n" +
-	"\tTYPE_BF16\x10\x0eB?Z=github.com/tensorduct/tensorduct/internal/repository/configpbb\x06proto3"
+	"\tTYPE_BF16\x10\x0eB4Z2github.com/tensorduct/tensorduct/internal/tritonpbb\x06proto3"
 
 var (
 	file_model_config_proto_rawDescOnce sync.Once

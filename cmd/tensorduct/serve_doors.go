@@ -1,0 +1,57 @@
+package main
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tensorduct/tensorduct/internal/frontdoor"
+	"github.com/tensorduct/tensorduct/internal/settings"
+)
+
+type doorFlags struct {
+	frontdoor.Options
+	maxInputSize, rawOrder string
+}
+
+func (f *doorFlags) add(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	for _, door := range []struct {
+		name, title string
+		address     *frontdoor.Address
+		port        uint16
+	}{{"http", "KServe's HTTP protocol", &f.HTTP, 8000}, {"grpc", "KServe's gRPC protocol", &f.GRPC, 8001}, {"metrics", "Prometheus metrics", &f.Metrics, 8002}} {
+		addSwitch(cmd, &door.address.Allow, "allow-"+door.name, true, "serve "+door.title)
+		flags.StringVar(&door.address.Host, door.name+"-address", "127.0.0.1", "the `ADDRESS` for "+door.title+"; 0.0.0.0 admits other hosts")
+		flags.Uint16Var(&door.address.Port, door.name+"-port", door.port, "the `PORT` for "+door.title+"; 0 takes a free one")
+	}
+	flags.StringVar(&f.maxInputSize, "http-max-input-size", "64MiB", "the largest HTTP request, decompressed (`SIZE`)")
+	flags.Int64Var(&f.MaxRequests, "max-requests", 1024, "refuse inference requests beyond this `NUMBER` at once")
+	f.TransferTimeout = time.Minute
+	addDurationFlag(cmd, &f.TransferTimeout, "transfer-timeout", "drop a client that takes `DURATION` to send one request or to take one reply")
+	flags.StringVar(&f.rawOrder, "raw-byte-order", "little", "the `ORDER` of clients' raw tensors and regions: little or big")
+	addSwitch(cmd, &f.AllowClientShm, "allow-client-shm", false, "let clients register shared memory, and so read and write any file of this user in /dev/shm")
+	addSwitch(cmd, &f.TLS.On, "grpc-use-ssl", false, "use TLS for gRPC")
+	addSwitch(cmd, &f.TLS.Mutual, "grpc-use-ssl-mutual", false, "use TLS for gRPC, and require a client certificate")
+	flags.StringVar(&f.TLS.Cert, "grpc-server-cert", "", "the server's certificate chain, a PEM `FILE`")
+	flags.StringVar(&f.TLS.Key, "grpc-server-key", "", "the server's private key, a PEM `FILE`")
+	flags.StringVar(&f.TLS.RootCert, "grpc-root-cert", "", "the authorities of client certificates, a PEM `FILE`")
+}
+
+func (f *doorFlags) parse(cmd *cobra.Command) (err error) {
+	size, err := settings.ParseSize(f.maxInputSize)
+	if f.MaxHTTPBytes = int64(size); err != nil {
+		return usageError(cmd, "--http-max-input-size: %w", err)
+	} else if f.RawOrder, err = frontdoor.ParseOrder(f.rawOrder); err != nil {
+		return usageError(cmd, "--raw-byte-order: %w", err)
+	}
+	switch {
+	case f.MaxRequests < 1 || f.TransferTimeout == 0:
+		return usageError(cmd, "--max-requests and --transfer-timeout must be above 0")
+	case f.HTTP.Host == "" || f.GRPC.Host == "" || f.Metrics.Host == "":
+		return usageError(cmd, "an address is empty; 0.0.0.0 admits other hosts")
+	case !f.TLS.On && !f.TLS.Mutual && f.TLS.Cert+f.TLS.Key+f.TLS.RootCert != "":
+		return usageError(cmd, "certificates and keys need --grpc-use-ssl or --grpc-use-ssl-mutual")
+	}
+	return nil
+}

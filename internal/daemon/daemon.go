@@ -1,0 +1,54 @@
+// Package daemon puts together the control channel, the supervisor and the front door.
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"os"
+
+	"github.com/tensorduct/tensorduct/control"
+	"github.com/tensorduct/tensorduct/internal/frontdoor"
+	"github.com/tensorduct/tensorduct/internal/repository"
+	"github.com/tensorduct/tensorduct/internal/supervisor"
+)
+
+// Serve runs a daemon and its models until ctx ends or, with ExitOnError, one fails to
+// load. The zero doors are all shut.
+func Serve(ctx context.Context, models []*repository.Model, options supervisor.Options, doors frontdoor.Options) error {
+	server, err := control.Listen(options.Socket)
+	if err != nil {
+		return err
+	}
+	options.Socket = server.Socket()
+	stubs := supervisor.New(models, options)
+	server.Supervise(stubs)
+
+	// The control channel outlasts the rest, whose last calls may still need plans.
+	serving, stopServing := context.WithCancel(context.Background())
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	served := make(chan error)
+	go func() {
+		err := server.Serve(serving)
+		stop()
+		served <- err
+	}()
+	door, err := frontdoor.Open(stubs, doors)
+	if err == nil {
+		slog.Info("listening", "socket", server.Socket(), "pid", os.Getpid())
+		closed := make(chan struct{})
+		err = stubs.Run(ctx, func() {
+			go func() {
+				door.Close()
+				close(closed)
+			}()
+		})
+		<-closed
+	}
+	stopServing()
+	if err = cmp.Or(err, <-served); err == nil {
+		slog.Info("stopped")
+	}
+	return err
+}

@@ -1,0 +1,84 @@
+package supervisor
+
+import (
+	"maps"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/repository"
+)
+
+// State is a model's, in the words of Triton's repository index. It is empty for one
+// that was never loaded.
+type State string
+
+// The states.
+const (
+	Ready       State = "READY"
+	Loading     State = "LOADING"
+	Unavailable State = "UNAVAILABLE"
+)
+
+// Entry is one version of a model, or a model that has never had one loaded.
+type Entry struct {
+	Name, Version string
+	State         State
+	Reason        string
+	Loaded        bool
+	Restarts      int64
+}
+
+// Index lists the models that are or were loaded, by name.
+func (s *Supervisor) Index() (entries []Entry) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(s.slots)) {
+		slot := s.slots[name]
+		if len(slot.versions) == 0 {
+			entries = append(entries, Entry{Name: name, State: slot.state, Reason: slot.reason})
+		}
+		for i, number := range slices.Backward(slot.versions) {
+			entry := Entry{name, number, slot.state, slot.reason, slot.current != nil, slot.restarts[number]}
+			if slot.current != nil {
+				if entry.State, entry.Reason = Ready, ""; !slot.current.versions[i].Ready() {
+					entry.State, entry.Reason = Unavailable, "it has no ready instance"
+				}
+			}
+			entries = append(entries, entry)
+		}
+	}
+	return entries
+}
+
+// Available lists the directories of the repositories, loaded or not.
+func (s *Supervisor) Available() ([]string, error) { return repository.Names(s.Repositories) }
+
+// Hold returns a version of a model, or the newest if number is empty. Its processes
+// outlast a reload or an unload until [Version.Release]. It fails with NotFound, or
+// with Unavailable if the model is loading, or failed to.
+func (s *Supervisor) Hold(name, number string) (*Version, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch slot := s.slots[name]; {
+	case s.alive.Err() != nil:
+		return nil, errStopping
+	case slot == nil:
+		return nil, fault.New(codes.NotFound, "there is no model %.255q", name)
+	case slot.current != nil:
+		for _, v := range slot.current.versions {
+			if number == "" || number == v.Number {
+				v.generation.holds.Add(1)
+				return v, nil
+			}
+		}
+		return nil, fault.New(codes.NotFound, "model %q has no version %.50q; it serves %q", name, number, slot.versions)
+	case slot.state == Loading:
+		return nil, fault.New(codes.Unavailable, "model %q is still loading", name)
+	case slot.reason == "unloaded":
+		return nil, fault.New(codes.NotFound, "model %q is unloaded", name)
+	default:
+		return nil, fault.New(codes.Unavailable, "model %q failed to load: %.1000s", name, slot.reason)
+	}
+}

@@ -1,0 +1,101 @@
+package supervisor
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/tensorduct/tensorduct/internal/repository"
+)
+
+// generation is one load of a model. During a reload two run side by side.
+type generation struct {
+	model    *repository.Model
+	number   int
+	versions []*Version // newest first
+
+	holds   sync.WaitGroup // added to under Supervisor.mu, while it is its slot's current one
+	running sync.WaitGroup
+	life    context.Context
+	end     context.CancelFunc
+	retire  func() // waits for the holds, then stops its processes and waits for them
+}
+
+// start returns once every instance is up. If one fails or ctx ends, it stops the others.
+func (s *Supervisor) start(ctx context.Context, model *repository.Model) (g *generation, err error) {
+	for _, setting := range model.Ignored {
+		slog.Warn("setting ignored", "model", model.Name, "setting", setting)
+	}
+	s.mu.Lock()
+	s.generations++
+	g = &generation{model: model, number: s.generations}
+	s.mu.Unlock()
+	g.life, g.end = context.WithCancel(context.Background())
+	g.retire = sync.OnceFunc(func() {
+		s.awaitHolds(g)
+		g.end()
+		g.running.Wait()
+		model.Discard()
+	})
+	unwatch := context.AfterFunc(ctx, g.end)
+	if err = model.Err(); err == nil {
+		err = s.startVersions(g)
+	}
+	if !unwatch() {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		g.retire()
+	}
+	return g, err
+}
+
+func (s *Supervisor) startVersions(g *generation) error {
+	instances := g.model.Instances()
+	loaded := make(chan error, len(g.model.Versions)*len(instances))
+	for _, number := range g.model.Versions {
+		v, err := s.prepare(g, number)
+		if err != nil {
+			return err
+		}
+		g.versions = append(g.versions, v)
+		for _, instance := range instances {
+			g.running.Go(func() { v.keep(g.life, instance, loaded) })
+		}
+	}
+	for range cap(loaded) {
+		if err := <-loaded; err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// awaitHolds has no limit until the daemon stops.
+func (s *Supervisor) awaitHolds(g *generation) {
+	released := make(chan struct{})
+	go func() {
+		g.holds.Wait()
+		close(released)
+	}()
+	select {
+	case <-released:
+	case <-s.alive.Done():
+		select {
+		case <-released:
+		case <-time.After(s.ExitTimeout):
+		}
+	}
+}
+
+// publish gives the versions their public names, or takes those away.
+func (g *generation) publish(public bool) {
+	for i, v := range g.versions {
+		names := []string{v.Address}
+		if public {
+			names = []string{g.model.Name, g.model.Name + ":" + v.Number, v.Address}[min(i, 1):]
+		}
+		v.names.Store(&names)
+	}
+}
