@@ -317,9 +317,11 @@ class Link:
         ident = self._announced.get(weakref.ref(segment))
         if ident is None:
             ident = self._last_segment = self._last_segment + 1
-            kind = _REGION if type(segment) is Region else _SEGMENT
+            message = struct.pack("<B3xI", _SEGMENT, ident)
+            if type(segment) is Region:
+                message = struct.pack("<B3xIQ", _REGION, ident, segment.size)
             try:
-                send_message(self.socket, struct.pack("<B3xIQ", kind, ident, segment.size), [segment.fd])
+                send_message(self.socket, message, [segment.fd])
             except OSError as error:
                 self.close(Error(Code.UNAVAILABLE, f"passing it a segment: {error}"))
             self._announced[weakref.ref(segment, functools.partial(self._later, self._unmap))] = ident
