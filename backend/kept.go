@@ -43,5 +43,5 @@ func (r Request) Share(ctx context.Context, name string, k *Kept) error {
 	if !r.current() {
 		return errRequestEnded
 	}
-	return r.call.inputs.Share(ctx, r.call.model.pool, name, k)
+	return r.call.inputs.Share(ctx, r.call.model.pool, name, k, nil)
 }

@@ -86,7 +86,9 @@ func Open(ctx context.Context, name string, opts ...Option) (*Model, error) {
 	var firstLink time.Time
 	m.mu.Lock()
 	err = m.await(ctx, func() (bool, error) {
-		if firstLink.IsZero() && len(m.conns) > 0 {
+		if fault.Code(m.watchErr) == codes.PermissionDenied {
+			return false, m.watchErr
+		} else if firstLink.IsZero() && len(m.conns) > 0 {
 			firstLink = time.Now()
 		}
 		return !firstLink.IsZero() && (m.opening == 0 || time.Since(firstLink) >= patience), nil

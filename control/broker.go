@@ -17,10 +17,11 @@ import (
 
 // The broker's protocol: one request and one answer on each connection.
 const (
-	opDeposit = 'D' // with one descriptor; the answer holds its ticket
-	opClaim   = 'C' // and a ticket; the answer has the descriptor
-	answerOK  = 0
-	answerBad = 1 // and a message
+	opDeposit     = 'D' // with one descriptor; the answer holds its ticket
+	opClaim       = 'C' // and a ticket; the answer has the descriptor
+	answerOK      = 0
+	answerBad     = 1 // and a message
+	answerRefused = 2 // and a message, before any request, to a user who is not admitted
 
 	ticketBytes    = 16
 	ticketLifetime = 30 * time.Second

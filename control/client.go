@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"sync/atomic"
@@ -63,15 +64,33 @@ func (c *Client) dial(ctx context.Context, _ string) (conn net.Conn, err error) 
 	if err = checkPrivate(c.socket); err == nil {
 		conn, err = new(net.Dialer).DialContext(ctx, "unix", c.socket)
 	}
+	if errors.Is(err, os.ErrPermission) {
+		err = fault.New(codes.PermissionDenied, "%w; either its directory is closed, or %s", err, notAdmitted(os.Geteuid()))
+	} else if err == nil {
+		if err = c.checkAdmitted(conn.(*net.UnixConn)); err != nil {
+			_ = conn.Close()
+			conn = nil
+		}
+	}
 	c.dialErr.Store(&err)
 	return conn, err
+}
+
+// checkAdmitted asks the broker of another user's daemon, since gRPC's socket would only be closed.
+func (c *Client) checkAdmitted(conn *net.UnixConn) error {
+	if daemon, _, err := peerOf(conn); err != nil || int(daemon.Uid) == os.Geteuid() {
+		return err
+	} else if _, err := c.Claim(nil); fault.Code(err) == codes.PermissionDenied {
+		return err
+	}
+	return nil
 }
 
 // Close ends the connection and its calls.
 func (c *Client) Close() error { return c.conn.Close() }
 
 // Unreachable says why the last attempt to connect failed, with the code
-// Unavailable. It returns nil if that attempt succeeded, or before the first.
+// Unavailable, or PermissionDenied if this user is not admitted. It returns nil if that attempt succeeded, or before the first.
 func (c *Client) Unreachable() error {
 	last := c.dialErr.Load()
 	if last == nil || *last == nil {
@@ -81,11 +100,16 @@ func (c *Client) Unreachable() error {
 	if errors.Is(cause, os.ErrNotExist) || errors.Is(cause, syscall.ECONNREFUSED) {
 		return fault.New(codes.Unavailable, `no daemon is running at %q (start one with "tensorduct serve")`, c.socket)
 	}
-	return fault.New(codes.Unavailable, "cannot reach the daemon at %q: %w", c.socket, cause)
+	code := codes.Unavailable
+	if fault.Code(cause) == codes.PermissionDenied {
+		code = codes.PermissionDenied
+	}
+	return fault.New(code, "cannot reach the daemon at %q: %w", c.socket, cause)
 }
 
 // WaitReady waits until the daemon is up and, unless model is empty, has an
 // instance of that model. If ctx ends first, the error says which was missing.
+// It fails at once if this user is not admitted.
 func (c *Client) WaitReady(ctx context.Context, model string) error {
 	if model != "" {
 		if err := schema.CheckModelName(model); err != nil {
@@ -98,7 +122,7 @@ func (c *Client) WaitReady(ctx context.Context, model string) error {
 	defer context.AfterFunc(ctx, endWatch)()
 	missing := fmt.Errorf("the daemon at %q has not answered", c.socket)
 	for pace := retry.Start(); pace.Wait(ctx); {
-		stream, err := healthpb.NewHealthClient(c.conn).Watch(watch, &healthpb.HealthCheckRequest{Service: model}, grpc.WaitForReady(true))
+		stream, err := healthpb.NewHealthClient(c.conn).Watch(watch, &healthpb.HealthCheckRequest{Service: model})
 		for err == nil {
 			var health *healthpb.HealthCheckResponse
 			if health, err = stream.Recv(); health.GetStatus() == healthpb.HealthCheckResponse_SERVING {
@@ -107,7 +131,9 @@ func (c *Client) WaitReady(ctx context.Context, model string) error {
 				missing = fmt.Errorf("model %q has no running instance", model)
 			}
 		}
-		if fault.Code(err) != codes.Unavailable && ctx.Err() == nil {
+		if refused := c.Unreachable(); fault.Code(refused) == codes.PermissionDenied {
+			return refused
+		} else if fault.Code(err) != codes.Unavailable && ctx.Err() == nil {
 			return fault.From(err)
 		}
 	}
@@ -139,7 +165,9 @@ func (c *Client) askBroker(request []byte, wantFiles int, send ...*os.File) (ans
 			for _, file := range files {
 				_ = file.Close()
 			}
-			err = fault.New(codes.Unavailable, "passing a descriptor through the daemon: %w", err)
+			if fault.Code(err) != codes.PermissionDenied {
+				err = fault.New(codes.Unavailable, "passing a descriptor through the daemon: %w", err)
+			}
 		}
 	}()
 	if err := checkPrivate(c.socket); err != nil {
@@ -155,13 +183,15 @@ func (c *Client) askBroker(request []byte, wantFiles int, send ...*os.File) (ans
 		return nil, nil, err
 	}
 	defer socket.Close()
-	if err := shm.Send(socket, request, send...); err != nil {
+	if err := shm.Send(socket, request, send...); err != nil && !errors.Is(err, io.EOF) { // a refusal may be waiting
 		return nil, nil, err
 	}
 	answer = make([]byte, 512)
 	n, files, err := shm.Receive(socket, answer, brokerTimeout)
 	switch {
 	case err != nil:
+	case answer[0] == answerRefused:
+		err = fault.New(codes.PermissionDenied, "%s", answer[1:n])
 	case answer[0] != answerOK:
 		err = errors.New(string(answer[1:n]))
 	case len(files) != wantFiles:

@@ -4,22 +4,22 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"os"
 
 	"golang.org/x/sys/unix"
 )
 
-// peerListener admits this user and root, and gives connections a peerAddress.
+// peerListener admits some users, and gives connections a peerAddress.
 // Closing it ends the reads on them, so a silent client cannot hold up a shutdown.
 type peerListener struct {
 	net.Listener
-	open context.Context
-	end  context.CancelFunc
+	access access
+	open   context.Context
+	end    context.CancelFunc
 }
 
-func newPeerListener(listener net.Listener) peerListener {
+func newPeerListener(listener net.Listener, a access) peerListener {
 	open, end := context.WithCancel(context.Background())
-	return peerListener{listener, open, end}
+	return peerListener{listener, a, open, end}
 }
 
 func (l peerListener) Close() error {
@@ -34,27 +34,30 @@ func (l peerListener) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		unixConn := conn.(*net.UnixConn)
-		if peer, err := peerOf(unixConn); err == nil && admitted(int(peer.Uid), os.Geteuid()) {
+		peer, groups, err := peerOf(unixConn)
+		if err == nil && l.access.admits(int(peer.Uid), groups) {
 			unwatch := context.AfterFunc(l.open, func() { _ = unixConn.CloseRead() })
 			return peerConn{unixConn, peerAddress(peer.Pid), unwatch}, nil
+		} else if err == nil && l.Addr().Network() == "unixpacket" {
+			_, _ = conn.Write(append([]byte{answerRefused}, notAdmitted(int(peer.Uid))...)) // a new socket has room
 		}
 		_ = conn.Close()
 	}
 }
 
-func admitted(peerUID, ownUID int) bool { return peerUID == 0 || peerUID == ownUID }
-
-func peerOf(conn *net.UnixConn) (peer *unix.Ucred, err error) {
+func peerOf(conn *net.UnixConn) (peer *unix.Ucred, groups []int, err error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := raw.Control(func(fd uintptr) {
-		peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+		if peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+			groups = append(peerGroups(fd), int(peer.Gid))
+		}
 	}); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return peer, err
+	return peer, groups, err
 }
 
 type peerConn struct {

@@ -16,7 +16,7 @@ import (
 )
 
 // Server is the daemon's end of the control channel. It admits processes of its
-// own user, and root. It logs to [slog.Default].
+// own user, root, and those that a [ListenOption] names. It logs to [slog.Default].
 type Server struct {
 	socket          string
 	lock            *os.File
@@ -26,21 +26,21 @@ type Server struct {
 
 // Listen takes socket, or [DefaultSocket] if that is empty. It replaces a stale
 // socket, and fails if a daemon is alive there. Follow it with [Server.Serve].
-func Listen(socket string) (*Server, error) {
+func Listen(socket string, opts ...ListenOption) (*Server, error) {
 	socket, err := resolveSocket(socket)
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{socket: socket}
-	if s.lock, err = lockSocket(socket); err != nil {
+	s, access := &Server{socket: socket}, newAccess(opts)
+	if s.lock, err = lockSocket(socket, access); err != nil {
 		return nil, err
 	}
 	// The broker comes first: a client that reaches gRPC may use it at once.
-	if s.broker, err = listenPrivate("unixpacket", socket+brokerSuffix); err != nil {
+	if s.broker, err = listen("unixpacket", socket+brokerSuffix, access); err != nil {
 		_ = s.lock.Close()
 		return nil, err
 	}
-	if s.control, err = listenPrivate("unix", socket); err != nil {
+	if s.control, err = listen("unix", socket, access); err != nil {
 		_ = s.broker.Close()
 		_ = s.lock.Close()
 		return nil, err

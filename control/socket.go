@@ -66,8 +66,14 @@ func checkPrivate(socket string) error {
 
 // lockSocket makes this process the only daemon at a path, until it closes the
 // file or dies. The file stays behind: removing it would race with the next start.
-func lockSocket(socket string) (*os.File, error) {
-	if err := os.MkdirAll(filepath.Dir(socket), 0o700); err != nil {
+func lockSocket(socket string, a access) (*os.File, error) {
+	mode := os.FileMode(0o700)
+	if !a.private() {
+		if mode = 0o755; filepath.Dir(socket) == privateDir() {
+			return nil, fmt.Errorf("no other user can reach %q; give --socket a path outside it", privateDir())
+		}
+	}
+	if err := os.MkdirAll(filepath.Dir(socket), mode); err != nil {
 		return nil, err
 	}
 	if err := checkPrivate(socket); err != nil {
@@ -87,8 +93,8 @@ func lockSocket(socket string) (*os.File, error) {
 	return nil, fmt.Errorf("locking %q: %w", lock.Name(), err)
 }
 
-// listenPrivate listens at path for this user alone, in place of a stale socket.
-func listenPrivate(network, path string) (net.Listener, error) {
+// listen listens at path, in place of a stale socket.
+func listen(network, path string, a access) (net.Listener, error) {
 	if info, err := os.Lstat(path); err == nil {
 		if info.Mode().Type() != fs.ModeSocket {
 			return nil, fmt.Errorf("%q exists and is not a socket", path)
@@ -106,7 +112,7 @@ func listenPrivate(network, path string) (net.Listener, error) {
 			return nil, err
 		}
 	}
-	// The file takes its mode from the socket, so it is never open to others.
+	// The file takes its mode from the socket, so it starts out closed to others.
 	config := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) (err error) {
 		controlErr := socket.Control(func(fd uintptr) { err = unix.Fchmod(int(fd), 0o600) })
 		return errors.Join(controlErr, err)
@@ -115,5 +121,15 @@ func listenPrivate(network, path string) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newPeerListener(listener), nil
+	if a.gid >= 0 {
+		if err := os.Lchown(path, -1, a.gid); err != nil {
+			return nil, errors.Join(fmt.Errorf("the daemon's user must be in the socket's group: %w", err), listener.Close())
+		}
+	}
+	if !a.private() {
+		if err := os.Chmod(path, a.socketMode()); err != nil {
+			return nil, errors.Join(err, listener.Close())
+		}
+	}
+	return newPeerListener(listener, a), nil
 }

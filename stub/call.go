@@ -123,6 +123,16 @@ func (h Call) Keep(name string) (*Kept, error) {
 	return h.call.inputs.Keep(i), nil
 }
 
+// Take is [Call.Keep] that also removes the input from the call. Whoever it is then
+// sent to last may write to it, unless it came read-only.
+func (h Call) Take(name string) (*Kept, error) {
+	i, err := h.find(name)
+	if err != nil {
+		return nil, err
+	}
+	return h.call.inputs.Take(i), nil
+}
+
 // Params returns a copy of the request parameters, as bool, int64, uint64,
 // float64 and string values, or nil if there are none.
 func (h Call) Params() map[string]any {

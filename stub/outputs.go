@@ -90,6 +90,17 @@ func (h Call) SetOutput(name string, t tensor.Tensor, more ...[]byte) error {
 	return h.call.add(o, err)
 }
 
+// Share adds a kept tensor as an output, by reference, whichever process made it. The
+// caller gets it read-only, unless the response is its last holder when it is sent.
+func (h Call) Share(name string, k *Kept) error {
+	dataType, shape := link.Describe(k)
+	o, err := h.route(name, dataType, shape)
+	if err != nil {
+		return err
+	}
+	return h.call.add(o, o.message.Share((*lazyContext)(h.call), o.pool, name, k, &h.call.inputs))
+}
+
 // output is where an output goes, and where its memory comes from.
 type output struct {
 	index   int

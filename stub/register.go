@@ -22,7 +22,7 @@ func (s *server) stayRegistered(ctx context.Context) error {
 	id := newID()
 	for pace := retry.Start(); pace.Wait(ctx); {
 		err := s.register(ctx, id)
-		if code := fault.Code(err); ctx.Err() == nil && (code == codes.InvalidArgument || code == codes.AlreadyExists) {
+		if code := fault.Code(err); ctx.Err() == nil && (code == codes.InvalidArgument || code == codes.AlreadyExists || code == codes.PermissionDenied) {
 			return fault.From(err)
 		}
 	}

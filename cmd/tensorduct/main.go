@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tensorduct/tensorduct/internal/release"
 	"github.com/tensorduct/tensorduct/internal/supervisor"
 )
 
@@ -33,15 +34,16 @@ func main() {
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:               "tensorduct",
-		Short:             "Move tensors between processes through shared memory",
-		SilenceErrors:     true,
-		SilenceUsage:      true,
-		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+		Use:           "tensorduct",
+		Short:         "Move tensors between processes through shared memory",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		Version:       release.Version(),
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, "%w", err) })
 	root.AddCommand(
 		newServeCommand(),
+		newEnsembleCommand(),
 		newCheckCommand(),
 		newInferCommand(),
 		newStatusCommand(),

@@ -15,6 +15,7 @@ import (
 
 type serveFlags struct {
 	supervisor.Options
+	access         accessFlags
 	doors          doorFlags
 	load           []string
 	controlMode    string
@@ -37,12 +38,16 @@ It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`
 			if err := f.doors.parse(cmd); err != nil {
 				return err
 			}
+			access, err := f.access.options(cmd)
+			if err != nil {
+				return err
+			}
 			models, err := f.models(cmd)
 			if err != nil {
 				return err
 			}
 			f.Output, f.AutoComplete, f.ExitTimeout = cmd.ErrOrStderr(), !f.noAutoComplete, time.Duration(f.exitSeconds)*time.Second
-			return daemon.Serve(cmd.Context(), models, f.Options, f.doors.Options)
+			return daemon.Serve(cmd.Context(), models, f.Options, f.doors.Options, access...)
 		},
 	}
 	addSocketFlag(cmd, &f.Socket)
@@ -59,6 +64,7 @@ It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`
 	addSwitch(cmd, &f.noAutoComplete, "disable-auto-complete-config", false, "do not run models' auto_complete_config")
 	addSwitch(cmd, &f.Verbose, "log-verbose", false, "show models' verbose logs; any number above 0 is true")
 	f.doors.add(cmd)
+	f.access.add(cmd)
 	addTritonFlags(cmd)
 	return cmd
 }

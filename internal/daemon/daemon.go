@@ -15,8 +15,8 @@ import (
 
 // Serve runs a daemon and its models until ctx ends or, with ExitOnError, one fails to
 // load. The zero doors are all shut.
-func Serve(ctx context.Context, models []*repository.Model, options supervisor.Options, doors frontdoor.Options) error {
-	server, err := control.Listen(options.Socket)
+func Serve(ctx context.Context, models []*repository.Model, options supervisor.Options, doors frontdoor.Options, access ...control.ListenOption) error {
+	server, err := control.Listen(options.Socket, access...)
 	if err != nil {
 		return err
 	}

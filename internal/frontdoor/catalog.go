@@ -16,11 +16,7 @@ import (
 	controlpb "github.com/tensorduct/tensorduct/proto"
 )
 
-const (
-	// independentVersion is the version of a model whose stubs the daemon did not start.
-	independentVersion = "1"
-	sweepPeriod        = 5 * time.Second
-)
+const sweepPeriod = 5 * time.Second
 
 // catalog finds models, supervised or independent, and keeps a handle on each that is used.
 type catalog struct {
@@ -67,10 +63,10 @@ func (c *catalog) find(ctx context.Context, name, version string) (*model, error
 			return nil, err
 		}
 	}
-	if version != "" && version != independentVersion {
-		return nil, fault.New(codes.NotFound, "model %q has no version %.50q; it serves %q", name, version, independentVersion)
+	if version != "" && version != supervisor.IndependentVersion {
+		return nil, fault.New(codes.NotFound, "model %q has no version %.50q; it serves %q", name, version, supervisor.IndependentVersion)
 	}
-	return c.use(name, independentVersion, name, nil)
+	return c.use(name, supervisor.IndependentVersion, name, nil)
 }
 
 func (c *catalog) supervises(name string) bool {
@@ -146,7 +142,7 @@ func (c *catalog) index(ctx context.Context) ([]supervisor.Entry, *controlpb.Sta
 	for _, m := range status.GetModels() {
 		if name := m.GetModel().GetName(); len(m.GetAliases()) == 0 && !supervisor.IsAddress(name) {
 			entries = slices.DeleteFunc(entries, func(e supervisor.Entry) bool { return e.Name == name && !e.Loaded })
-			entries = append(entries, supervisor.Entry{Name: name, Version: independentVersion, State: supervisor.Ready, Loaded: true})
+			entries = append(entries, supervisor.Entry{Name: name, Version: supervisor.IndependentVersion, State: supervisor.Ready, Loaded: true})
 		}
 	}
 	slices.SortStableFunc(entries, func(a, b supervisor.Entry) int { return cmp.Compare(a.Name, b.Name) })

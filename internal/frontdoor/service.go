@@ -149,7 +149,7 @@ func (s service) RepositoryModelLoad(ctx context.Context, r *pb.RepositoryModelL
 
 func (s service) RepositoryModelUnload(ctx context.Context, r *pb.RepositoryModelUnloadRequest) (*pb.RepositoryModelUnloadResponse, error) {
 	name := cmp.Or(r.GetModelName(), r.GetRepositoryName())
-	return &pb.RepositoryModelUnloadResponse{ModelName: name, IsUnloaded: true}, s.models.stubs.Unload(ctx, name)
+	return &pb.RepositoryModelUnloadResponse{ModelName: name, IsUnloaded: true}, s.models.stubs.Unload(ctx, name, r.GetParameters()["unload_dependents"].GetBoolParam())
 }
 
 func (s service) SystemSharedMemoryStatus(_ context.Context, r *pb.SystemSharedMemoryStatusRequest) (*pb.SystemSharedMemoryStatusResponse, error) {

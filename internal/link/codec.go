@@ -137,6 +137,10 @@ func (l *Link) decodeTensor(m *Message, in []byte, specs []tensor.Spec) (rest []
 		if err := l.decodeReference(t, p, where, size, rest); err != nil {
 			return nil, err
 		}
+		if where == placeLent && p.inRegion() {
+			p.buffer.loan = new(regionLoan)
+			m.regions = append(m.regions, p.buffer.loan)
+		}
 		return rest[referenceBytes:], nil
 	}
 	return nil, Violation("tensor %q has place %d and %d bytes, with %d left in the record", t.Name, where, size, len(rest))

@@ -28,13 +28,54 @@ func (m *Message) Keep(i int) *Kept {
 	if !ok {
 		return &Kept{tensor: t.Clone()}
 	}
-	p.buffer.holders.Add(1)
 	t.Shape = slices.Clone(t.Shape)
+	return keep(t, p)
+}
+
+func keep(t tensor.Tensor, p place) *Kept {
 	k := &Kept{tensor: t, place: p}
-	if p.inRegion() {
-		m.keptRegions = append(m.keptRegions, k)
+	if p.buffer == nil {
+		return k
+	}
+	p.buffer.holders.Add(1)
+	if loan := p.buffer.loan; loan != nil {
+		loan.mu.Lock()
+		loan.kept = append(loan.kept, k)
+		loan.mu.Unlock()
 	}
 	return k
+}
+
+// Take is [Message.Keep], and removes the tensor from m.
+func (m *Message) Take(i int) *Kept {
+	k, last := m.Keep(i), len(m.Tensors)-1
+	t, p := m.Tensors[i], m.places[i]
+	copy(m.Tensors[i:], m.Tensors[i+1:])
+	copy(m.places[i:], m.places[i+1:])
+	m.Tensors[last], m.places[last] = t, p
+	m.pop()
+	return k
+}
+
+// Rebatched returns another hold on a tensor, with a leading dimension of 1 added or
+// dropped if that gives it a rank.
+func Rebatched(k *Kept, rank int) *Kept {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	t := k.tensor
+	if len(t.Shape) == rank-1 {
+		t.Shape = append(tensor.Shape{1}, t.Shape...)
+	} else if len(t.Shape) == rank+1 && t.Shape[0] == 1 {
+		t.Shape = t.Shape[1:]
+	}
+	return keep(t, k.place)
+}
+
+// Describe returns a kept tensor's datatype and shape, with no look at its data.
+func Describe(k *Kept) (tensor.DataType, tensor.Shape) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.tensor.DataType, k.tensor.Shape
 }
 
 // Tensor returns the tensor, which has no data after Release. One in a client's
@@ -57,11 +98,18 @@ func (k *Kept) Release() {
 }
 
 // Share adds a kept tensor under a name: by reference, if it is in shared memory.
-func (m *Message) Share(ctx context.Context, pool *Pool, name string, k *Kept) error {
+// For a reply, call is the message that it answers.
+func (m *Message) Share(ctx context.Context, pool *Pool, name string, k *Kept, call *Message) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.done {
 		return fault.New(codes.FailedPrecondition, "tensor %q was released", name)
+	}
+	// A region goes back only to the call that lent it.
+	if call != nil && k.place.inRegion() && !slices.Contains(call.regions, k.place.buffer.loan) {
+		if err := k.snapshot(); err != nil {
+			return fault.With(codes.InvalidArgument, err)
+		}
 	}
 	t := k.tensor
 	if _, err := m.Declare(name, t.DataType, t.Order, t.Shape, int64(len(t.Data))); err != nil {

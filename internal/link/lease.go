@@ -24,6 +24,7 @@ type buffer struct {
 	lender    *Link // if it is borrowed
 	lease     uint64
 	sizeBytes int
+	loan      *regionLoan // if it is in a region
 }
 
 var buffers = Cache[buffer]{New: func() *buffer { return new(buffer) }}

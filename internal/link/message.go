@@ -30,7 +30,7 @@ type Message struct {
 	private    []byte  // behind inline payloads
 	inline     int     // bytes of them
 
-	keptRegions []*Kept
+	regions []*regionLoan
 }
 
 // place is where a tensor's payload is.
@@ -44,7 +44,7 @@ type place struct {
 
 // Reset releases the tensors and empties the message.
 func (m *Message) Reset() {
-	if m.keptRegions != nil {
+	if m.regions != nil {
 		_ = m.Snapshot() // a tensor that it fails on has no data
 	}
 	for i := range m.places {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 
 	"google.golang.org/grpc/codes"
 
@@ -49,15 +50,28 @@ func (m *Message) Lend(ctx context.Context, pool *Pool, data []byte, region *shm
 	return nil
 }
 
-// Snapshot copies the tensors that were kept from regions, whose owners may rewrite
-// them once they have their answer.
+// regionLoan lists the tensors that were kept from one input in a region, whichever
+// models it has been through since.
+type regionLoan struct {
+	mu   sync.Mutex
+	kept []*Kept
+}
+
+// Snapshot copies the tensors that were kept from m's inputs in regions, whose owners
+// may rewrite them once they have their answer.
 func (m *Message) Snapshot() (err error) {
-	for _, k := range m.keptRegions {
-		k.mu.Lock()
-		err = errors.Join(err, k.snapshot())
-		k.mu.Unlock()
+	for _, loan := range m.regions {
+		loan.mu.Lock()
+		kept := loan.kept
+		loan.kept = nil
+		loan.mu.Unlock()
+		for _, k := range kept {
+			k.mu.Lock()
+			err = errors.Join(err, k.snapshot())
+			k.mu.Unlock()
+		}
 	}
-	m.keptRegions = nil
+	m.regions = nil
 	return err
 }
 

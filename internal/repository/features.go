@@ -9,6 +9,8 @@ import (
 
 const readOnlyInputs = "TENSORDUCT_READ_ONLY_INPUTS"
 
+func reshaped[T tensorConfig](t T) bool { return t.GetReshape() != nil }
+
 // reviewFeatures sorts the settings that tensorduct lacks: one that would change
 // results is a fault, and any other is ignored.
 func (m *Model) reviewFeatures() {
@@ -22,7 +24,9 @@ func (m *Model) reviewFeatures() {
 		set, tolerable bool
 	}{
 		{"sequence_batching", c.GetSequenceBatching() != nil, false},
-		{"ensemble_scheduling", c.GetEnsembleScheduling() != nil, false},
+		{"reshape of an ensemble's tensor", m.IsEnsemble() && (slices.ContainsFunc(c.GetInput(), reshaped) || slices.ContainsFunc(c.GetOutput(), reshaped)), false},
+		{"model_warmup of an ensemble", m.IsEnsemble() && len(c.GetModelWarmup()) > 0, true},
+		{"max_inflight_requests", c.GetEnsembleScheduling().GetMaxInflightRequests() > 0, true},
 		{"batch_input", len(c.GetBatchInput()) > 0, false},
 		{"batch_output", len(c.GetBatchOutput()) > 0, false},
 		{"model_repository_agents", len(c.GetModelRepositoryAgents().GetAgents()) > 0, false},

@@ -47,7 +47,9 @@ func CountGPUs(ctx context.Context) int {
 
 // placeInstances gives every instance group a name, a count, a kind and its GPUs.
 func (m *Model) placeInstances(gpus int) {
-	if len(m.Config.GetInstanceGroup()) == 0 {
+	if m.IsEnsemble() {
+		return
+	} else if len(m.Config.GetInstanceGroup()) == 0 {
 		m.Config.InstanceGroup = []*tritonpb.ModelInstanceGroup{{}}
 	}
 	total, active := 0, false
@@ -83,6 +85,9 @@ func (m *Model) placeInstances(gpus int) {
 
 // Instances lists the processes of each version. A group's count is for each of its GPUs.
 func (m *Model) Instances() (instances []Instance) {
+	if m.IsEnsemble() {
+		return []Instance{{Name: m.Name, Kind: "CPU"}}
+	}
 	for _, group := range m.Config.GetInstanceGroup() {
 		devices := group.GetGpus()
 		if len(devices) == 0 {

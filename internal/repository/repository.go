@@ -28,6 +28,9 @@ const (
 	Executable = "executable"
 )
 
+// Ensemble is the platform of a model whose steps are other models.
+const Ensemble = "ensemble"
+
 const maxConfigBytes = 4 << 20
 
 // Model is one directory of a repository.
@@ -58,6 +61,9 @@ func (m *Model) fault(format string, args ...any) {
 func (m *Model) File(version int64) string {
 	return filepath.Join(m.Dir, strconv.FormatInt(version, 10), m.Config.GetDefaultModelFilename())
 }
+
+// IsEnsemble reports whether the model has steps in place of code.
+func (m *Model) IsEnsemble() bool { return m.Config.GetPlatform() == Ensemble }
 
 // VersionNames returns Versions as text.
 func (m *Model) VersionNames() (names []string) {
@@ -206,13 +212,19 @@ func (m *Model) chooseVersions() {
 		}
 		m.Versions = slices.DeleteFunc(m.Versions, func(version int64) bool { return !slices.Contains(specific.GetVersions(), version) })
 	}
-	if len(m.Versions) == 0 {
+	if len(m.Versions) == 0 && m.IsEnsemble() && len(names) == 0 {
+		m.Versions = []int64{1} // git keeps no empty directory
+	} else if len(m.Versions) == 0 {
 		m.fault("it has no version to serve: a directory such as %q, which its version_policy admits", filepath.Join(m.Dir, "1"))
 	}
 }
 
 func (m *Model) chooseBackend() {
 	c := m.Config
+	if m.IsEnsemble() || c.GetEnsembleScheduling() != nil {
+		m.checkEnsemble()
+		return
+	}
 	if c.GetBackend() == "" && c.GetPlatform() == "" {
 		c.Backend = Python
 		if len(m.Versions) > 0 && c.GetDefaultModelFilename() == "" {
@@ -229,13 +241,23 @@ func (m *Model) chooseBackend() {
 	case Executable:
 		c.DefaultModelFilename = cmp.Or(c.GetDefaultModelFilename(), "model")
 	default:
-		m.fault("backend or platform %q is not supported, only the backends %q and %q", cmp.Or(c.GetBackend(), c.GetPlatform()), Python, Executable)
+		m.fault("backend or platform %q is not supported, only the backends %q and %q, and ensembles", cmp.Or(c.GetBackend(), c.GetPlatform()), Python, Executable)
 		return
 	}
 	for _, version := range m.Versions {
 		if !isFile(m.File(version)) {
 			m.fault("there is no file %q", m.File(version))
 		}
+	}
+}
+
+func (m *Model) checkEnsemble() {
+	c := m.Config
+	if !m.IsEnsemble() || c.GetBackend() != "" || len(c.GetInstanceGroup()) > 0 || len(c.GetEnsembleScheduling().GetStep()) == 0 {
+		m.fault(`an ensemble needs platform: "ensemble" and steps in ensemble_scheduling, and has no backend or instance_group`)
+	}
+	if err := CheckTensors(c); err != nil {
+		m.fault("%v", err)
 	}
 }
 

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -44,6 +45,8 @@ func (s *Supervisor) Index() (entries []Entry) {
 			if slot.current != nil {
 				if entry.State, entry.Reason = Ready, ""; !slot.current.versions[i].Ready() {
 					entry.State, entry.Reason = Unavailable, "it has no ready instance"
+				} else if step := s.missingStep(slot.current.model); step != "" {
+					entry.State, entry.Reason = Unavailable, fmt.Sprintf("its step %q is not loaded", step)
 				}
 			}
 			entries = append(entries, entry)
@@ -66,6 +69,8 @@ func (s *Supervisor) Hold(name, number string) (*Version, error) {
 		return nil, errStopping
 	case slot == nil:
 		return nil, fault.New(codes.NotFound, "there is no model %.255q", name)
+	case slot.current != nil && s.missingStep(slot.current.model) != "":
+		return nil, fault.New(codes.Unavailable, "ensemble %q needs model %q, which is not loaded", name, s.missingStep(slot.current.model))
 	case slot.current != nil:
 		for _, v := range slot.current.versions {
 			if number == "" || number == v.Number {

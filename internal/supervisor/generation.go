@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tensorduct/tensorduct/internal/repository"
@@ -13,7 +14,8 @@ import (
 type generation struct {
 	model    *repository.Model
 	number   int
-	versions []*Version // newest first
+	versions []*Version  // newest first
+	calls    atomic.Bool // it has called other models
 
 	holds   sync.WaitGroup // added to under Supervisor.mu, while it is its slot's current one
 	running sync.WaitGroup
@@ -72,7 +74,7 @@ func (s *Supervisor) startVersions(g *generation) error {
 	return nil
 }
 
-// awaitHolds has no limit until the daemon stops.
+// awaitHolds has no limit but the exit timeout.
 func (s *Supervisor) awaitHolds(g *generation) {
 	released := make(chan struct{})
 	go func() {
@@ -81,11 +83,32 @@ func (s *Supervisor) awaitHolds(g *generation) {
 	}()
 	select {
 	case <-released:
-	case <-s.alive.Done():
-		select {
-		case <-released:
-		case <-time.After(s.ExitTimeout):
+	case <-s.overdue:
+	}
+}
+
+// retireAll stops the models that call others before the rest, so that their calls can end.
+func (s *Supervisor) retireAll() {
+	time.AfterFunc(s.ExitTimeout, func() { close(s.overdue) })
+	var all []*generation
+	s.mu.Lock()
+	for _, slot := range s.slots {
+		if slot.current != nil {
+			all = append(all, slot.current)
 		}
+	}
+	s.mu.Unlock()
+	for _, g := range all {
+		s.awaitHolds(g)
+	}
+	for _, callers := range []bool{true, false} {
+		var retiring sync.WaitGroup
+		for _, g := range all {
+			if g.calls.Load() || !callers {
+				retiring.Go(g.retire)
+			}
+		}
+		retiring.Wait()
 	}
 }
 

@@ -30,6 +30,8 @@ type slot struct {
 	reason   string
 	versions []string         // that it last had
 	missed   bool             // it failed to load at the start, and keeps the daemon from being ready
+	implicit bool             // it was loaded as a step of an ensemble
+	needs    []*slot          // its supervised steps
 	restarts map[string]int64 // by version
 }
 
@@ -52,8 +54,12 @@ func (s *Supervisor) Load(ctx context.Context, name string, override repository.
 	if err != nil {
 		return fault.With(codes.InvalidArgument, err)
 	}
+	return s.load(ctx, model, false)
+}
+
+func (s *Supervisor) load(ctx context.Context, model *repository.Model, implicit bool) error {
 	done := make(chan error, 1)
-	if !s.spawn(func() { done <- s.replace(ctx, model) }) {
+	if !s.spawn(func() { done <- s.replace(ctx, model, implicit) }) {
 		model.Discard()
 		return errStopping
 	}
@@ -76,8 +82,9 @@ func (s *Supervisor) spawn(f func()) bool {
 	return true
 }
 
-// replace loads a model. ctx bounds only the wait for its turn.
-func (s *Supervisor) replace(ctx context.Context, model *repository.Model) error {
+// replace loads a model. ctx bounds only the wait for its turn. An implicit load is
+// for an ensemble's sake, and leaves a loaded model as it is.
+func (s *Supervisor) replace(ctx context.Context, model *repository.Model, implicit bool) error {
 	s.mu.Lock()
 	slot := s.slot(model.Name)
 	s.mu.Unlock()
@@ -86,10 +93,13 @@ func (s *Supervisor) replace(ctx context.Context, model *repository.Model) error
 		return err
 	}
 	defer func() { <-slot.turn }()
+	if implicit && s.loaded(model.Name) != nil {
+		return nil
+	}
 	loading, abort := context.WithCancelCause(s.alive)
 	defer abort(nil)
 	s.mu.Lock()
-	slot.abort, slot.state, slot.reason = abort, Loading, ""
+	slot.abort, slot.state, slot.reason, slot.implicit = abort, Loading, "", implicit
 	s.mu.Unlock()
 
 	g, err := s.start(loading, model)
@@ -121,11 +131,20 @@ func (slot *slot) takeTurn(ctx context.Context) error {
 }
 
 // Unload stops a model once its calls have ended, and ends a load of it that is under
-// way. It does nothing to a model that is not loaded.
-func (s *Supervisor) Unload(ctx context.Context, name string) error {
+// way. It does nothing to a model that is not loaded. With dependents, it also unloads
+// the steps that were loaded for an ensemble.
+func (s *Supervisor) Unload(ctx context.Context, name string, dependents bool) error {
 	if !s.Explicit {
 		return errNotExplicit
 	}
+	model := s.loaded(name)
+	if err := s.unload(ctx, name); err != nil || model == nil || !dependents {
+		return err
+	}
+	return s.unloadSteps(ctx, model)
+}
+
+func (s *Supervisor) unload(ctx context.Context, name string) error {
 	s.mu.Lock()
 	slot := s.slots[name]
 	if slot != nil && slot.abort != nil {
@@ -157,7 +176,12 @@ func (s *Supervisor) install(slot *slot, g *generation) bool {
 	slot.current, slot.state, slot.reason, slot.missed = g, Unavailable, "unloaded", false
 	if g != nil {
 		g.publish(true)
-		slot.versions = g.model.VersionNames()
+		slot.versions, slot.needs = g.model.VersionNames(), nil
+		for _, step := range stepsOf(g.model) {
+			if needed := s.slots[step.GetModelName()]; needed != nil && needed.current != nil {
+				slot.needs = append(slot.needs, needed)
+			}
+		}
 	}
 	if old != nil {
 		old.publish(false)

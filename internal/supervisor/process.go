@@ -41,9 +41,9 @@ type process struct {
 	counters *counters.Table
 }
 
-// startProcess gives a Python process its job, and takes its answer, on descriptor 3,
+// startProcess gives a Python or ensemble process its job, and takes its answer, on descriptor 3,
 // and serves its requests on descriptor 4.
-func startProcess(v *Version, label string, cmd *exec.Cmd, work job) (*process, error) {
+func startProcess(v *Version, label string, cmd *exec.Cmd, work any) (*process, error) {
 	p := &process{version: v, output: &output{label: label, to: v.supervisor.Output}, loaded: make(chan struct{}), exited: make(chan struct{})}
 	p.isUp = sync.OnceFunc(func() { close(p.loaded) })
 	ours, theirs, err := streamPair()
@@ -56,7 +56,7 @@ func startProcess(v *Version, label string, cmd *exec.Cmd, work job) (*process, 
 		return nil, errors.Join(err, ours.Close())
 	}
 	defer theirRequests.Close()
-	if v.python != nil {
+	if v.python != nil || v.ensemble != nil {
 		cmd.ExtraFiles = []*os.File{theirs, theirRequests}
 	}
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = p.output, p.output, time.Second
@@ -95,10 +95,10 @@ func streamPair() (a, b *os.File, err error) {
 	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket"), nil
 }
 
-func (p *process) talk(socket *os.File, work job) {
+func (p *process) talk(socket *os.File, work any) {
 	// A process that dies first, or has nothing to say, ends this with an error.
 	if json.NewEncoder(socket).Encode(work) == nil && json.NewDecoder(socket).Decode(&p.answer) == nil &&
-		work.Action == "serve" && p.answer.Error == "" {
+		p.answer.Config == nil && p.answer.Error == "" {
 		p.isUp()
 	}
 }

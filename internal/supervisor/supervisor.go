@@ -46,6 +46,7 @@ type Supervisor struct {
 	relist  func()
 	alive   context.Context // ends when it begins to stop
 	stop    context.CancelFunc
+	overdue chan struct{}  // closed the exit timeout after that
 	running sync.WaitGroup // added to under mu, and only while alive
 
 	mu          sync.Mutex
@@ -60,6 +61,7 @@ func New(models []*repository.Model, options Options) *Supervisor {
 	s := &Supervisor{
 		Options: options, Metrics: modelmetrics.New(), initial: models, loading: len(models),
 		runtime: &pythonRuntime{interpreter: options.Python}, processes: map[int]*process{}, slots: map[string]*slot{},
+		overdue: make(chan struct{}),
 	}
 	s.alive, s.stop = context.WithCancel(context.Background())
 	for _, model := range models {
@@ -75,7 +77,7 @@ func (s *Supervisor) Run(ctx context.Context, stopping func()) (failure error) {
 	defer context.AfterFunc(ctx, s.stop)()
 	for _, model := range s.initial {
 		s.running.Go(func() {
-			err := s.replace(s.alive, model)
+			err := s.replace(s.alive, model, false)
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			if s.loading--; err == nil || s.alive.Err() != nil {
@@ -89,13 +91,7 @@ func (s *Supervisor) Run(ctx context.Context, stopping func()) (failure error) {
 	}
 	<-s.alive.Done()
 	stopping()
-	s.mu.Lock()
-	for _, slot := range s.slots {
-		if g := slot.current; g != nil {
-			s.running.Go(g.retire)
-		}
-	}
-	s.mu.Unlock()
+	s.retireAll()
 	s.running.Wait()
 	return failure
 }

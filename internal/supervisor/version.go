@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tensorduct/tensorduct/internal/ensemble"
 	"github.com/tensorduct/tensorduct/internal/repository"
 	"github.com/tensorduct/tensorduct/internal/tritonpb"
 )
@@ -34,7 +35,8 @@ type Version struct {
 	supervisor *Supervisor
 	generation *generation
 	file       string
-	python     *interpreter // nil for an executable
+	python     *interpreter  // if it is a Python model
+	ensemble   *ensemble.Job // if it is an ensemble
 	names      atomic.Pointer[[]string]
 	listed     atomic.Int32 // instances that take calls
 }
@@ -67,6 +69,7 @@ type job struct {
 	Verbose       bool                `json:"verbose"`
 	StrictOutputs bool                `json:"strict_outputs"`
 	DrainSeconds  float64             `json:"drain_seconds"`
+	SoleVersions  []string            `json:"sole_versions"` // that mean this very process
 }
 
 // answer is what a Python process may say before it exits.
@@ -87,6 +90,9 @@ func (s *Supervisor) prepare(g *generation, number int64) (v *Version, err error
 	v.names.Store(&[]string{v.Address})
 	if model.Config.GetBackend() == repository.Executable {
 		return v, nil
+	} else if model.IsEnsemble() {
+		g.calls.Store(true)
+		return v, s.prepareEnsemble(ctx, v)
 	}
 	if v.python, err = s.runtime.interpreterFor(s.alive, model); err != nil {
 		return nil, err
@@ -113,6 +119,13 @@ func (v *Version) start(action string, instance repository.Instance) (*process, 
 	cmd := exec.Command(file)
 	if cmd.Env = os.Environ(); v.python != nil {
 		cmd = v.python.command("run.py")
+	} else if v.ensemble != nil {
+		self, err := os.Executable()
+		if err != nil {
+			return nil, err
+		}
+		// This path leads to the running program even after an upgrade has replaced its file.
+		cmd.Path, cmd.Args, cmd.Err = "/proc/self/exe", []string{self, ensemble.Command}, nil
 	}
 	cmd.Env = append(cmd.Env, "TENSORDUCT_SOCKET="+v.supervisor.Socket, "TENSORDUCT_INSTANCE_NAME="+instance.Name,
 		"TENSORDUCT_INSTANCE_KIND="+instance.Kind, fmt.Sprint("TENSORDUCT_INSTANCE_DEVICE=", instance.Device))
@@ -120,9 +133,19 @@ func (v *Version) start(action string, instance repository.Instance) (*process, 
 	if len(v.Model.Versions) > 1 {
 		label += ":" + number
 	}
+	if v.ensemble != nil {
+		return startProcess(v, label, cmd, v.ensemble)
+	}
+	var sole []string
+	if len(v.Model.Instances()) == 1 {
+		sole = []string{number}
+		if v.Model.VersionNames()[0] == number {
+			sole = append(sole, "")
+		}
+	}
 	return startProcess(v, label, cmd, job{
 		action, repository.Object(repository.WithDefaults(v.Config)), v.Model.Dir, number, file, instance,
-		v.supervisor.Verbose, v.supervisor.StrictOutputs, v.supervisor.ExitTimeout.Seconds(),
+		v.supervisor.Verbose, v.supervisor.StrictOutputs, v.supervisor.ExitTimeout.Seconds(), sole,
 	})
 }
 

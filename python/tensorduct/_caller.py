@@ -191,9 +191,14 @@ class Caller:
                 pending.cancel()
                 raise
 
-    def cancel(self, pending: Pending) -> None:
-        """A generator's finalizer may call it."""
-        self._endpoint.later(pending.cancel)
+    def cancel(self, pending: Pending, failure: Error | None = None) -> None:
+        """A finalizer may call it. With a failure, a thread that waits for the call gets that."""
+        self._endpoint.later(pending.cancel, failure)
+        if failure is not None:
+            self._endpoint.later(self._endpoint.notify)
+
+    def linked(self) -> bool:
+        return bool(self._instances.conns)
 
     @contextlib.contextmanager
     def watching(self, pending: Pending, wake: Callable[[], None]) -> Iterator[bool]:

@@ -1,6 +1,7 @@
 """The client of the daemon's control channel and descriptor broker (docs/control.md)."""
 
 import contextlib
+import errno
 import os
 import socket
 import stat
@@ -19,6 +20,10 @@ from ._sockets import receive_message, send_message
 
 _SERVICE = "tensorduct.v1.Control"
 _MAX_PATH_BYTES = 104
+_CLOSED = (
+    "cannot reach the daemon at {0!r}: either its directory is closed, or the daemon does not admit user {1}; "
+    "start it with --allow-uid {1}, or with --socket-group and a group of that user"
+)
 
 # Generated modules are tied to versions of protobuf, and models pin their own. A descriptor is not.
 _DESCRIPTOR = descriptor_pb2.FileDescriptorSet.FromString(
@@ -108,9 +113,14 @@ class Session:
                     Code.UNAVAILABLE, f'no daemon is running at {self._path!r} (start one with "tensorduct serve")'
                 ) from None
             except OSError as error:
+                if error.errno == errno.EACCES:
+                    raise Error(Code.PERMISSION_DENIED, _CLOSED.format(self._path, os.geteuid())) from None
                 raise Error(Code.UNAVAILABLE, f"cannot reach the daemon at {self._path!r}: {error}") from None
-            send_message(broker, request, fds)
+            with contextlib.suppress(BrokenPipeError, ConnectionResetError):  # a refusal may be waiting
+                send_message(broker, request, fds)
             with receive_message(broker) as (answer, received):
+                if answer[:1] == b"\2":
+                    raise Error(Code.PERMISSION_DENIED, answer[1:].decode(errors="replace"))
                 if answer[:1] != b"\0":
                     raise Error(
                         Code.UNAVAILABLE,
@@ -139,7 +149,8 @@ def attempts(stop: threading.Event) -> Iterator[None]:
 class Sessions:
     """Yields a session with one daemon after another, until `stop`."""
 
-    def __init__(self, path: str, counters_fd: int) -> None:
+    def __init__(self, path: str, counters_fd: int, on_refusal: Callable[[Error], None]) -> None:
+        self._on_refusal = on_refusal
         self.current: Session | None = None
         self.failure: Error | None = None  # why there is none
         self.stopped = threading.Event()
@@ -154,6 +165,8 @@ class Sessions:
                 session = self.current = Session(self._path, self._counters_fd)
             except FAILURES as error:
                 self.failure = as_error(error)
+                if self.failure.code == Code.PERMISSION_DENIED:
+                    self._on_refusal(self.failure)
                 continue
             self.failure = None
             try:

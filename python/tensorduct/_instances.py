@@ -39,7 +39,7 @@ class Instances:
         self._link_failure: Error | None = None
         self._latest: tuple[Any, Schema] | None = None
         self._request = message("WatchRequest", model=name)
-        self._sessions = Sessions(path, endpoint.counters.segment.fd)
+        self._sessions = Sessions(path, endpoint.counters.segment.fd, self._refuse)
         self._thread = _start(self._watch)
 
     def stop(self) -> None:
@@ -76,6 +76,11 @@ class Instances:
                 break
         return None
 
+    def _refuse(self, error: Error) -> None:
+        with self._endpoint.lock:
+            self.refusal = error
+            self._endpoint.notify()
+
     def _watch(self) -> None:
         for session in self._sessions.each():
             self._request.counters_ticket = session.counters_ticket
@@ -84,7 +89,7 @@ class Instances:
                     self._list(set(event.instance_ids))
             except FAILURES as failure:
                 if (error := as_error(failure)).code == Code.INVALID_ARGUMENT:
-                    self.refusal = error
+                    self._refuse(error)
             self._list(None)
 
     def _list(self, instances: set[int] | None) -> None:

@@ -25,7 +25,7 @@ class Registration:
         self._model = message("Model", **schema.message())
         self._endpoint = endpoint
         self._calls = calls
-        self._sessions = Sessions(path, endpoint.counters.segment.fd)
+        self._sessions = Sessions(path, endpoint.counters.segment.fd, self._refuse)
         self._thread = threading.Thread(target=self._run, name="tensorduct control", daemon=True)
         self._notice = threading.Timer(1, self._log_waiting)
         self._notice.daemon = True
@@ -52,6 +52,11 @@ class Registration:
         if failure := self._sessions.failure:
             log.warning("waiting: %s", failure)
 
+    def _refuse(self, error: Error) -> None:
+        with self._endpoint.lock:
+            self.refusal = error
+            self._endpoint.notify()
+
     def _run(self) -> None:
         instance = secrets.randbits(64) | 1
         for session in self._sessions.each(lambda: self._offered):
@@ -64,9 +69,7 @@ class Registration:
             except FAILURES as failure:
                 error = as_error(failure)
                 if error.code in (Code.INVALID_ARGUMENT, Code.ALREADY_EXISTS):
-                    with self._endpoint.lock:
-                        self.refusal = error
-                        self._endpoint.notify()
+                    self._refuse(error)
                     return
             finally:
                 outbox.put(None)

@@ -237,7 +237,8 @@ def test_check_lists_everything_in_one_pass(repository):
         "needy: would fail to load",
         f"  error: {sys.executable} lacks the packages: no_such_package nor_this",
         "onnx: would fail to load",
-        '  error: backend or platform "onnxruntime" is not supported, only the backends "python" and "executable"',
+        '  error: backend or platform "onnxruntime" is not supported, '
+        'only the backends "python" and "executable", and ensembles',
         "  error: sequence_batching is not supported",
     ]
 

@@ -67,11 +67,9 @@ class Declaration:
     def tensors(self, inputs: dict[str, Any]) -> dict[str, Tensor]:
         """Turns a call's arrays into the model's tensors, in place."""
         for name, array in inputs.items():
-            tensor = inputs[name] = Tensor.__new__(Tensor)
-            tensor._name = name
-            tensor._array = (
-                _reshape(array, *self._input_shapes[name], self._batched) if name in self._input_shapes else array
-            )
+            if name in self._input_shapes:
+                array = _reshape(array, *self._input_shapes[name], self._batched)
+            inputs[name] = Tensor._wrap(name, array)
         return inputs
 
     def encode(self, tensors: list[Tensor], wanted: frozenset[str], alloc: Allocator) -> list[Part]:

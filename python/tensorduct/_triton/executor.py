@@ -12,7 +12,8 @@ from .._errors import Code, Error
 from .._peer import log
 from .declaration import Declaration
 from .exchange import Exchange, Prepared
-from .messages import InferenceRequest, InferenceResponse
+from .messages import InferenceResponse
+from .requests import InferenceRequest
 
 
 def describe(error: BaseException) -> str:

@@ -13,9 +13,9 @@ from typing import Any, NoReturn
 
 from .._errors import Error
 from .._peer import log
-from . import utils
+from . import bls, utils
 from .config import ModelConfig
-from .daemon import DESCRIPTOR
+from .daemon import DESCRIPTOR, connect
 from .declaration import Declaration
 from .executor import Executor, describe, die
 from .server import TritonServer
@@ -29,6 +29,7 @@ def main(modules_dir: str) -> NoReturn:
     daemon = socket.socket(fileno=3)
     daemon.set_inheritable(False)
     os.set_inheritable(DESCRIPTOR, False)
+    connect()
     daemon.setblocking(True)
     job = json.loads(daemon.makefile("rb").readline())
     handler = logging.StreamHandler()
@@ -83,6 +84,7 @@ def _complete(model_class: Any, config: dict[str, Any]) -> dict[str, Any]:
 def _serve(model: Any, job: dict[str, Any], answer: Any) -> None:
     config, instance = job["config"], job["instance"]
     declaration = Declaration(config, job["strict_outputs"])
+    bls.own_names = {(config["name"], version): declaration.decoupled for version in job["sole_versions"] or ()}
     if hasattr(model, "initialize"):
         model.initialize(
             {

@@ -43,6 +43,13 @@ class Tensor:
         self._name = name
         self._array = array
 
+    @staticmethod
+    def _wrap(name: str, array: Array) -> "Tensor":
+        """For an array that has come over a link, and needs no check."""
+        tensor = Tensor.__new__(Tensor)
+        tensor._name, tensor._array = name, array
+        return tensor
+
     def name(self) -> str:
         return self._name
 

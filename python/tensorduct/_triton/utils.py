@@ -10,13 +10,17 @@ import numpy as np
 from .._arrays import encode_strings
 from .._datatypes import BF16, BYTES, NAMES, Array, code_of_dtype, dtype_of
 from .._errors import Error
+from .bls import is_model_ready as is_model_ready
+from .bls import load_model as load_model
+from .bls import unload_model as unload_model
 from .config import ModelConfig as ModelConfig
-from .messages import COMPLETE_FINAL
-from .messages import InferenceRequest as InferenceRequest
 from .messages import InferenceResponse as InferenceResponse
 from .messages import TritonError as TritonError
 from .metrics import Metric as Metric
 from .metrics import MetricFamily as MetricFamily
+from .requests import COMPLETE_FINAL
+from .requests import InferenceRequest as InferenceRequest
+from .requests import PreferredMemory as PreferredMemory
 from .tensors import Tensor as Tensor
 from .tensors import TritonModelException as TritonModelException
 from .tensors import as_bytes_elements

@@ -1,0 +1,190 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tensorduct/tensorduct/control"
+	"github.com/tensorduct/tensorduct/internal/ensemble"
+	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/repository"
+	"github.com/tensorduct/tensorduct/internal/retry"
+	"github.com/tensorduct/tensorduct/internal/schema"
+	"github.com/tensorduct/tensorduct/internal/tritonpb"
+	controlpb "github.com/tensorduct/tensorduct/proto"
+)
+
+// independentWait is how long an ensemble's load waits for a step that is in no
+// repository, and whose stub may be starting beside the daemon.
+const independentWait = 5 * time.Second
+
+// IndependentVersion is the version of a model whose stubs the daemon did not start.
+const IndependentVersion = "1"
+
+func stepsOf(model *repository.Model) []*tritonpb.ModelEnsembling_Step {
+	return model.Config.GetEnsembleScheduling().GetStep()
+}
+
+// prepareEnsemble loads the steps that are not loaded, and checks the graph against them.
+func (s *Supervisor) prepareEnsemble(ctx context.Context, v *Version) (err error) {
+	if err := s.checkNesting(v.Model, nil, map[string]bool{}); err != nil {
+		return err
+	}
+	job := ensemble.Job{StrictOutputs: s.StrictOutputs, DrainTimeout: s.ExitTimeout}
+	for i, step := range stepsOf(v.Model) {
+		var model ensemble.Model
+		if err = s.require(ctx, step.GetModelName()); err == nil {
+			model, err = s.describe(ctx, step.GetModelName(), ensemble.StepVersion(step), independentWait)
+		}
+		if err != nil {
+			return fmt.Errorf("step %d: %w", i+1, err)
+		}
+		job.Models = append(job.Models, model)
+	}
+	graph, err := ensemble.Compile(v.Config, job.Models)
+	if err != nil {
+		return err
+	}
+	if v.Config = proto.CloneOf(v.Config); graph.Decoupled() {
+		v.Config.ModelTransactionPolicy = &tritonpb.ModelTransactionPolicy{Decoupled: true}
+	}
+	job.Config, err = proto.Marshal(v.Config)
+	v.ensemble = &job
+	return err
+}
+
+// checkNesting refuses an ensemble that contains itself, whose load would wait for itself.
+func (s *Supervisor) checkNesting(model *repository.Model, path []string, seen map[string]bool) error {
+	path = append(path, model.Name)
+	for _, step := range stepsOf(model) {
+		name := step.GetModelName()
+		if slices.Contains(path, name) {
+			return fmt.Errorf("the ensembles form a cycle: %s", strings.Join(append(path, name), " -> "))
+		} else if seen[name] {
+			continue
+		}
+		seen[name] = true
+		inner := s.loaded(name)
+		if inner == nil {
+			inner, _ = repository.Find(s.Repositories, name, s.GPUs, repository.Override{}) // it may be independent
+		}
+		if inner != nil {
+			if err := s.checkNesting(inner, path, seen); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// loaded returns nil for a model that is not.
+func (s *Supervisor) loaded(name string) *repository.Model {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if slot := s.slots[name]; slot != nil && slot.current != nil {
+		return slot.current.model
+	}
+	return nil
+}
+
+// require waits for a step's load, or makes one if the model is in a repository.
+func (s *Supervisor) require(ctx context.Context, name string) error {
+	for pace := retry.Start(); pace.Wait(ctx); {
+		s.mu.Lock()
+		slot := s.slots[name]
+		loading, settled := slot != nil && slot.state == Loading, slot != nil && (slot.current != nil || slot.missed && s.loading > 0)
+		s.mu.Unlock()
+		if settled {
+			return nil
+		} else if loading {
+			continue
+		}
+		if model, err := repository.Find(s.Repositories, name, s.GPUs, repository.Override{}); err == nil && s.Explicit {
+			return s.load(ctx, model, true)
+		}
+		return nil
+	}
+	return context.Cause(ctx)
+}
+
+// describe returns what a model declares, whoever started it.
+func (s *Supervisor) describe(ctx context.Context, name, version string, wait time.Duration) (ensemble.Model, error) {
+	address := name
+	v, err := s.Hold(name, version)
+	if err == nil {
+		defer v.Release()
+		if version != "" {
+			address += ":" + version
+		}
+		if v.Config.GetBackend() != repository.Executable {
+			declared, err := repository.Schema(v.Config)
+			return stepModel(address, declared, v.Config.GetMaxBatchSize()), err
+		}
+	} else if fault.Code(err) != codes.NotFound || s.loaded(name) != nil || version != "" && version != IndependentVersion {
+		return ensemble.Model{}, err
+	}
+	declared, askErr := s.askControl(ctx, address, wait)
+	if askErr != nil {
+		return ensemble.Model{}, cmp.Or(err, fault.With(codes.Unavailable, askErr))
+	}
+	return stepModel(address, declared, 0), nil
+}
+
+func stepModel(address string, declared *schema.Model, maxBatch int32) ensemble.Model {
+	if declared == nil {
+		return ensemble.Model{}
+	}
+	return ensemble.Model{Address: address, Inputs: declared.Inputs.Specs, Outputs: declared.Outputs.Specs, Decoupled: declared.Decoupled, MaxBatch: maxBatch}
+}
+
+func (s *Supervisor) askControl(ctx context.Context, name string, wait time.Duration) (*schema.Model, error) {
+	client, err := control.NewClient(s.Socket)
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close() //nolint:errcheck // it fails only the second time
+	waiting, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	_ = client.WaitReady(waiting, name) // GetModel says what is missing
+	declared, err := client.GetModel(ctx, &controlpb.GetModelRequest{Name: name})
+	if err != nil {
+		return nil, fault.From(err)
+	}
+	return schema.FromProto(declared)
+}
+
+// missingStep names a step of an ensemble that has been unloaded. It needs s.mu held.
+func (s *Supervisor) missingStep(model *repository.Model) string {
+	for _, step := range stepsOf(model) {
+		if slot := s.slots[step.GetModelName()]; slot != nil && slot.current == nil && slices.Contains(s.slots[model.Name].needs, slot) {
+			return step.GetModelName()
+		}
+	}
+	return ""
+}
+
+// unloadSteps unloads the steps that were loaded only for ensembles, of which none is left.
+func (s *Supervisor) unloadSteps(ctx context.Context, model *repository.Model) error {
+	for _, step := range stepsOf(model) {
+		s.mu.Lock()
+		slot := s.slots[step.GetModelName()]
+		unused := slot != nil && slot.implicit
+		for _, other := range s.slots {
+			unused = unused && (other.current == nil || !slices.Contains(other.needs, slot))
+		}
+		s.mu.Unlock()
+		if unused {
+			if err := s.Unload(ctx, step.GetModelName(), true); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
