@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
@@ -32,14 +33,23 @@ type conn struct {
 	inFlight int
 	serial   uint64
 	plans    planCache
+	slow     bool // the last call that was timed
 	unusable bool // it takes no new calls, and is off model.conns
 }
 
 // slot is a call that the stub has not finished.
 type slot struct {
-	id   uint64 // zero if the slot is free
-	call *call  // nil if the caller has given up
+	id     uint64 // zero if the slot is free
+	call   *call  // nil if the caller has given up
+	sentAt time.Duration
+	weight int64 // the calls that its latency stands for; 0 if it is not timed
 }
+
+// Quick calls are sampled, since two readings of the clock would add a twentieth to each.
+const (
+	sampleEvery = 31 // a prime, so as not to fall in step with a caller's own cycle
+	quickCall   = 20 * time.Microsecond
+)
 
 // load estimates the instance's calls, counting ours that it has not yet seen.
 func (k *conn) load() int { return k.inFlight + k.link.PeerLoad() }
@@ -52,13 +62,19 @@ func (k *conn) send(c *call, p *plan) error {
 	index := k.free[len(k.free)-1]
 	k.serial++
 	p.lastUsed = k.serial
-	id := k.serial<<16 | uint64(index)
-	if err := k.link.Send(link.Header{Kind: link.KindCall, Flags: c.flags, Arg: p.id, ID: id}, &c.inputs, nil); err != nil {
+	s := slot{id: k.serial<<16 | uint64(index), call: c}
+	if k.slow {
+		s.sentAt, s.weight = link.Now(), 1
+	} else if k.serial%sampleEvery == 0 {
+		s.sentAt, s.weight = link.Now(), sampleEvery
+	}
+	if err := k.link.Send(link.Header{Kind: link.KindCall, Flags: c.flags, Arg: p.id, ID: s.id}, &c.inputs, nil); err != nil {
 		return err
 	}
-	k.free, k.slots[index] = k.free[:len(k.free)-1], slot{id, c}
-	c.conn, c.id, c.plan, c.decoupled, c.credit = k, id, p, k.schema.Decoupled, link.Window
+	k.free, k.slots[index] = k.free[:len(k.free)-1], s
+	c.conn, c.id, c.plan, c.decoupled, c.credit = k, s.id, p, k.schema.Decoupled, link.Window
 	k.countInFlight(1)
+	k.row.PayloadBytes.Add(int64(c.sentBytes))
 	return nil
 }
 
@@ -72,6 +88,11 @@ func (k *conn) countInFlight(delta int) {
 func (k *conn) finish(index int, end error) {
 	if c := k.slots[index].call; c != nil {
 		c.detach(end)
+	}
+	if s := &k.slots[index]; s.weight > 0 {
+		took := link.Now() - s.sentAt
+		k.row.AddLatency(took, s.weight)
+		k.slow = took > quickCall
 	}
 	k.slots[index], k.free = slot{}, append(k.free, index)
 	if k.inFlight == link.MaxCalls {
@@ -113,6 +134,7 @@ func (k *conn) Receive(h link.Header, body link.Body) (err error) {
 	}
 	k.model.mu.Lock()
 	if r != nil {
+		k.row.PayloadBytes.Add(int64(r.message.PayloadBytes()))
 		r, err = k.deliver(h, r)
 	}
 	if h.Kind == link.KindDrain || k.unusable {

@@ -115,7 +115,7 @@ func (m *Model) openLink(instance uint64) (k *conn, err error) {
 	if err != nil {
 		return nil, err
 	}
-	k = &conn{model: m, link: l, row: row, instance: instance, ended: make(chan struct{}), plans: newPlanCache()}
+	k = &conn{model: m, link: l, row: row, instance: instance, ended: make(chan struct{}), plans: newPlanCache(), slow: true}
 	if err := k.introduce(ticket); err != nil {
 		l.Discard()
 		return nil, err
@@ -124,6 +124,7 @@ func (m *Model) openLink(instance uint64) (k *conn, err error) {
 		return nil, err
 	}
 	row.PeerPID.Store(uint64(k.pid))
+	row.LinkID.Store(k.id)
 	k.alive, k.stop = context.WithCancel(m.alive)
 	m.endpoint.Poller.Add(l, k)
 

@@ -153,8 +153,8 @@ func (r Request) submit(ctx context.Context, single bool) (Call, error) {
 		return Call{}, errRequestEnded
 	}
 	c := r.call
-	err := c.model.submit(ctx, c, single)
 	c.sentBytes = c.inputs.PayloadBytes()
+	err := c.model.submit(ctx, c, single)
 	c.inputs.Reset()
 	if c.wanted = c.wanted[:0]; err != nil {
 		c.model.calls.Put(c)

@@ -56,6 +56,7 @@ func readCounters(table *counters.Table) *controlpb.Counters {
 		reading.Links = append(reading.Links, &controlpb.LinkCounters{
 			PeerPid: int32(row.PeerPID.Load()), Calls: row.Calls.Load(), InFlight: row.InFlight.Load(),
 			LentBytes: row.LentBytes.Load(), BorrowedBytes: row.BorrowedBytes.Load(),
+			LinkId: row.LinkID.Load(), OldestLeaseNs: int64(row.OldestLease.Load()), PayloadBytes: row.PayloadBytes.Load(), Latencies: row.Latencies(),
 		})
 	}
 	return reading

@@ -1494,6 +1494,14 @@ type LinkCounters struct {
 	// Bytes of tensors that the peer has not released, and that this side has not.
 	LentBytes     uint64 `protobuf:"varint,4,opt,name=lent_bytes,json=lentBytes,proto3" json:"lent_bytes,omitempty"`
 	BorrowedBytes uint64 `protobuf:"varint,5,opt,name=borrowed_bytes,json=borrowedBytes,proto3" json:"borrowed_bytes,omitempty"`
+	// The same at both ends.
+	LinkId uint64 `protobuf:"varint,6,opt,name=link_id,json=linkId,proto3" json:"link_id,omitempty"`
+	// Since when the peer has had its oldest tensor, in nanoseconds of Unix time, or 0.
+	OldestLeaseNs int64 `protobuf:"varint,7,opt,name=oldest_lease_ns,json=oldestLeaseNs,proto3" json:"oldest_lease_ns,omitempty"`
+	// Backends only: bytes of tensors sent and received, and calls by the bucket of
+	// their latency, as in docs/format.md.
+	PayloadBytes  uint64   `protobuf:"varint,8,opt,name=payload_bytes,json=payloadBytes,proto3" json:"payload_bytes,omitempty"`
+	Latencies     []uint64 `protobuf:"varint,9,rep,packed,name=latencies,proto3" json:"latencies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1561,6 +1569,34 @@ func (x *LinkCounters) GetBorrowedBytes() uint64 {
 		return x.BorrowedBytes
 	}
 	return 0
+}
+
+func (x *LinkCounters) GetLinkId() uint64 {
+	if x != nil {
+		return x.LinkId
+	}
+	return 0
+}
+
+func (x *LinkCounters) GetOldestLeaseNs() int64 {
+	if x != nil {
+		return x.OldestLeaseNs
+	}
+	return 0
+}
+
+func (x *LinkCounters) GetPayloadBytes() uint64 {
+	if x != nil {
+		return x.PayloadBytes
+	}
+	return 0
+}
+
+func (x *LinkCounters) GetLatencies() []uint64 {
+	if x != nil {
+		return x.Latencies
+	}
+	return nil
 }
 
 var File_tensorduct_control_proto protoreflect.FileDescriptor
@@ -1665,14 +1701,18 @@ const file_tensorduct_control_proto_rawDesc = "" +
 	"\fmemory_bytes\x18\x06 \x01(\x04R\vmemoryBytes\x121\n" +
 	"\x05links\x18\a \x03(\v2\x1b.tensorduct.v1.LinkCountersR\x05links\x12\x18\n" +
 	"\arunning\x18\b \x01(\x04R\arunning\x12\x1b\n" +
-	"\tring_full\x18\t \x01(\x04R\bringFull\"\xa2\x01\n" +
+	"\tring_full\x18\t \x01(\x04R\bringFull\"\xa6\x02\n" +
 	"\fLinkCounters\x12\x19\n" +
 	"\bpeer_pid\x18\x01 \x01(\x05R\apeerPid\x12\x14\n" +
 	"\x05calls\x18\x02 \x01(\x04R\x05calls\x12\x1b\n" +
 	"\tin_flight\x18\x03 \x01(\x04R\binFlight\x12\x1d\n" +
 	"\n" +
 	"lent_bytes\x18\x04 \x01(\x04R\tlentBytes\x12%\n" +
-	"\x0eborrowed_bytes\x18\x05 \x01(\x04R\rborrowedBytes*\xc8\x02\n" +
+	"\x0eborrowed_bytes\x18\x05 \x01(\x04R\rborrowedBytes\x12\x17\n" +
+	"\alink_id\x18\x06 \x01(\x04R\x06linkId\x12&\n" +
+	"\x0foldest_lease_ns\x18\a \x01(\x03R\roldestLeaseNs\x12#\n" +
+	"\rpayload_bytes\x18\b \x01(\x04R\fpayloadBytes\x12\x1c\n" +
+	"\tlatencies\x18\t \x03(\x04R\tlatencies*\xc8\x02\n" +
 	"\bDataType\x12\x19\n" +
 	"\x15DATA_TYPE_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eDATA_TYPE_BOOL\x10\x01\x12\x13\n" +

@@ -60,5 +60,6 @@ func (b *Block) endUse() {
 		panic("shm: block ended twice")
 	}
 	b.inUse = false
+	b.heap.inUse -= b.size
 	b.heap.budget.inUse -= b.size
 }

@@ -22,21 +22,26 @@ var (
 // Touching fresh pages costs about four times a warm write.
 const idleTime = 4 * time.Second
 
+// yieldTime is how soon warm blocks go when another process of a ledger needs the room.
+const yieldTime = 100 * time.Millisecond
+
 // Budget limits the memory of one or more heaps: their blocks in use, plus the
 // free blocks that they keep warm. It is safe for concurrent use.
 type Budget struct {
 	limit    int
 	idleTime time.Duration
+	ledger   *ledger // nil unless it has joined one
 
-	mu         sync.Mutex // guards the budget, its heaps and their blocks
-	heaps      map[*Heap]struct{}
-	held       int           // bytes in use, warm or being discarded
-	inUse      int           // bytes of allocated blocks
-	discarding int           // calls of discard that are under way
-	stuck      int           // bytes held by the callers that wait on changed
-	changed    chan struct{} // closed when memory is freed; nil while nobody waits
-	round      uint64        // counts trims, to date free blocks with no clock
-	trimDue    bool
+	mu                sync.Mutex // guards the budget, its heaps and their blocks
+	heaps             map[*Heap]struct{}
+	held              int           // bytes in use, warm or being discarded
+	inUse             int           // bytes of allocated blocks
+	discarding        int           // calls of discard that are under way
+	stuck             int           // bytes held by the callers that wait on changed
+	changed           chan struct{} // closed when memory is freed; nil while nobody waits
+	round             uint64        // counts trims, to date free blocks with no clock
+	trimDue, yieldDue bool
+	waiters           []*waiter // in order of arrival
 }
 
 // NewBudget returns a budget of limitBytes, rounded up to whole pages.
@@ -70,6 +75,22 @@ func (b *Budget) scheduleTrim() {
 	if !b.trimDue {
 		b.trimDue = true
 		time.AfterFunc(b.idleTime, b.trim)
+	}
+	if b.ledger != nil && !b.yieldDue {
+		b.yieldDue = true
+		time.AfterFunc(yieldTime, b.yield)
+	}
+}
+
+// yield gives back the warm blocks if another process waits for memory.
+func (b *Budget) yield() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.wanted() {
+		b.reclaim(b.held)
+	}
+	if b.yieldDue = false; b.held > b.inUse {
+		b.scheduleTrim()
 	}
 }
 
@@ -116,7 +137,7 @@ func (b *Budget) tighten(holding []*Block) (ownBytes int, slack []*Block) {
 			slack = append(slack, &Block{heap: block.heap, arena: block.arena, extent: rest})
 			block.arena.blocks++
 			block.size = need
-			b.inUse -= rest.size
+			b.inUse, block.heap.inUse = b.inUse-rest.size, block.heap.inUse-rest.size
 		}
 		ownBytes += block.size
 	}

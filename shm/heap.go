@@ -1,7 +1,6 @@
 package shm
 
 import (
-	"context"
 	"math/bits"
 	"os"
 	"slices"
@@ -30,9 +29,10 @@ type Heap struct {
 	onResize func(deltaBytes int)
 
 	// Guarded by budget.mu.
-	arenas []*arena
-	warm   [classes][]*Block // free blocks by size class, latest last
-	closed bool
+	arenas         []*arena
+	warm           [classes][]*Block // free blocks by size class, latest last
+	inUse          int
+	closed, modest bool
 }
 
 // arena is one segment of a heap.
@@ -63,46 +63,17 @@ func NewHeap(budget *Budget, onResize func(deltaBytes int)) *Heap {
 func (h *Heap) Alloc(sizeBytes int) (*Block, error) {
 	h.budget.mu.Lock()
 	defer h.budget.mu.Unlock()
-	return h.alloc(sizeBytes)
+	return h.alloc(sizeBytes, 0, h.budget.reserved(nil))
 }
 
-// AllocWait is [Heap.Alloc], but waits for room until ctx ends. holding lists the
-// blocks that the caller will not free before it returns. When only waiting
-// callers hold memory, the last to arrive gets [ErrDeadlock].
-func (h *Heap) AllocWait(ctx context.Context, sizeBytes int, holding ...*Block) (*Block, error) {
+// LeaveRoom keeps the heap from taking the last quarter of what the budget's other
+// heaps have left, except for a caller that holds all its blocks. Use it if whoever
+// gets the blocks might never give them back. Call it before the first allocation.
+func (h *Heap) LeaveRoom() { h.modest = true }
+
+func (h *Heap) overShare(sizeBytes, ownBytes int) bool {
 	b := h.budget
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for {
-		block, err := h.alloc(sizeBytes)
-		if err != ErrBudgetFull { //nolint:errorlint // alloc returns it bare
-			return block, err
-		}
-		own, slack := b.tighten(holding)
-		if len(slack) > 0 {
-			b.discard(slack)
-			continue
-		}
-		// Memory on its way back to the kernel may yet let one of the waiters go on.
-		if own > 0 && b.stuck+own >= b.inUse && b.discarding == 0 {
-			return nil, ErrDeadlock
-		}
-		if b.changed == nil {
-			b.changed = make(chan struct{})
-		}
-		changed := b.changed
-		b.stuck += own
-		b.mu.Unlock()
-		select {
-		case <-changed:
-			b.mu.Lock()
-		case <-ctx.Done():
-			err := ctx.Err() // with no lock held: a context may have locks of its own
-			b.mu.Lock()
-			b.notify() // the others count again, without this caller
-			return nil, err
-		}
-	}
+	return h.modest && h.inUse > ownBytes && h.inUse+sizeBytes > (b.limit-b.inUse+h.inUse)/4*3
 }
 
 // Close gives back the free memory and refuses further allocations. Blocks in
@@ -120,7 +91,8 @@ func (h *Heap) Close() {
 	b.discard(h.takeWarm(nil, func(*Block) bool { return true }))
 }
 
-func (h *Heap) alloc(sizeBytes int) (*Block, error) {
+// alloc leaves reservedBytes of the budget free. ownBytes is what the caller holds of it.
+func (h *Heap) alloc(sizeBytes, ownBytes, reservedBytes int) (*Block, error) {
 	b := h.budget
 	if sizeBytes < 0 {
 		panic("shm: negative block size")
@@ -132,6 +104,8 @@ func (h *Heap) alloc(sizeBytes int) (*Block, error) {
 	for {
 		if h.closed {
 			return nil, os.ErrClosed
+		} else if b.inUse+exact+reservedBytes > b.limit || h.overShare(exact, ownBytes) {
+			return nil, ErrBudgetFull
 		}
 		// Near the limit, waste nothing on rounding or on a larger block.
 		size, largest := rounded, 2*rounded
@@ -140,19 +114,27 @@ func (h *Heap) alloc(sizeBytes int) (*Block, error) {
 		}
 		block := h.popWarm(size, largest)
 		if block == nil {
-			if over := b.held + size - b.limit; over > 0 {
-				if b.inUse+size <= b.limit && b.reclaim(over) {
+			over := b.held + size - b.limit
+			if over <= 0 {
+				over = b.claim(size)
+			}
+			if over > 0 {
+				if b.reclaim(over) {
+					continue
+				} else if rounded > exact {
+					rounded = exact
 					continue
 				}
 				return nil, ErrBudgetFull
 			}
 			var err error
 			if block, err = h.carve(size); err != nil {
+				b.publish(0)
 				return nil, err
 			}
 		}
 		block.length, block.inUse = sizeBytes, true
-		b.inUse += block.size
+		b.inUse, h.inUse = b.inUse+block.size, h.inUse+block.size
 		return block, nil
 	}
 }
@@ -211,6 +193,7 @@ func (h *Heap) carve(size int) (*Block, error) {
 // forget takes a block off the books, and closes its segment after the last.
 func (h *Heap) forget(block *Block) {
 	h.budget.held -= block.size
+	h.budget.publish(0)
 	h.onResize(-block.size)
 	h.budget.notify()
 	a := block.arena

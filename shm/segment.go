@@ -82,6 +82,10 @@ func Open(file *os.File, access Access) (s *Segment, err error) {
 	if seals, err := unix.FcntlInt(file.Fd(), unix.F_GET_SEALS, 0); err != nil || seals&sizeSeals != sizeSeals {
 		return nil, ErrNotSealed
 	}
+	// A file of huge pages faults when none is free.
+	if system := new(unix.Statfs_t); unix.Fstatfs(int(file.Fd()), system) != nil || system.Type != unix.TMPFS_MAGIC {
+		return nil, fmt.Errorf("%w, in ordinary pages", ErrNotSealed)
+	}
 	info, err := file.Stat()
 	if err != nil {
 		return nil, err

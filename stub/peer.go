@@ -42,6 +42,7 @@ func (s *server) acceptLink(command *controlpb.AcceptLink) (id uint64, err error
 		return 0, fault.With(codes.ResourceExhausted, err)
 	}
 	p.row.PeerPID.Store(uint64(p.pid))
+	p.row.LinkID.Store(p.id)
 	if p.link, err = link.Offer(socket, table, p.row); err == nil {
 		err = p.link.Accept()
 	}
@@ -50,7 +51,7 @@ func (s *server) acceptLink(command *controlpb.AcceptLink) (id uint64, err error
 		return 0, err
 	}
 	p.link.AcceptRegions()
-	p.pool = s.endpoint.NewPool()
+	p.pool = s.endpoint.NewPeerPool()
 	s.mu.Lock()
 	s.peers[p.id] = p
 	s.mu.Unlock()

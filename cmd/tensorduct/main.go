@@ -47,6 +47,7 @@ func newRootCommand() *cobra.Command {
 		newCheckCommand(),
 		newInferCommand(),
 		newStatusCommand(),
+		newTopCommand(),
 		newDemoCommand(),
 		newDemoStubCommand(),
 		newBenchCommand(),

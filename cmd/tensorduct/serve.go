@@ -10,17 +10,18 @@ import (
 
 	"github.com/tensorduct/tensorduct/internal/daemon"
 	"github.com/tensorduct/tensorduct/internal/repository"
+	"github.com/tensorduct/tensorduct/internal/settings"
 	"github.com/tensorduct/tensorduct/internal/supervisor"
 )
 
 type serveFlags struct {
 	supervisor.Options
-	access         accessFlags
-	doors          doorFlags
-	load           []string
-	controlMode    string
-	exitSeconds    uint32
-	noAutoComplete bool
+	access              accessFlags
+	doors               doorFlags
+	load                []string
+	controlMode, budget string
+	exitSeconds         uint32
+	noAutoComplete      bool
 }
 
 func newServeCommand() *cobra.Command {
@@ -42,6 +43,9 @@ It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`
 			if err != nil {
 				return err
 			}
+			if err := f.shareBudget(cmd); err != nil {
+				return err
+			}
 			models, err := f.models(cmd)
 			if err != nil {
 				return err
@@ -55,6 +59,7 @@ It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`
 	flags := cmd.Flags()
 	flags.StringVar(&f.controlMode, "model-control-mode", "none", "`MODE` none loads every model; explicit, those of --load-model and of clients")
 	flags.StringArrayVar(&f.load, "load-model", nil, "a `MODEL` to load in explicit mode, or * for all; repeatable")
+	flags.StringVar(&f.budget, "budget", "", "the `SIZE` of shared memory for the daemon and its models together (default TENSORDUCT_BUDGET, or half the memory)")
 	flags.Uint32Var(&f.exitSeconds, "exit-timeout-secs", 30, "`SECONDS` that calls in flight get after SIGTERM")
 	addDurationFlag(cmd, &f.ExecuteTimeout, "execute-timeout", "replace a stub whose execute has run for `DURATION`")
 	addSwitch(cmd, &f.ExitOnError, "exit-on-error", true, "exit if a model fails to load")
@@ -72,6 +77,17 @@ It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`
 func addRepositoryFlags(cmd *cobra.Command, repositories *[]string, python *string) {
 	cmd.Flags().StringArrayVar(repositories, "model-repository", nil, "a `DIR` of models; repeatable")
 	cmd.Flags().StringVar(python, "python", "python3", "the interpreter (`EXE`) of models with no EXECUTION_ENV_PATH")
+}
+
+func (f *serveFlags) shareBudget(cmd *cobra.Command) (err error) {
+	limit := 0
+	if cmd.Flags().Changed("budget") {
+		if limit, err = settings.ParseSize(f.budget); err != nil {
+			return usageError(cmd, "--budget: %w", err)
+		}
+	}
+	f.Environment, err = settings.ShareBudget(limit)
+	return err
 }
 
 // models returns those to load.

@@ -15,6 +15,7 @@ func newStatusCommand() *cobra.Command {
 		socket        string
 		asJSON, ready bool
 		wait          time.Duration
+		interval      = 100 * time.Millisecond
 	)
 	cmd := &cobra.Command{
 		Use:   "status [--json | --ready [MODEL]]",
@@ -38,6 +39,15 @@ the daemon is up with its repositories' models: the exit code is 0 if so, or els
 				}
 			}
 			status, err := askDaemon(cmd.Context(), socket, model, ready, wait)
+			before, now := sample{}, sample{status, time.Now()}
+			if err == nil && asJSON && interval > 0 && len(status.GetBackends()) > 0 {
+				select {
+				case <-time.After(interval):
+				case <-cmd.Context().Done():
+				}
+				before = now
+				now, err = takeSample(cmd.Context(), socket)
+			}
 			switch {
 			case err != nil:
 			case ready:
@@ -45,9 +55,9 @@ the daemon is up with its repositories' models: the exit code is 0 if so, or els
 			case asJSON:
 				encoder := json.NewEncoder(cmd.OutOrStdout())
 				encoder.SetIndent("", "  ")
-				err = encoder.Encode(newStatusReport(status))
+				err = encoder.Encode(newStatusReport(before, now))
 			default:
-				_, err = fmt.Fprint(cmd.OutOrStdout(), newStatusReport(status))
+				_, err = fmt.Fprint(cmd.OutOrStdout(), newStatusReport(before, now))
 			}
 			return err
 		},
@@ -56,5 +66,6 @@ the daemon is up with its repositories' models: the exit code is 0 if so, or els
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
 	cmd.Flags().BoolVar(&ready, "ready", false, "only check that the daemon, and MODEL if given, are up")
 	addDurationFlag(cmd, &wait, "wait", "wait up to `DURATION` for the daemon and MODEL")
+	addDurationFlag(cmd, &interval, "interval", "measure the rates in --json over `DURATION`; 0 leaves them at 0")
 	return cmd
 }

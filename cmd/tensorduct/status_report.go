@@ -1,6 +1,10 @@
 package main
 
 import (
+	"fmt"
+	"slices"
+
+	"github.com/tensorduct/tensorduct/internal/supervisor"
 	controlpb "github.com/tensorduct/tensorduct/proto"
 	"github.com/tensorduct/tensorduct/tensor"
 )
@@ -19,6 +23,10 @@ type modelReport struct {
 	Inputs    []specReport     `json:"inputs"`
 	Outputs   []specReport     `json:"outputs"`
 	Instances []instanceReport `json:"instances"`
+	linkFigures
+	Queued      uint64 `json:"queued"`
+	CopiedBytes uint64 `json:"copied_bytes"`
+	MemoryBytes uint64 `json:"memory_bytes"`
 }
 
 type specReport struct {
@@ -32,6 +40,7 @@ type specReport struct {
 type instanceReport struct {
 	processReport
 	BusyNanos uint64 `json:"busy_ns"`
+	Queued    uint64 `json:"queued"`
 }
 
 type backendReport struct {
@@ -51,34 +60,68 @@ type processReport struct {
 }
 
 type linkReport struct {
+	ID            string `json:"id"`
 	PeerPID       int32  `json:"peer_pid"`
 	Calls         uint64 `json:"calls"`
 	InFlight      uint64 `json:"in_flight"`
 	LentBytes     uint64 `json:"lent_bytes"`
 	BorrowedBytes uint64 `json:"borrowed_bytes"`
+	linkFigures
 }
 
-func newStatusReport(status *controlpb.StatusResponse) statusReport {
-	return statusReport{
-		DaemonPID: status.GetDaemonPid(),
-		Models:    reportEach(status.GetModels(), newModelReport),
-		Backends: reportEach(status.GetBackends(), func(b *controlpb.BackendStatus) backendReport {
-			return backendReport{b.GetModel(), newProcessReport(b.GetPid(), b.GetCounters())}
-		}),
-	}
+// newStatusReport has rates only if before is not the zero sample.
+func newStatusReport(before, now sample) statusReport {
+	figures := measure(before, now)
+	r := statusReport{DaemonPID: now.GetDaemonPid()}
+	r.Backends = reportEach(now.GetBackends(), func(b *controlpb.BackendStatus) backendReport {
+		name := b.GetModel()
+		if supervisor.IsAddress(name) {
+			name = supervisor.ModelOf(name)
+		}
+		return backendReport{name, newProcessReport(b.GetPid(), b.GetCounters(), figures)}
+	})
+	r.Models = reportEach(now.GetModels(), func(m *controlpb.ModelStatus) modelReport {
+		report := newModelReport(m, figures)
+		for i, b := range now.GetBackends() {
+			if b.GetModel() == report.Name || slices.Contains(m.GetAliases(), b.GetModel()) {
+				report.addProcess(r.Backends[i].processReport)
+			}
+		}
+		return report
+	})
+	return r
 }
 
-func newModelReport(status *controlpb.ModelStatus) modelReport {
+func newModelReport(status *controlpb.ModelStatus, figures map[uint64]linkFigures) modelReport {
 	model := status.GetModel()
-	return modelReport{
+	r := modelReport{
 		Name:      model.GetName(),
 		Decoupled: model.GetDecoupled(),
 		Inputs:    reportEach(model.GetInputs(), newSpecReport),
 		Outputs:   reportEach(model.GetOutputs(), newSpecReport),
 		Instances: reportEach(status.GetInstances(), func(i *controlpb.InstanceStatus) instanceReport {
-			return instanceReport{newProcessReport(i.GetPid(), i.GetCounters()), i.GetCounters().GetBusyNs()}
+			c := i.GetCounters()
+			report := instanceReport{processReport: newProcessReport(i.GetPid(), c, figures), BusyNanos: c.GetBusyNs()}
+			var sent uint64 // a busy stub has not read them all
+			for _, link := range report.Links {
+				sent += link.InFlight
+			}
+			report.Queued = gain(c.GetRunning(), max(sent, c.GetInFlight()))
+			return report
 		}),
 	}
+	for _, instance := range r.Instances {
+		r.Queued += instance.Queued
+		r.addProcess(instance.processReport)
+		for _, link := range instance.Links {
+			r.add(link.linkFigures)
+		}
+	}
+	return r
+}
+
+func (r *modelReport) addProcess(p processReport) {
+	r.CopiedBytes, r.MemoryBytes = r.CopiedBytes+p.CopiedBytes, r.MemoryBytes+p.MemoryBytes
 }
 
 func newSpecReport(spec *controlpb.TensorSpec) specReport {
@@ -91,7 +134,7 @@ func newSpecReport(spec *controlpb.TensorSpec) specReport {
 	}
 }
 
-func newProcessReport(pid int32, counters *controlpb.Counters) processReport {
+func newProcessReport(pid int32, counters *controlpb.Counters, figures map[uint64]linkFigures) processReport {
 	return processReport{
 		PID:         pid,
 		Calls:       counters.GetCalls(),
@@ -100,7 +143,8 @@ func newProcessReport(pid int32, counters *controlpb.Counters) processReport {
 		CopiedBytes: counters.GetCopiedBytes(),
 		MemoryBytes: counters.GetMemoryBytes(),
 		Links: reportEach(counters.GetLinks(), func(l *controlpb.LinkCounters) linkReport {
-			return linkReport{l.GetPeerPid(), l.GetCalls(), l.GetInFlight(), l.GetLentBytes(), l.GetBorrowedBytes()}
+			f := figures[l.GetLinkId()]
+			return linkReport{fmt.Sprintf("%016x", l.GetLinkId()), l.GetPeerPid(), l.GetCalls(), f.inFlight, l.GetLentBytes(), l.GetBorrowedBytes(), f}
 		}),
 	}
 }

@@ -37,7 +37,9 @@ func TestStatusShowsWhatAModelDeclares(t *testing.T) {
 		"name": "talk", "decoupled": true, "inputs": [],
 		"outputs": [{"name": "word", "datatype": "BYTES", "shape": [], "any_shape": true, "optional": true}],
 		"instances": [{"pid": %d, "calls": 0, "failed_calls": 0, "in_flight": 0, "copied_bytes": 0,
-			"memory_bytes": 0, "busy_ns": 0, "links": []}]
+			"memory_bytes": 0, "busy_ns": 0, "queued": 0, "links": []}],
+		"calls_per_s": 0, "bytes_per_s": 0, "p50_ns": 0, "p90_ns": 0, "p99_ns": 0, "oldest_tensor": null,
+		"queued": 0, "copied_bytes": 0, "memory_bytes": 0
 	}]`, os.Getpid()), string(report.Models))
 }
 
@@ -61,17 +63,22 @@ func TestStatusCountsCallsLinksAndMemory(t *testing.T) {
 		text, report = s.ok("status", "--json"), statusReport{}
 		require.NoError(t, json.Unmarshal([]byte(text), &report))
 		instance := report.Models[0].Instances[0]
-		return instance.Calls == 1 && instance.InFlight == 0 && instance.Links[0].InFlight == 0 && instance.Links[0].BorrowedBytes == 0
+		return instance.Calls == 1 && instance.InFlight == 0 && instance.Links[0].InFlight == 0 && instance.Links[0].BorrowedBytes == 0 &&
+			report.Models[0].Oldest != nil
 	})
 	instance := report.Models[0].Instances[0]
 	assert.EqualValues(t, stubPID, instance.PID)
 	assert.GreaterOrEqual(t, instance.MemoryBytes, uint64(4*elements))
-	assert.Equal(t, []linkReport{{PeerPID: int32(os.Getpid()), Calls: 1, LentBytes: 4 * elements}}, instance.Links)
+	link := instance.Links[0]
+	assert.Equal(t, []linkReport{{link.ID, int32(os.Getpid()), 1, 0, 4 * elements, 0, report.Models[0].linkFigures}}, instance.Links)
+	assert.EqualValues(t, os.Getpid(), link.Oldest.PID)
+	assert.Positive(t, link.P50Nanos)
+	assert.Regexp(t, fmt.Sprintf(`\nscale +0 +0 +\S+s +\S+s +0 +1M +\S+M +\S+s pid %d\n %[1]d>%d `, os.Getpid(), stubPID), s.ok("top", "-n", "1"))
 	require.Len(t, report.Backends, 1)
 	assert.EqualValues(t, os.Getpid(), report.Backends[0].PID)
 	assert.EqualValues(t, 4*elements, report.Backends[0].CopiedBytes)
 	assert.Regexp(t, `"backends":\[\{"model":"scale","pid":\d+,"calls":1,"failed_calls":0,"in_flight":0,"copied_bytes":\d+,"memory_bytes":\d+,`+
-		`"links":\[\{"peer_pid":\d+,"calls":1,"in_flight":0,"lent_bytes":\d+,"borrowed_bytes":1048576\}\]\}\]`,
+		`"links":\[\{"id":"`+link.ID+`","peer_pid":\d+,"calls":1,"in_flight":0,"lent_bytes":\d+,"borrowed_bytes":1048576,`,
 		regexp.MustCompile(`\s`).ReplaceAllString(text, ""))
 
 	assert.Regexp(t, fmt.Sprintf(`

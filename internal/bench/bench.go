@@ -29,7 +29,7 @@ type Config struct {
 // Defaults returns the full benchmark.
 func Defaults() Config {
 	return Config{
-		Cases:      []string{"handoff", "touched", "sleeping", "pipelined", "swap"},
+		Cases:      []string{"handoff", "touched", "sleeping", "pipelined", "chain", "swap"},
 		Transports: []string{"tensorduct", "floor", "uds", "grpc", "local", "python", "python-triton-api", "python-python"},
 		Sizes:      []int{64, 4 << 10, 602112, 4 << 20, 64 << 20},
 		Duration:   250 * time.Millisecond,
@@ -46,6 +46,7 @@ type Row struct {
 	P99Nanos     int64   `json:"p99_ns"`
 	CallsPerSec  float64 `json:"calls_per_s"`
 	CPUNanosCall int64   `json:"cpu_ns_per_call"`
+	CopiedBytes  *uint64 `json:"copied_bytes,omitempty"` // in all its calls; only chain has it
 }
 
 const (
@@ -64,6 +65,8 @@ func (r Row) applies() bool {
 		return r.Bytes <= maxPipelinedBytes && (r.Transport == "tensorduct" || r.Transport == "floor" || r.Transport == "grpc")
 	case "touched":
 		return r.Transport != "python-triton-api" // an identity model touches nothing
+	case "chain":
+		return r.Transport == "tensorduct"
 	case "swap":
 		return r.Transport == "tensorduct" || r.Transport == "local"
 	}
@@ -101,6 +104,7 @@ func (c Config) plan() (groups [][]Row, err error) {
 	}
 	if len(groups) == 0 {
 		return nil, fmt.Errorf("nothing to run: the Python transports need --python, sleeping has tensorduct and uds, swap has tensorduct and local, "+
+			"chain has tensorduct, "+
 			"and pipelined has tensorduct, floor and grpc up to %s", settings.FormatSize(maxPipelinedBytes))
 	}
 	return groups, nil

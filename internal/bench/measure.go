@@ -25,9 +25,10 @@ const (
 
 // runner makes one row's calls.
 type runner struct {
-	run   func(*turn) error // until the turn is over
-	close func()
-	pids  []int // of the other processes
+	run    func(*turn) error // until the turn is over
+	close  func()
+	copied func() (uint64, error) // nil unless the row reports it
+	pids   []int                  // of the other processes
 }
 
 var epoch = time.Now()
@@ -99,6 +100,13 @@ func (s *session) measure(ctx context.Context, rows []Row) error {
 	}
 	for i := range rows {
 		tallies[i].summarise(&rows[i])
+		if read := tallies[i].copied; read != nil {
+			copied, err := read()
+			if err != nil {
+				return rows[i].failed(ctx, err)
+			}
+			rows[i].CopiedBytes = &copied
+		}
 	}
 	return nil
 }
@@ -149,6 +157,8 @@ func (s *session) open(ctx context.Context, row Row) (runner, error) {
 	switch {
 	case row.Case == "swap":
 		return openSwap(row), nil
+	case row.Case == "chain":
+		return s.openChain(ctx, row, w)
 	case row.Transport == "tensorduct":
 		return s.openTensorduct(ctx, row, w)
 	case row.Transport == "python-triton-api":

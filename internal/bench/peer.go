@@ -30,9 +30,11 @@ func Peer(ctx context.Context, args []string) error {
 	case role == "repository" && len(args) == 3:
 		return serveRepository(ctx, args[0], args[1], args[2])
 	case role == "stub" && len(args) == 2:
-		return serveStub(ctx, args[1], stub.WithSocket(args[0]))
+		return serveStub(ctx, args[1], answer, stub.WithSocket(args[0]))
 	case role == "sleeping-stub" && len(args) == 2:
-		return serveStub(ctx, args[1], stub.WithSocket(args[0]), stub.WithSpin(0))
+		return serveStub(ctx, args[1], answer, stub.WithSocket(args[0]), stub.WithSpin(0))
+	case role == "chain-stub" && len(args) == 2:
+		return serveStub(ctx, args[1], restamp, stub.WithSocket(args[0]))
 	case role == "grpc" && len(args) == 1:
 		return serveGRPC(ctx, args[0])
 	case (role == "uds" || role == "floor") && len(args) == 1:

@@ -34,6 +34,7 @@ var targets = []target{
 	{name: "touched", bytes: 64 << 20, baseline: "floor", baselineBytes: 64 << 20, atMost: 1.25},
 	{name: "sleeping", bytes: 64, baseline: "uds", baselineBytes: 64, atMost: 1.5},
 	{name: "pipelined", bytes: 64, baseline: "grpc", baselineBytes: 64, atLeast: 30},
+	{name: "chain", bytes: 64 << 20, baseline: "tensorduct", baselineBytes: 4 << 10, atMost: 2},
 	{name: "swap", bytes: 4 << 20, baseline: "local", baselineBytes: 4 << 20, atMost: 1.25},
 	{name: "handoff", transport: "python", bytes: 64, baseline: "grpc", baselineBytes: 64, atLeast: 10},
 	{name: "handoff", transport: "python", bytes: 64 << 20, baseline: "python", baselineBytes: 4 << 10, atMost: 2},
@@ -84,6 +85,9 @@ func (t target) judge(rows []Row) (line string, covered bool) {
 			ratio, what = rows[i].CallsPerSec/rows[j].CallsPerSec, "the calls/s of"
 		}
 		goal, met = fmt.Sprintf("at least %gx", t.atLeast), ratio >= t.atLeast
+	}
+	if copied := rows[i].CopiedBytes; copied != nil {
+		baseline, goal, met = baseline+", "+settings.FormatSize(*copied)+" copied", goal+", none copied", met && *copied == 0
 	}
 	verdict := map[bool]string{true: "met", false: "MISSED"}[met]
 	title := strings.TrimSpace(fmt.Sprint(t.name, " ", settings.FormatSize(t.bytes), " ", t.transport))

@@ -108,21 +108,23 @@ func (e *echo) pipeline(t *turn) (err error) {
 	return nil
 }
 
-func serveStub(ctx context.Context, name string, options ...stub.Option) error {
+func serveStub(ctx context.Context, name string, handler stub.Handler, options ...stub.Option) error {
 	model := stub.Model{
 		Name:    name,
 		Inputs:  []tensor.Spec{{Name: "in", DataType: tensor.Uint8, Shape: tensor.Shape{-1}}},
 		Outputs: []tensor.Spec{{Name: "out", DataType: tensor.Uint8, Shape: tensor.Shape{-1}}},
 	}
-	return stub.Serve(ctx, model, func(call stub.Call) error {
-		input, err := stub.Input[byte](call, "in")
-		if err != nil {
-			return err
-		}
-		output, err := stub.Alloc[byte](call, "out", int64(len(input)))
-		if err != nil {
-			return err
-		}
-		return respond(input, output)
-	}, options...)
+	return stub.Serve(ctx, model, handler, options...)
+}
+
+func answer(call stub.Call) error {
+	input, err := stub.Input[byte](call, "in")
+	if err != nil {
+		return err
+	}
+	output, err := stub.Alloc[byte](call, "out", int64(len(input)))
+	if err != nil {
+		return err
+	}
+	return respond(input, output)
 }

@@ -29,7 +29,7 @@ const (
 	ringFullOffset = 312
 
 	rowsOffset   = 4096
-	rowBytes     = 128
+	rowBytes     = 2048
 	segmentBytes = rowsOffset + MaxLinks*rowBytes
 )
 
@@ -50,6 +50,8 @@ type Row struct {
 	Index                                              int
 	open                                               word.Word
 	PeerPID, Calls, InFlight, LentBytes, BorrowedBytes word.Word
+	LinkID, PayloadBytes, OldestLease                  word.Word
+	histogram                                          []byte
 }
 
 // Create makes this process's table.
@@ -86,7 +88,7 @@ func (t *Table) word(offset int) word.Word { return word.At(t.segment.Bytes(), o
 // File returns the descriptor to pass on. The table still owns it.
 func (t *Table) File() *os.File { return t.segment.File() }
 
-// Close unmaps the table. Only its Add methods may be called afterwards,
+// Close unmaps the table. Only Lent and its Add methods may be called afterwards,
 // since tensors can outlive it.
 func (t *Table) Close() {
 	t.mu.Lock()
@@ -124,7 +126,10 @@ func (t *Table) Memory() uint64 { return t.word(memoryOffset).Load() }
 // Row returns the row with an index below [MaxLinks].
 func (t *Table) Row(index int) Row {
 	at := func(field int) word.Word { return t.word(rowsOffset + index*rowBytes + 8*field) }
-	return Row{Index: index, open: at(0), PeerPID: at(1), Calls: at(2), InFlight: at(3), LentBytes: at(4), BorrowedBytes: at(5)}
+	return Row{
+		Index: index, open: at(0), PeerPID: at(1), Calls: at(2), InFlight: at(3), LentBytes: at(4), BorrowedBytes: at(5),
+		LinkID: at(6), PayloadBytes: at(7), OldestLease: at(8), histogram: t.segment.Bytes()[rowsOffset+index*rowBytes+bucketsOffset:][:8*buckets],
+	}
 }
 
 // Rows returns the rows of the open links.
@@ -136,6 +141,19 @@ func (t *Table) Rows() []Row {
 		}
 	}
 	return rows
+}
+
+// Lent returns the bytes that each peer has not released, by pid. It is safe for concurrent use.
+func (t *Table) Lent() map[int]int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	lent := map[int]int{}
+	if !t.closed {
+		for _, row := range t.Rows() {
+			lent[int(row.PeerPID.Load())] += int(row.LentBytes.Load())
+		}
+	}
+	return lent
 }
 
 // OpenRow takes a row, with its counters at zero, for a new link.

@@ -56,7 +56,7 @@ func TestLayout(t *testing.T) {
 	row.LentBytes.Add(24)
 	row.BorrowedBytes.Add(25)
 
-	want := make([]byte, 135168)
+	want := make([]byte, 2101248)
 	for offset, value := range map[int]uint64{
 		128: 11, 256: 12, 264: 13, 272: 14, 280: 15, 288: 1<<40 - 1, 296: 2,
 		4096: 1, 4224: 1, 4232: 21, 4240: 22, 4248: 23, 4256: 24, 4264: 25,
@@ -90,7 +90,7 @@ func TestOpenRefusesASmallSegment(t *testing.T) {
 	defer small.Close()
 	file := duplicate(t, small.File())
 	_, err = Open(file)
-	assert.ErrorContains(t, err, "135167 bytes, fewer than 135168")
+	assert.ErrorContains(t, err, "2101247 bytes, fewer than 2101248")
 	assert.ErrorIs(t, file.Close(), os.ErrClosed)
 }
 

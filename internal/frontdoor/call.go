@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/grpc/codes"
+
 	"github.com/tensorduct/tensorduct/backend"
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/shm"
@@ -16,6 +18,7 @@ import (
 // call is a request on its way through a model. It is for one goroutine at a time.
 type call struct {
 	*request
+	ctx      context.Context
 	door     *Door
 	model    *model
 	declared *declaration
@@ -31,7 +34,7 @@ type call struct {
 
 // begin validates a request and sends it. Unless it fails, follow it with [call.end].
 func (d *Door) begin(ctx context.Context, r *request, arrived time.Time) (c *call, err error) {
-	c = &call{request: r, door: d, rawOrder: d.RawOrder, arrived: arrived}
+	c = &call{request: r, ctx: ctx, door: d, rawOrder: d.RawOrder, arrived: arrived}
 	if c.model, err = d.models.find(ctx, r.model, r.version); err != nil {
 		return nil, err
 	}
@@ -118,7 +121,7 @@ func (c *call) addInput(ctx context.Context, out backend.Request, in *input) (er
 	if err != nil {
 		return about(t.Name, err)
 	}
-	return nil
+	return fault.With(codes.InvalidArgument, t.Validate())
 }
 
 // transfer copies to or from a region whose elements are in an order.

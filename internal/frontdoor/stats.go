@@ -42,7 +42,7 @@ var failureReasons = [...]string{"REJECTED", "CANCELED", "BACKEND", "OTHER"}
 
 func failureReason(c *call, code codes.Code) string {
 	switch {
-	case code == codes.Canceled || code == codes.DeadlineExceeded:
+	case c.ctx.Err() != nil:
 		return "CANCELED"
 	case code == codes.Unavailable || code == codes.ResourceExhausted:
 		return "REJECTED"
@@ -56,18 +56,22 @@ func (s *stats) record(c *call, code codes.Code) {
 	now := time.Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.last = now; code != codes.OK {
-		s.failed[slices.Index(failureReasons[:], failureReason(c, code))]++
-		s.fail += now.Sub(c.arrived)
-		return
-	}
+	s.last = now
 	away := c.answered.Sub(c.submitted)
 	p := phases{c.submitted.Sub(c.arrived), min(cmp.Or(c.timing.Busy, away), away), now.Sub(c.answered)}
-	s.succeeded++
-	s.rows += uint64(c.rows)
-	s.success += now.Sub(c.arrived)
-	s.queue += away - p.infer
-	s.phases = phases{s.input + p.input, s.infer + p.infer, s.output + p.output}
+	if code == codes.OK {
+		s.succeeded++
+		s.rows += uint64(c.rows)
+		s.success += now.Sub(c.arrived)
+		s.queue += away - p.infer
+		s.phases = phases{s.input + p.input, s.infer + p.infer, s.output + p.output}
+	} else {
+		reason := failureReason(c, code)
+		s.failed[slices.Index(failureReasons[:], reason)]++
+		if s.fail += now.Sub(c.arrived); reason != "BACKEND" {
+			return
+		}
+	}
 
 	rows := min(max(int64(c.timing.BatchRows), c.rows), max(int64(c.declared.config.GetMaxBatchSize()), 1))
 	b, calls := s.batches[rows], max(c.timing.BatchCalls, 1)

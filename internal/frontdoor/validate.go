@@ -96,7 +96,9 @@ func (c *call) validateParams() error {
 	_, finalErr := param[bool](c.params, emptyFinalParam)
 	order, err := param[string](c.params, byteOrderParam)
 	if order != "" {
-		c.rawOrder, err = ParseOrder(order)
+		if c.rawOrder, err = ParseOrder(order); err != nil {
+			return invalid("parameter %q: %w", byteOrderParam, err)
+		}
 	}
 	return cmp.Or(err, priorityErr, timeoutErr, binaryErr, finalErr)
 }

@@ -68,15 +68,16 @@ func (l *Link) encodeTensor(out []byte, t *tensor.Tensor, p *place) (rest []byte
 
 func (l *Link) encodeReference(out []byte, p *place) (place, flags uint8) {
 	b := p.buffer
-	shared := p.shared || b.holders.Load() > 1
+	shared := p.shared || b.viewers() > 1
 	if shared {
 		flags = tensorFlagShared
 	}
 	id, segment, place := b.lease, uint32(0), uint8(placeReturned)
 	if b.lender != l {
-		id = l.leases.add(lease{buffer: b, offset: p.offset, sizeBytes: len(p.data), shared: shared})
+		id = l.leases.add(lease{buffer: b, offset: p.offset, sizeBytes: len(p.data), shared: shared, hold: 1})
 		segment, place, p.buffer = l.announced[b.segment].id, placeLent, nil
 		l.row.LentBytes.Add(int64(len(p.data)))
+		l.leasesChanged()
 	}
 	le.PutUint64(out, id)
 	le.PutUint64(out[8:], uint64(p.offset))
@@ -169,6 +170,10 @@ func (l *Link) decodeReference(t *tensor.Tensor, p *place, where uint8, size uin
 		// Only this goroutine ends leases, so the buffer stays held after the unlock.
 		l.tx.Lock()
 		lease, err := l.leases.find(id)
+		if err == nil && !p.shared && lease.hold == 1 {
+			l.leases.slots[uint32(id)].hold = spentHold
+			lease.buffer.holders.Add(spentHold - 1)
+		}
 		l.tx.Unlock()
 		if err == nil {
 			err = within(lease.offset, lease.offset+lease.sizeBytes)
@@ -176,9 +181,9 @@ func (l *Link) decodeReference(t *tensor.Tensor, p *place, where uint8, size uin
 		if err != nil {
 			return err
 		}
-		// Any holder but the lease and this tensor, such as an earlier response, sees it too.
+		// Any other holder, such as an earlier response, sees it too.
 		p.buffer = lease.buffer
-		p.shared = p.buffer.holders.Add(1) > 2 || p.shared || lease.shared
+		p.shared = uint32(p.buffer.holders.Add(1)) > 1 || p.shared || lease.shared
 	}
 	mapping := p.buffer.segment.Bytes()
 	if p.shared {

@@ -115,6 +115,8 @@ func (l *Link) accept(hello []byte, files []*os.File) (err error) {
 	l.sleep, l.wantRoom = word.At(own, sleepOffset), word.At(own, wantRoomOffset)
 	l.peerSleep, l.peerWantsRoom = word.At(peer, sleepOffset), word.At(peer, wantRoomOffset)
 	l.announced, l.mapped = map[*shm.Segment]announcement{}, map[uint32]*shm.Segment{}
+	l.dater = time.AfterFunc(time.Hour, l.dateLeases)
+	l.dater.Stop()
 	l.drainLimit = len(peer) / 64
 	if l.writer, err = ringbuf.NewWriter(ringMemory(own, peer)); err != nil {
 		return err

@@ -15,8 +15,8 @@ import (
 // own heap, part of a region, or one that a peer lent it. Its holders are messages, kept tensors
 // and the leases that lend it on. After the last, it goes back where it came from.
 type buffer struct {
-	holders   atomic.Int32
-	abandoned atomic.Bool // a holder is out of reach, and may go on using it
+	holders   atomic.Int64 // 1 for each, or spentHold
+	abandoned atomic.Bool  // a holder is out of reach, and may go on using it
 	segment   *shm.Segment
 
 	block *shm.Block // if it is our own
@@ -26,6 +26,13 @@ type buffer struct {
 	sizeBytes int
 	loan      *regionLoan // if it is in a region
 }
+
+// spentHold stands for a lease whose tensor has come back as the peer's last use of it.
+// It keeps the memory from reuse until its release, but nobody sees the memory through it.
+const spentHold = 1 << 32
+
+// viewers returns the number of holders that can see the memory.
+func (b *buffer) viewers() uint32 { return uint32(b.holders.Load()) }
 
 var buffers = Cache[buffer]{New: func() *buffer { return new(buffer) }}
 
@@ -49,11 +56,13 @@ func (l *Link) borrow(segment *shm.Segment, lease uint64, sizeBytes int) *buffer
 }
 
 // release removes a holder. The caller holds no link's tx.
-func (b *buffer) release(abandon bool) {
+func (b *buffer) release(abandon bool) { b.drop(1, abandon) }
+
+func (b *buffer) drop(hold int64, abandon bool) {
 	if abandon {
 		b.abandoned.Store(true)
 	}
-	if b.holders.Add(-1) > 0 {
+	if b.holders.Add(-hold) > 0 {
 		return
 	}
 	if l := b.lender; l != nil {
@@ -107,6 +116,8 @@ type lease struct {
 	buffer            *buffer // nil in a free slot
 	offset, sizeBytes int
 	shared            bool
+	hold              int64 // on the buffer
+	since             int64 // Unix nanoseconds, or 0 until it is dated
 }
 
 // leaseTable holds the leases that one end has granted. An id is a slot in its low
@@ -151,11 +162,12 @@ func (l *Link) endLease(id uint64, abandon bool) error {
 	lease, err := l.leases.find(id)
 	if err == nil {
 		l.leases.remove(id)
+		l.leasesChanged()
 		l.row.LentBytes.Add(-int64(lease.sizeBytes))
 	}
 	l.tx.Unlock()
 	if err == nil {
-		lease.buffer.release(abandon)
+		lease.buffer.drop(lease.hold, abandon)
 	}
 	return err
 }

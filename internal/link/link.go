@@ -4,6 +4,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
@@ -56,6 +57,8 @@ type Link struct {
 	leases       leaseTable
 	announced    map[*shm.Segment]announcement
 	lastSegment  uint32
+	dater        *time.Timer
+	dating       bool // it is set
 
 	// Guarded by Poller.mu.
 	reader   *ringbuf.Reader
@@ -106,7 +109,7 @@ func (l *Link) end(cause error) {
 	// A link's end is no release: the peer may be alive and hold a view.
 	for _, lease := range leases {
 		if lease.buffer != nil {
-			lease.buffer.release(true)
+			lease.buffer.drop(lease.hold, true)
 		}
 	}
 	for _, segment := range l.mapped {

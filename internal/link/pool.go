@@ -1,9 +1,14 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"os"
+	"slices"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 
@@ -21,6 +26,14 @@ type Pool struct {
 
 // NewPool returns an empty pool within the endpoint's budget.
 func (e *Endpoint) NewPool() *Pool { return e.newPool(e.budget) }
+
+// NewPeerPool is [Endpoint.NewPool] for one of several peers, which must not be able
+// to take all the budget from the others.
+func (e *Endpoint) NewPeerPool() *Pool {
+	p := e.NewPool()
+	p.heap.LeaveRoom()
+	return p
+}
 
 // NewScratchPool returns a pool for memory that is never lent. It has a budget of
 // its own, of the same size, so that it takes no room from what is.
@@ -59,6 +72,23 @@ func (p *Pool) retry(ctx context.Context, err error, sizeBytes int, holding []*s
 	case !errors.Is(err, context.DeadlineExceeded):
 		return nil, fault.With(code, err)
 	}
-	return nil, fault.New(code, "no room for its %s: %s hold %s of the shared-memory budget of %s; raise %s",
-		size, holders, settings.FormatSize(p.budget.InUse()), limit, p.setting)
+	return nil, fault.New(code, "no room for its %s: %s hold %s of the shared-memory budget of %s (%s); raise %s",
+		size, holders, settings.FormatSize(p.budget.InUse()), limit, p.holders(), p.setting)
+}
+
+// holders names the processes that hold the most.
+func (p *Pool) holders() string {
+	const most = 4
+	held, here := p.budget.Others(), p.budget.InUse()
+	for pid, lent := range p.Table.Lent() {
+		lent = min(lent, here) // it may have been another's to begin with
+		held[pid], here = held[pid]+lent, here-lent
+	}
+	held[os.Getpid()] += here
+	maps.DeleteFunc(held, func(_, size int) bool { return size == 0 })
+	var names []string
+	for _, pid := range slices.SortedFunc(maps.Keys(held), func(a, b int) int { return cmp.Or(held[b]-held[a], a-b) }) {
+		names = append(names, fmt.Sprintf("pid %d has %s", pid, settings.FormatSize(held[pid])))
+	}
+	return strings.Join(names[:min(len(names), most)], ", ")
 }

@@ -18,8 +18,12 @@ import (
 	"github.com/tensorduct/tensorduct/shm"
 )
 
-// BudgetVariable names the environment variable that sets a process's budget.
-const BudgetVariable = "TENSORDUCT_BUDGET"
+// The environment variables that set a process's budget, and that name the ledger of
+// the daemon that started it.
+const (
+	BudgetVariable = "TENSORDUCT_BUDGET"
+	ledgerVariable = "TENSORDUCT_LEDGER"
+)
 
 // ResolveBudget returns the budget to use, and the name of the setting that raises it.
 // role is the package whose WithBudget option may have set it.
@@ -27,27 +31,74 @@ func (s Settings) ResolveBudget(role string) (budget *shm.Budget, setting string
 	if s.Budget != nil {
 		return s.Budget, role + ".WithBudget", nil
 	}
+	setting = fmt.Sprintf("%s in the %s's environment, or %[2]s.WithBudget", BudgetVariable, role)
+	if daemonBudget != nil || os.Getenv(ledgerVariable) != "" {
+		setting = "the daemon's --budget"
+	}
+	if daemonBudget != nil {
+		return daemonBudget, setting, nil
+	}
 	budget, err = processBudget()
-	return budget, fmt.Sprintf("%s in the %s's environment, or %[2]s.WithBudget", BudgetVariable, role), err
+	return budget, setting, err
 }
 
-var processBudget = sync.OnceValues(budgetFromEnvironment)
+var (
+	processBudget = sync.OnceValues(budgetFromEnvironment)
+	daemonBudget  *shm.Budget
+)
 
-// budgetFromEnvironment defaults to half the memory that this process may use.
+// ShareBudget is for a daemon, before it opens any model. It sets one limit, or the
+// default if that is 0, on this process and those that have the returned environment.
+// The daemon's inputs get at most half, so that they cannot leave no room for outputs.
+func ShareBudget(limit int) (environment []string, err error) {
+	if limit == 0 {
+		if limit, err = defaultLimit(); err != nil {
+			return nil, err
+		}
+	}
+	ledger, err := shm.NewLedger(limit)
+	if err != nil {
+		return nil, err
+	}
+	daemonBudget = shm.NewBudget(limit / 2)
+	return []string{
+		fmt.Sprintf("%s=%d", BudgetVariable, limit), fmt.Sprintf("%s=/proc/%d/fd/%d", ledgerVariable, os.Getpid(), ledger.Fd()),
+	}, daemonBudget.Join(ledger)
+}
+
 func budgetFromEnvironment() (*shm.Budget, error) {
+	limit, err := defaultLimit()
+	if err != nil {
+		return nil, err
+	}
+	budget := shm.NewBudget(limit)
+	if path := os.Getenv(ledgerVariable); path != "" {
+		ledger, err := os.OpenFile(path, os.O_RDWR, 0)
+		if err == nil {
+			err = budget.Join(ledger)
+		}
+		if err != nil {
+			return nil, fault.New(codes.FailedPrecondition, "%s: %w", ledgerVariable, err)
+		}
+	}
+	return budget, nil
+}
+
+// defaultLimit is the variable's, or else half the memory that this process may use.
+func defaultLimit() (int, error) {
 	text := os.Getenv(BudgetVariable)
 	if text == "" {
 		var system unix.Sysinfo_t
 		if err := unix.Sysinfo(&system); err != nil {
-			return nil, os.NewSyscallError("sysinfo", err)
+			return 0, os.NewSyscallError("sysinfo", err)
 		}
-		return shm.NewBudget(min(int(system.Totalram)*int(system.Unit), cgroupLimit("/")) / 2), nil
+		return min(int(system.Totalram)*int(system.Unit), cgroupLimit("/")) / 2, nil
 	}
 	size, err := ParseSize(text)
 	if err != nil {
-		return nil, fault.New(codes.InvalidArgument, "%s: %w", BudgetVariable, err)
+		return 0, fault.New(codes.InvalidArgument, "%s: %w", BudgetVariable, err)
 	}
-	return shm.NewBudget(size), nil
+	return size, nil
 }
 
 // cgroupLimit returns the tightest memory limit on this process's cgroup and its

@@ -112,7 +112,9 @@ func (s *Supervisor) replace(ctx context.Context, model *repository.Model, impli
 		return nil
 	}
 	s.mu.Lock()
-	slot.state, slot.reason = Unavailable, err.Error()
+	if slot.state, slot.reason = Unavailable, err.Error(); slot.current == nil {
+		slot.versions = model.VersionNames()
+	}
 	s.mu.Unlock()
 	if s.alive.Err() != nil {
 		return errStopping

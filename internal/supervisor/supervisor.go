@@ -25,6 +25,7 @@ type Options struct {
 	GPUs            int
 	Explicit        bool // models may be loaded and unloaded while it runs
 	Python          string
+	Environment     []string  // added to that of every model
 	Output          io.Writer // for what models print
 	Verbose         bool
 	AutoComplete    bool

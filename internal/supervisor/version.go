@@ -129,6 +129,7 @@ func (v *Version) start(action string, instance repository.Instance) (*process, 
 	}
 	cmd.Env = append(cmd.Env, "TENSORDUCT_SOCKET="+v.supervisor.Socket, "TENSORDUCT_INSTANCE_NAME="+instance.Name,
 		"TENSORDUCT_INSTANCE_KIND="+instance.Kind, fmt.Sprint("TENSORDUCT_INSTANCE_DEVICE=", instance.Device))
+	cmd.Env = append(cmd.Env, v.supervisor.Environment...)
 	label := instance.Name
 	if len(v.Model.Versions) > 1 {
 		label += ":" + number

@@ -1351,8 +1351,11 @@ type ModelStatistics struct {
 	ExecutionCount uint64                  `protobuf:"varint,5,opt,name=execution_count,json=executionCount,proto3" json:"execution_count,omitempty"`
 	InferenceStats *InferStatistics        `protobuf:"bytes,6,opt,name=inference_stats,json=inferenceStats,proto3" json:"inference_stats,omitempty"`
 	BatchStats     []*InferBatchStatistics `protobuf:"bytes,7,rep,name=batch_stats,json=batchStats,proto3" json:"batch_stats,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// These two are always empty.
+	MemoryUsage   []*Unreported          `protobuf:"bytes,8,rep,name=memory_usage,json=memoryUsage,proto3" json:"memory_usage,omitempty"`
+	ResponseStats map[string]*Unreported `protobuf:"bytes,9,rep,name=response_stats,json=responseStats,proto3" json:"response_stats,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ModelStatistics) Reset() {
@@ -1434,6 +1437,56 @@ func (x *ModelStatistics) GetBatchStats() []*InferBatchStatistics {
 	return nil
 }
 
+func (x *ModelStatistics) GetMemoryUsage() []*Unreported {
+	if x != nil {
+		return x.MemoryUsage
+	}
+	return nil
+}
+
+func (x *ModelStatistics) GetResponseStats() map[string]*Unreported {
+	if x != nil {
+		return x.ResponseStats
+	}
+	return nil
+}
+
+type Unreported struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Unreported) Reset() {
+	*x = Unreported{}
+	mi := &file_inference_service_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Unreported) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Unreported) ProtoMessage() {}
+
+func (x *Unreported) ProtoReflect() protoreflect.Message {
+	mi := &file_inference_service_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Unreported.ProtoReflect.Descriptor instead.
+func (*Unreported) Descriptor() ([]byte, []int) {
+	return file_inference_service_proto_rawDescGZIP(), []int{23}
+}
+
 type StatisticDuration struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Count         uint64                 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
@@ -1444,7 +1497,7 @@ type StatisticDuration struct {
 
 func (x *StatisticDuration) Reset() {
 	*x = StatisticDuration{}
-	mi := &file_inference_service_proto_msgTypes[23]
+	mi := &file_inference_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1456,7 +1509,7 @@ func (x *StatisticDuration) String() string {
 func (*StatisticDuration) ProtoMessage() {}
 
 func (x *StatisticDuration) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[23]
+	mi := &file_inference_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1469,7 +1522,7 @@ func (x *StatisticDuration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatisticDuration.ProtoReflect.Descriptor instead.
 func (*StatisticDuration) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{23}
+	return file_inference_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *StatisticDuration) GetCount() uint64 {
@@ -1502,7 +1555,7 @@ type InferStatistics struct {
 
 func (x *InferStatistics) Reset() {
 	*x = InferStatistics{}
-	mi := &file_inference_service_proto_msgTypes[24]
+	mi := &file_inference_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1514,7 +1567,7 @@ func (x *InferStatistics) String() string {
 func (*InferStatistics) ProtoMessage() {}
 
 func (x *InferStatistics) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[24]
+	mi := &file_inference_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1527,7 +1580,7 @@ func (x *InferStatistics) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InferStatistics.ProtoReflect.Descriptor instead.
 func (*InferStatistics) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{24}
+	return file_inference_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *InferStatistics) GetSuccess() *StatisticDuration {
@@ -1598,7 +1651,7 @@ type InferBatchStatistics struct {
 
 func (x *InferBatchStatistics) Reset() {
 	*x = InferBatchStatistics{}
-	mi := &file_inference_service_proto_msgTypes[25]
+	mi := &file_inference_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1610,7 +1663,7 @@ func (x *InferBatchStatistics) String() string {
 func (*InferBatchStatistics) ProtoMessage() {}
 
 func (x *InferBatchStatistics) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[25]
+	mi := &file_inference_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1623,7 +1676,7 @@ func (x *InferBatchStatistics) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InferBatchStatistics.ProtoReflect.Descriptor instead.
 func (*InferBatchStatistics) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{25}
+	return file_inference_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *InferBatchStatistics) GetBatchSize() uint64 {
@@ -1664,7 +1717,7 @@ type RepositoryIndexRequest struct {
 
 func (x *RepositoryIndexRequest) Reset() {
 	*x = RepositoryIndexRequest{}
-	mi := &file_inference_service_proto_msgTypes[26]
+	mi := &file_inference_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1676,7 +1729,7 @@ func (x *RepositoryIndexRequest) String() string {
 func (*RepositoryIndexRequest) ProtoMessage() {}
 
 func (x *RepositoryIndexRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[26]
+	mi := &file_inference_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1689,7 +1742,7 @@ func (x *RepositoryIndexRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepositoryIndexRequest.ProtoReflect.Descriptor instead.
 func (*RepositoryIndexRequest) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{26}
+	return file_inference_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *RepositoryIndexRequest) GetRepositoryName() string {
@@ -1715,7 +1768,7 @@ type RepositoryIndexResponse struct {
 
 func (x *RepositoryIndexResponse) Reset() {
 	*x = RepositoryIndexResponse{}
-	mi := &file_inference_service_proto_msgTypes[27]
+	mi := &file_inference_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1727,7 +1780,7 @@ func (x *RepositoryIndexResponse) String() string {
 func (*RepositoryIndexResponse) ProtoMessage() {}
 
 func (x *RepositoryIndexResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[27]
+	mi := &file_inference_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1740,7 +1793,7 @@ func (x *RepositoryIndexResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepositoryIndexResponse.ProtoReflect.Descriptor instead.
 func (*RepositoryIndexResponse) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{27}
+	return file_inference_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RepositoryIndexResponse) GetModels() []*ModelIndex {
@@ -1762,7 +1815,7 @@ type ModelIndex struct {
 
 func (x *ModelIndex) Reset() {
 	*x = ModelIndex{}
-	mi := &file_inference_service_proto_msgTypes[28]
+	mi := &file_inference_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1774,7 +1827,7 @@ func (x *ModelIndex) String() string {
 func (*ModelIndex) ProtoMessage() {}
 
 func (x *ModelIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[28]
+	mi := &file_inference_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1787,7 +1840,7 @@ func (x *ModelIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelIndex.ProtoReflect.Descriptor instead.
 func (*ModelIndex) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{28}
+	return file_inference_service_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ModelIndex) GetName() string {
@@ -1833,7 +1886,7 @@ type ModelRepositoryParameter struct {
 
 func (x *ModelRepositoryParameter) Reset() {
 	*x = ModelRepositoryParameter{}
-	mi := &file_inference_service_proto_msgTypes[29]
+	mi := &file_inference_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1845,7 +1898,7 @@ func (x *ModelRepositoryParameter) String() string {
 func (*ModelRepositoryParameter) ProtoMessage() {}
 
 func (x *ModelRepositoryParameter) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[29]
+	mi := &file_inference_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1858,7 +1911,7 @@ func (x *ModelRepositoryParameter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelRepositoryParameter.ProtoReflect.Descriptor instead.
 func (*ModelRepositoryParameter) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{29}
+	return file_inference_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ModelRepositoryParameter) GetParameterChoice() isModelRepositoryParameter_ParameterChoice {
@@ -1945,7 +1998,7 @@ type RepositoryModelLoadRequest struct {
 
 func (x *RepositoryModelLoadRequest) Reset() {
 	*x = RepositoryModelLoadRequest{}
-	mi := &file_inference_service_proto_msgTypes[30]
+	mi := &file_inference_service_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1957,7 +2010,7 @@ func (x *RepositoryModelLoadRequest) String() string {
 func (*RepositoryModelLoadRequest) ProtoMessage() {}
 
 func (x *RepositoryModelLoadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[30]
+	mi := &file_inference_service_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1970,7 +2023,7 @@ func (x *RepositoryModelLoadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepositoryModelLoadRequest.ProtoReflect.Descriptor instead.
 func (*RepositoryModelLoadRequest) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{30}
+	return file_inference_service_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RepositoryModelLoadRequest) GetRepositoryName() string {
@@ -2004,7 +2057,7 @@ type RepositoryModelLoadResponse struct {
 
 func (x *RepositoryModelLoadResponse) Reset() {
 	*x = RepositoryModelLoadResponse{}
-	mi := &file_inference_service_proto_msgTypes[31]
+	mi := &file_inference_service_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2016,7 +2069,7 @@ func (x *RepositoryModelLoadResponse) String() string {
 func (*RepositoryModelLoadResponse) ProtoMessage() {}
 
 func (x *RepositoryModelLoadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[31]
+	mi := &file_inference_service_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2029,7 +2082,7 @@ func (x *RepositoryModelLoadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepositoryModelLoadResponse.ProtoReflect.Descriptor instead.
 func (*RepositoryModelLoadResponse) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{31}
+	return file_inference_service_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RepositoryModelLoadResponse) GetModelName() string {
@@ -2057,7 +2110,7 @@ type RepositoryModelUnloadRequest struct {
 
 func (x *RepositoryModelUnloadRequest) Reset() {
 	*x = RepositoryModelUnloadRequest{}
-	mi := &file_inference_service_proto_msgTypes[32]
+	mi := &file_inference_service_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2069,7 +2122,7 @@ func (x *RepositoryModelUnloadRequest) String() string {
 func (*RepositoryModelUnloadRequest) ProtoMessage() {}
 
 func (x *RepositoryModelUnloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[32]
+	mi := &file_inference_service_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2082,7 +2135,7 @@ func (x *RepositoryModelUnloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepositoryModelUnloadRequest.ProtoReflect.Descriptor instead.
 func (*RepositoryModelUnloadRequest) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{32}
+	return file_inference_service_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RepositoryModelUnloadRequest) GetRepositoryName() string {
@@ -2116,7 +2169,7 @@ type RepositoryModelUnloadResponse struct {
 
 func (x *RepositoryModelUnloadResponse) Reset() {
 	*x = RepositoryModelUnloadResponse{}
-	mi := &file_inference_service_proto_msgTypes[33]
+	mi := &file_inference_service_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2128,7 +2181,7 @@ func (x *RepositoryModelUnloadResponse) String() string {
 func (*RepositoryModelUnloadResponse) ProtoMessage() {}
 
 func (x *RepositoryModelUnloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[33]
+	mi := &file_inference_service_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2141,7 +2194,7 @@ func (x *RepositoryModelUnloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepositoryModelUnloadResponse.ProtoReflect.Descriptor instead.
 func (*RepositoryModelUnloadResponse) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{33}
+	return file_inference_service_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RepositoryModelUnloadResponse) GetModelName() string {
@@ -2167,7 +2220,7 @@ type SystemSharedMemoryStatusRequest struct {
 
 func (x *SystemSharedMemoryStatusRequest) Reset() {
 	*x = SystemSharedMemoryStatusRequest{}
-	mi := &file_inference_service_proto_msgTypes[34]
+	mi := &file_inference_service_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2179,7 +2232,7 @@ func (x *SystemSharedMemoryStatusRequest) String() string {
 func (*SystemSharedMemoryStatusRequest) ProtoMessage() {}
 
 func (x *SystemSharedMemoryStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[34]
+	mi := &file_inference_service_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2192,7 +2245,7 @@ func (x *SystemSharedMemoryStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemSharedMemoryStatusRequest.ProtoReflect.Descriptor instead.
 func (*SystemSharedMemoryStatusRequest) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{34}
+	return file_inference_service_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *SystemSharedMemoryStatusRequest) GetName() string {
@@ -2211,7 +2264,7 @@ type SystemSharedMemoryStatusResponse struct {
 
 func (x *SystemSharedMemoryStatusResponse) Reset() {
 	*x = SystemSharedMemoryStatusResponse{}
-	mi := &file_inference_service_proto_msgTypes[35]
+	mi := &file_inference_service_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2223,7 +2276,7 @@ func (x *SystemSharedMemoryStatusResponse) String() string {
 func (*SystemSharedMemoryStatusResponse) ProtoMessage() {}
 
 func (x *SystemSharedMemoryStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[35]
+	mi := &file_inference_service_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2236,7 +2289,7 @@ func (x *SystemSharedMemoryStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemSharedMemoryStatusResponse.ProtoReflect.Descriptor instead.
 func (*SystemSharedMemoryStatusResponse) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{35}
+	return file_inference_service_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *SystemSharedMemoryStatusResponse) GetRegions() map[string]*RegionStatus {
@@ -2258,7 +2311,7 @@ type RegionStatus struct {
 
 func (x *RegionStatus) Reset() {
 	*x = RegionStatus{}
-	mi := &file_inference_service_proto_msgTypes[36]
+	mi := &file_inference_service_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2270,7 +2323,7 @@ func (x *RegionStatus) String() string {
 func (*RegionStatus) ProtoMessage() {}
 
 func (x *RegionStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[36]
+	mi := &file_inference_service_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2283,7 +2336,7 @@ func (x *RegionStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegionStatus.ProtoReflect.Descriptor instead.
 func (*RegionStatus) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{36}
+	return file_inference_service_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *RegionStatus) GetName() string {
@@ -2326,7 +2379,7 @@ type SystemSharedMemoryRegisterRequest struct {
 
 func (x *SystemSharedMemoryRegisterRequest) Reset() {
 	*x = SystemSharedMemoryRegisterRequest{}
-	mi := &file_inference_service_proto_msgTypes[37]
+	mi := &file_inference_service_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2338,7 +2391,7 @@ func (x *SystemSharedMemoryRegisterRequest) String() string {
 func (*SystemSharedMemoryRegisterRequest) ProtoMessage() {}
 
 func (x *SystemSharedMemoryRegisterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[37]
+	mi := &file_inference_service_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2351,7 +2404,7 @@ func (x *SystemSharedMemoryRegisterRequest) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use SystemSharedMemoryRegisterRequest.ProtoReflect.Descriptor instead.
 func (*SystemSharedMemoryRegisterRequest) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{37}
+	return file_inference_service_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *SystemSharedMemoryRegisterRequest) GetName() string {
@@ -2390,7 +2443,7 @@ type SystemSharedMemoryRegisterResponse struct {
 
 func (x *SystemSharedMemoryRegisterResponse) Reset() {
 	*x = SystemSharedMemoryRegisterResponse{}
-	mi := &file_inference_service_proto_msgTypes[38]
+	mi := &file_inference_service_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2402,7 +2455,7 @@ func (x *SystemSharedMemoryRegisterResponse) String() string {
 func (*SystemSharedMemoryRegisterResponse) ProtoMessage() {}
 
 func (x *SystemSharedMemoryRegisterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[38]
+	mi := &file_inference_service_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2415,7 +2468,7 @@ func (x *SystemSharedMemoryRegisterResponse) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use SystemSharedMemoryRegisterResponse.ProtoReflect.Descriptor instead.
 func (*SystemSharedMemoryRegisterResponse) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{38}
+	return file_inference_service_proto_rawDescGZIP(), []int{39}
 }
 
 type SystemSharedMemoryUnregisterRequest struct {
@@ -2427,7 +2480,7 @@ type SystemSharedMemoryUnregisterRequest struct {
 
 func (x *SystemSharedMemoryUnregisterRequest) Reset() {
 	*x = SystemSharedMemoryUnregisterRequest{}
-	mi := &file_inference_service_proto_msgTypes[39]
+	mi := &file_inference_service_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2439,7 +2492,7 @@ func (x *SystemSharedMemoryUnregisterRequest) String() string {
 func (*SystemSharedMemoryUnregisterRequest) ProtoMessage() {}
 
 func (x *SystemSharedMemoryUnregisterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[39]
+	mi := &file_inference_service_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2452,7 +2505,7 @@ func (x *SystemSharedMemoryUnregisterRequest) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use SystemSharedMemoryUnregisterRequest.ProtoReflect.Descriptor instead.
 func (*SystemSharedMemoryUnregisterRequest) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{39}
+	return file_inference_service_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *SystemSharedMemoryUnregisterRequest) GetName() string {
@@ -2470,7 +2523,7 @@ type SystemSharedMemoryUnregisterResponse struct {
 
 func (x *SystemSharedMemoryUnregisterResponse) Reset() {
 	*x = SystemSharedMemoryUnregisterResponse{}
-	mi := &file_inference_service_proto_msgTypes[40]
+	mi := &file_inference_service_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2482,7 +2535,7 @@ func (x *SystemSharedMemoryUnregisterResponse) String() string {
 func (*SystemSharedMemoryUnregisterResponse) ProtoMessage() {}
 
 func (x *SystemSharedMemoryUnregisterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[40]
+	mi := &file_inference_service_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2495,7 +2548,7 @@ func (x *SystemSharedMemoryUnregisterResponse) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use SystemSharedMemoryUnregisterResponse.ProtoReflect.Descriptor instead.
 func (*SystemSharedMemoryUnregisterResponse) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{40}
+	return file_inference_service_proto_rawDescGZIP(), []int{41}
 }
 
 type CudaSharedMemoryStatusRequest struct {
@@ -2507,7 +2560,7 @@ type CudaSharedMemoryStatusRequest struct {
 
 func (x *CudaSharedMemoryStatusRequest) Reset() {
 	*x = CudaSharedMemoryStatusRequest{}
-	mi := &file_inference_service_proto_msgTypes[41]
+	mi := &file_inference_service_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2519,7 +2572,7 @@ func (x *CudaSharedMemoryStatusRequest) String() string {
 func (*CudaSharedMemoryStatusRequest) ProtoMessage() {}
 
 func (x *CudaSharedMemoryStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[41]
+	mi := &file_inference_service_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2532,7 +2585,7 @@ func (x *CudaSharedMemoryStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CudaSharedMemoryStatusRequest.ProtoReflect.Descriptor instead.
 func (*CudaSharedMemoryStatusRequest) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{41}
+	return file_inference_service_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *CudaSharedMemoryStatusRequest) GetName() string {
@@ -2550,7 +2603,7 @@ type CudaSharedMemoryStatusResponse struct {
 
 func (x *CudaSharedMemoryStatusResponse) Reset() {
 	*x = CudaSharedMemoryStatusResponse{}
-	mi := &file_inference_service_proto_msgTypes[42]
+	mi := &file_inference_service_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2562,7 +2615,7 @@ func (x *CudaSharedMemoryStatusResponse) String() string {
 func (*CudaSharedMemoryStatusResponse) ProtoMessage() {}
 
 func (x *CudaSharedMemoryStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[42]
+	mi := &file_inference_service_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2575,7 +2628,7 @@ func (x *CudaSharedMemoryStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CudaSharedMemoryStatusResponse.ProtoReflect.Descriptor instead.
 func (*CudaSharedMemoryStatusResponse) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{42}
+	return file_inference_service_proto_rawDescGZIP(), []int{43}
 }
 
 type CudaSharedMemoryUnregisterRequest struct {
@@ -2587,7 +2640,7 @@ type CudaSharedMemoryUnregisterRequest struct {
 
 func (x *CudaSharedMemoryUnregisterRequest) Reset() {
 	*x = CudaSharedMemoryUnregisterRequest{}
-	mi := &file_inference_service_proto_msgTypes[43]
+	mi := &file_inference_service_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2599,7 +2652,7 @@ func (x *CudaSharedMemoryUnregisterRequest) String() string {
 func (*CudaSharedMemoryUnregisterRequest) ProtoMessage() {}
 
 func (x *CudaSharedMemoryUnregisterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[43]
+	mi := &file_inference_service_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2612,7 +2665,7 @@ func (x *CudaSharedMemoryUnregisterRequest) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use CudaSharedMemoryUnregisterRequest.ProtoReflect.Descriptor instead.
 func (*CudaSharedMemoryUnregisterRequest) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{43}
+	return file_inference_service_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *CudaSharedMemoryUnregisterRequest) GetName() string {
@@ -2630,7 +2683,7 @@ type CudaSharedMemoryUnregisterResponse struct {
 
 func (x *CudaSharedMemoryUnregisterResponse) Reset() {
 	*x = CudaSharedMemoryUnregisterResponse{}
-	mi := &file_inference_service_proto_msgTypes[44]
+	mi := &file_inference_service_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2642,7 +2695,7 @@ func (x *CudaSharedMemoryUnregisterResponse) String() string {
 func (*CudaSharedMemoryUnregisterResponse) ProtoMessage() {}
 
 func (x *CudaSharedMemoryUnregisterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_inference_service_proto_msgTypes[44]
+	mi := &file_inference_service_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2655,7 +2708,7 @@ func (x *CudaSharedMemoryUnregisterResponse) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use CudaSharedMemoryUnregisterResponse.ProtoReflect.Descriptor instead.
 func (*CudaSharedMemoryUnregisterResponse) Descriptor() ([]byte, []int) {
-	return file_inference_service_proto_rawDescGZIP(), []int{44}
+	return file_inference_service_proto_rawDescGZIP(), []int{45}
 }
 
 var File_inference_service_proto protoreflect.FileDescriptor
@@ -2771,7 +2824,7 @@ const file_inference_service_proto_rawDesc = "" +
 	"\aversion\x18\x02 \x01(\tR\aversion\"V\n" +
 	"\x17ModelStatisticsResponse\x12;\n" +
 	"\vmodel_stats\x18\x01 \x03(\v2\x1a.inference.ModelStatisticsR\n" +
-	"modelStats\"\xbf\x02\n" +
+	"modelStats\"\xa8\x04\n" +
 	"\x0fModelStatistics\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12%\n" +
@@ -2780,7 +2833,14 @@ const file_inference_service_proto_rawDesc = "" +
 	"\x0fexecution_count\x18\x05 \x01(\x04R\x0eexecutionCount\x12C\n" +
 	"\x0finference_stats\x18\x06 \x01(\v2\x1a.inference.InferStatisticsR\x0einferenceStats\x12@\n" +
 	"\vbatch_stats\x18\a \x03(\v2\x1f.inference.InferBatchStatisticsR\n" +
-	"batchStats\"9\n" +
+	"batchStats\x128\n" +
+	"\fmemory_usage\x18\b \x03(\v2\x15.inference.UnreportedR\vmemoryUsage\x12T\n" +
+	"\x0eresponse_stats\x18\t \x03(\v2-.inference.ModelStatistics.ResponseStatsEntryR\rresponseStats\x1aW\n" +
+	"\x12ResponseStatsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
+	"\x05value\x18\x02 \x01(\v2\x15.inference.UnreportedR\x05value:\x028\x01\"\f\n" +
+	"\n" +
+	"Unreported\"9\n" +
 	"\x11StatisticDuration\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x04R\x05count\x12\x0e\n" +
 	"\x02ns\x18\x02 \x01(\x04R\x02ns\"\xf2\x03\n" +
@@ -2910,7 +2970,7 @@ func file_inference_service_proto_rawDescGZIP() []byte {
 	return file_inference_service_proto_rawDescData
 }
 
-var file_inference_service_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
+var file_inference_service_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
 var file_inference_service_proto_goTypes = []any{
 	(*ServerLiveRequest)(nil),                    // 0: inference.ServerLiveRequest
 	(*ServerLiveResponse)(nil),                   // 1: inference.ServerLiveResponse
@@ -2935,114 +2995,119 @@ var file_inference_service_proto_goTypes = []any{
 	(*ModelStatisticsRequest)(nil),               // 20: inference.ModelStatisticsRequest
 	(*ModelStatisticsResponse)(nil),              // 21: inference.ModelStatisticsResponse
 	(*ModelStatistics)(nil),                      // 22: inference.ModelStatistics
-	(*StatisticDuration)(nil),                    // 23: inference.StatisticDuration
-	(*InferStatistics)(nil),                      // 24: inference.InferStatistics
-	(*InferBatchStatistics)(nil),                 // 25: inference.InferBatchStatistics
-	(*RepositoryIndexRequest)(nil),               // 26: inference.RepositoryIndexRequest
-	(*RepositoryIndexResponse)(nil),              // 27: inference.RepositoryIndexResponse
-	(*ModelIndex)(nil),                           // 28: inference.ModelIndex
-	(*ModelRepositoryParameter)(nil),             // 29: inference.ModelRepositoryParameter
-	(*RepositoryModelLoadRequest)(nil),           // 30: inference.RepositoryModelLoadRequest
-	(*RepositoryModelLoadResponse)(nil),          // 31: inference.RepositoryModelLoadResponse
-	(*RepositoryModelUnloadRequest)(nil),         // 32: inference.RepositoryModelUnloadRequest
-	(*RepositoryModelUnloadResponse)(nil),        // 33: inference.RepositoryModelUnloadResponse
-	(*SystemSharedMemoryStatusRequest)(nil),      // 34: inference.SystemSharedMemoryStatusRequest
-	(*SystemSharedMemoryStatusResponse)(nil),     // 35: inference.SystemSharedMemoryStatusResponse
-	(*RegionStatus)(nil),                         // 36: inference.RegionStatus
-	(*SystemSharedMemoryRegisterRequest)(nil),    // 37: inference.SystemSharedMemoryRegisterRequest
-	(*SystemSharedMemoryRegisterResponse)(nil),   // 38: inference.SystemSharedMemoryRegisterResponse
-	(*SystemSharedMemoryUnregisterRequest)(nil),  // 39: inference.SystemSharedMemoryUnregisterRequest
-	(*SystemSharedMemoryUnregisterResponse)(nil), // 40: inference.SystemSharedMemoryUnregisterResponse
-	(*CudaSharedMemoryStatusRequest)(nil),        // 41: inference.CudaSharedMemoryStatusRequest
-	(*CudaSharedMemoryStatusResponse)(nil),       // 42: inference.CudaSharedMemoryStatusResponse
-	(*CudaSharedMemoryUnregisterRequest)(nil),    // 43: inference.CudaSharedMemoryUnregisterRequest
-	(*CudaSharedMemoryUnregisterResponse)(nil),   // 44: inference.CudaSharedMemoryUnregisterResponse
-	nil,                 // 45: inference.InferTensor.ParametersEntry
-	nil,                 // 46: inference.InferRequestedOutput.ParametersEntry
-	nil,                 // 47: inference.ModelInferRequest.ParametersEntry
-	nil,                 // 48: inference.ModelInferResponse.ParametersEntry
-	nil,                 // 49: inference.RepositoryModelLoadRequest.ParametersEntry
-	nil,                 // 50: inference.RepositoryModelUnloadRequest.ParametersEntry
-	nil,                 // 51: inference.SystemSharedMemoryStatusResponse.RegionsEntry
-	(*ModelConfig)(nil), // 52: inference.ModelConfig
+	(*Unreported)(nil),                           // 23: inference.Unreported
+	(*StatisticDuration)(nil),                    // 24: inference.StatisticDuration
+	(*InferStatistics)(nil),                      // 25: inference.InferStatistics
+	(*InferBatchStatistics)(nil),                 // 26: inference.InferBatchStatistics
+	(*RepositoryIndexRequest)(nil),               // 27: inference.RepositoryIndexRequest
+	(*RepositoryIndexResponse)(nil),              // 28: inference.RepositoryIndexResponse
+	(*ModelIndex)(nil),                           // 29: inference.ModelIndex
+	(*ModelRepositoryParameter)(nil),             // 30: inference.ModelRepositoryParameter
+	(*RepositoryModelLoadRequest)(nil),           // 31: inference.RepositoryModelLoadRequest
+	(*RepositoryModelLoadResponse)(nil),          // 32: inference.RepositoryModelLoadResponse
+	(*RepositoryModelUnloadRequest)(nil),         // 33: inference.RepositoryModelUnloadRequest
+	(*RepositoryModelUnloadResponse)(nil),        // 34: inference.RepositoryModelUnloadResponse
+	(*SystemSharedMemoryStatusRequest)(nil),      // 35: inference.SystemSharedMemoryStatusRequest
+	(*SystemSharedMemoryStatusResponse)(nil),     // 36: inference.SystemSharedMemoryStatusResponse
+	(*RegionStatus)(nil),                         // 37: inference.RegionStatus
+	(*SystemSharedMemoryRegisterRequest)(nil),    // 38: inference.SystemSharedMemoryRegisterRequest
+	(*SystemSharedMemoryRegisterResponse)(nil),   // 39: inference.SystemSharedMemoryRegisterResponse
+	(*SystemSharedMemoryUnregisterRequest)(nil),  // 40: inference.SystemSharedMemoryUnregisterRequest
+	(*SystemSharedMemoryUnregisterResponse)(nil), // 41: inference.SystemSharedMemoryUnregisterResponse
+	(*CudaSharedMemoryStatusRequest)(nil),        // 42: inference.CudaSharedMemoryStatusRequest
+	(*CudaSharedMemoryStatusResponse)(nil),       // 43: inference.CudaSharedMemoryStatusResponse
+	(*CudaSharedMemoryUnregisterRequest)(nil),    // 44: inference.CudaSharedMemoryUnregisterRequest
+	(*CudaSharedMemoryUnregisterResponse)(nil),   // 45: inference.CudaSharedMemoryUnregisterResponse
+	nil,                 // 46: inference.InferTensor.ParametersEntry
+	nil,                 // 47: inference.InferRequestedOutput.ParametersEntry
+	nil,                 // 48: inference.ModelInferRequest.ParametersEntry
+	nil,                 // 49: inference.ModelInferResponse.ParametersEntry
+	nil,                 // 50: inference.ModelStatistics.ResponseStatsEntry
+	nil,                 // 51: inference.RepositoryModelLoadRequest.ParametersEntry
+	nil,                 // 52: inference.RepositoryModelUnloadRequest.ParametersEntry
+	nil,                 // 53: inference.SystemSharedMemoryStatusResponse.RegionsEntry
+	(*ModelConfig)(nil), // 54: inference.ModelConfig
 }
 var file_inference_service_proto_depIdxs = []int32{
 	10, // 0: inference.ModelMetadataResponse.inputs:type_name -> inference.TensorMetadata
 	10, // 1: inference.ModelMetadataResponse.outputs:type_name -> inference.TensorMetadata
-	45, // 2: inference.InferTensor.parameters:type_name -> inference.InferTensor.ParametersEntry
+	46, // 2: inference.InferTensor.parameters:type_name -> inference.InferTensor.ParametersEntry
 	12, // 3: inference.InferTensor.contents:type_name -> inference.InferTensorContents
-	46, // 4: inference.InferRequestedOutput.parameters:type_name -> inference.InferRequestedOutput.ParametersEntry
-	47, // 5: inference.ModelInferRequest.parameters:type_name -> inference.ModelInferRequest.ParametersEntry
+	47, // 4: inference.InferRequestedOutput.parameters:type_name -> inference.InferRequestedOutput.ParametersEntry
+	48, // 5: inference.ModelInferRequest.parameters:type_name -> inference.ModelInferRequest.ParametersEntry
 	13, // 6: inference.ModelInferRequest.inputs:type_name -> inference.InferTensor
 	14, // 7: inference.ModelInferRequest.outputs:type_name -> inference.InferRequestedOutput
-	48, // 8: inference.ModelInferResponse.parameters:type_name -> inference.ModelInferResponse.ParametersEntry
+	49, // 8: inference.ModelInferResponse.parameters:type_name -> inference.ModelInferResponse.ParametersEntry
 	13, // 9: inference.ModelInferResponse.outputs:type_name -> inference.InferTensor
 	16, // 10: inference.ModelStreamInferResponse.infer_response:type_name -> inference.ModelInferResponse
-	52, // 11: inference.ModelConfigResponse.config:type_name -> inference.ModelConfig
+	54, // 11: inference.ModelConfigResponse.config:type_name -> inference.ModelConfig
 	22, // 12: inference.ModelStatisticsResponse.model_stats:type_name -> inference.ModelStatistics
-	24, // 13: inference.ModelStatistics.inference_stats:type_name -> inference.InferStatistics
-	25, // 14: inference.ModelStatistics.batch_stats:type_name -> inference.InferBatchStatistics
-	23, // 15: inference.InferStatistics.success:type_name -> inference.StatisticDuration
-	23, // 16: inference.InferStatistics.fail:type_name -> inference.StatisticDuration
-	23, // 17: inference.InferStatistics.queue:type_name -> inference.StatisticDuration
-	23, // 18: inference.InferStatistics.compute_input:type_name -> inference.StatisticDuration
-	23, // 19: inference.InferStatistics.compute_infer:type_name -> inference.StatisticDuration
-	23, // 20: inference.InferStatistics.compute_output:type_name -> inference.StatisticDuration
-	23, // 21: inference.InferStatistics.cache_hit:type_name -> inference.StatisticDuration
-	23, // 22: inference.InferStatistics.cache_miss:type_name -> inference.StatisticDuration
-	23, // 23: inference.InferBatchStatistics.compute_input:type_name -> inference.StatisticDuration
-	23, // 24: inference.InferBatchStatistics.compute_infer:type_name -> inference.StatisticDuration
-	23, // 25: inference.InferBatchStatistics.compute_output:type_name -> inference.StatisticDuration
-	28, // 26: inference.RepositoryIndexResponse.models:type_name -> inference.ModelIndex
-	49, // 27: inference.RepositoryModelLoadRequest.parameters:type_name -> inference.RepositoryModelLoadRequest.ParametersEntry
-	50, // 28: inference.RepositoryModelUnloadRequest.parameters:type_name -> inference.RepositoryModelUnloadRequest.ParametersEntry
-	51, // 29: inference.SystemSharedMemoryStatusResponse.regions:type_name -> inference.SystemSharedMemoryStatusResponse.RegionsEntry
-	11, // 30: inference.InferTensor.ParametersEntry.value:type_name -> inference.InferParameter
-	11, // 31: inference.InferRequestedOutput.ParametersEntry.value:type_name -> inference.InferParameter
-	11, // 32: inference.ModelInferRequest.ParametersEntry.value:type_name -> inference.InferParameter
-	11, // 33: inference.ModelInferResponse.ParametersEntry.value:type_name -> inference.InferParameter
-	29, // 34: inference.RepositoryModelLoadRequest.ParametersEntry.value:type_name -> inference.ModelRepositoryParameter
-	29, // 35: inference.RepositoryModelUnloadRequest.ParametersEntry.value:type_name -> inference.ModelRepositoryParameter
-	36, // 36: inference.SystemSharedMemoryStatusResponse.RegionsEntry.value:type_name -> inference.RegionStatus
-	0,  // 37: inference.GRPCInferenceService.ServerLive:input_type -> inference.ServerLiveRequest
-	2,  // 38: inference.GRPCInferenceService.ServerReady:input_type -> inference.ServerReadyRequest
-	4,  // 39: inference.GRPCInferenceService.ModelReady:input_type -> inference.ModelReadyRequest
-	6,  // 40: inference.GRPCInferenceService.ServerMetadata:input_type -> inference.ServerMetadataRequest
-	8,  // 41: inference.GRPCInferenceService.ModelMetadata:input_type -> inference.ModelMetadataRequest
-	15, // 42: inference.GRPCInferenceService.ModelInfer:input_type -> inference.ModelInferRequest
-	15, // 43: inference.GRPCInferenceService.ModelStreamInfer:input_type -> inference.ModelInferRequest
-	18, // 44: inference.GRPCInferenceService.ModelConfig:input_type -> inference.ModelConfigRequest
-	20, // 45: inference.GRPCInferenceService.ModelStatistics:input_type -> inference.ModelStatisticsRequest
-	26, // 46: inference.GRPCInferenceService.RepositoryIndex:input_type -> inference.RepositoryIndexRequest
-	30, // 47: inference.GRPCInferenceService.RepositoryModelLoad:input_type -> inference.RepositoryModelLoadRequest
-	32, // 48: inference.GRPCInferenceService.RepositoryModelUnload:input_type -> inference.RepositoryModelUnloadRequest
-	34, // 49: inference.GRPCInferenceService.SystemSharedMemoryStatus:input_type -> inference.SystemSharedMemoryStatusRequest
-	37, // 50: inference.GRPCInferenceService.SystemSharedMemoryRegister:input_type -> inference.SystemSharedMemoryRegisterRequest
-	39, // 51: inference.GRPCInferenceService.SystemSharedMemoryUnregister:input_type -> inference.SystemSharedMemoryUnregisterRequest
-	41, // 52: inference.GRPCInferenceService.CudaSharedMemoryStatus:input_type -> inference.CudaSharedMemoryStatusRequest
-	43, // 53: inference.GRPCInferenceService.CudaSharedMemoryUnregister:input_type -> inference.CudaSharedMemoryUnregisterRequest
-	1,  // 54: inference.GRPCInferenceService.ServerLive:output_type -> inference.ServerLiveResponse
-	3,  // 55: inference.GRPCInferenceService.ServerReady:output_type -> inference.ServerReadyResponse
-	5,  // 56: inference.GRPCInferenceService.ModelReady:output_type -> inference.ModelReadyResponse
-	7,  // 57: inference.GRPCInferenceService.ServerMetadata:output_type -> inference.ServerMetadataResponse
-	9,  // 58: inference.GRPCInferenceService.ModelMetadata:output_type -> inference.ModelMetadataResponse
-	16, // 59: inference.GRPCInferenceService.ModelInfer:output_type -> inference.ModelInferResponse
-	17, // 60: inference.GRPCInferenceService.ModelStreamInfer:output_type -> inference.ModelStreamInferResponse
-	19, // 61: inference.GRPCInferenceService.ModelConfig:output_type -> inference.ModelConfigResponse
-	21, // 62: inference.GRPCInferenceService.ModelStatistics:output_type -> inference.ModelStatisticsResponse
-	27, // 63: inference.GRPCInferenceService.RepositoryIndex:output_type -> inference.RepositoryIndexResponse
-	31, // 64: inference.GRPCInferenceService.RepositoryModelLoad:output_type -> inference.RepositoryModelLoadResponse
-	33, // 65: inference.GRPCInferenceService.RepositoryModelUnload:output_type -> inference.RepositoryModelUnloadResponse
-	35, // 66: inference.GRPCInferenceService.SystemSharedMemoryStatus:output_type -> inference.SystemSharedMemoryStatusResponse
-	38, // 67: inference.GRPCInferenceService.SystemSharedMemoryRegister:output_type -> inference.SystemSharedMemoryRegisterResponse
-	40, // 68: inference.GRPCInferenceService.SystemSharedMemoryUnregister:output_type -> inference.SystemSharedMemoryUnregisterResponse
-	42, // 69: inference.GRPCInferenceService.CudaSharedMemoryStatus:output_type -> inference.CudaSharedMemoryStatusResponse
-	44, // 70: inference.GRPCInferenceService.CudaSharedMemoryUnregister:output_type -> inference.CudaSharedMemoryUnregisterResponse
-	54, // [54:71] is the sub-list for method output_type
-	37, // [37:54] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	25, // 13: inference.ModelStatistics.inference_stats:type_name -> inference.InferStatistics
+	26, // 14: inference.ModelStatistics.batch_stats:type_name -> inference.InferBatchStatistics
+	23, // 15: inference.ModelStatistics.memory_usage:type_name -> inference.Unreported
+	50, // 16: inference.ModelStatistics.response_stats:type_name -> inference.ModelStatistics.ResponseStatsEntry
+	24, // 17: inference.InferStatistics.success:type_name -> inference.StatisticDuration
+	24, // 18: inference.InferStatistics.fail:type_name -> inference.StatisticDuration
+	24, // 19: inference.InferStatistics.queue:type_name -> inference.StatisticDuration
+	24, // 20: inference.InferStatistics.compute_input:type_name -> inference.StatisticDuration
+	24, // 21: inference.InferStatistics.compute_infer:type_name -> inference.StatisticDuration
+	24, // 22: inference.InferStatistics.compute_output:type_name -> inference.StatisticDuration
+	24, // 23: inference.InferStatistics.cache_hit:type_name -> inference.StatisticDuration
+	24, // 24: inference.InferStatistics.cache_miss:type_name -> inference.StatisticDuration
+	24, // 25: inference.InferBatchStatistics.compute_input:type_name -> inference.StatisticDuration
+	24, // 26: inference.InferBatchStatistics.compute_infer:type_name -> inference.StatisticDuration
+	24, // 27: inference.InferBatchStatistics.compute_output:type_name -> inference.StatisticDuration
+	29, // 28: inference.RepositoryIndexResponse.models:type_name -> inference.ModelIndex
+	51, // 29: inference.RepositoryModelLoadRequest.parameters:type_name -> inference.RepositoryModelLoadRequest.ParametersEntry
+	52, // 30: inference.RepositoryModelUnloadRequest.parameters:type_name -> inference.RepositoryModelUnloadRequest.ParametersEntry
+	53, // 31: inference.SystemSharedMemoryStatusResponse.regions:type_name -> inference.SystemSharedMemoryStatusResponse.RegionsEntry
+	11, // 32: inference.InferTensor.ParametersEntry.value:type_name -> inference.InferParameter
+	11, // 33: inference.InferRequestedOutput.ParametersEntry.value:type_name -> inference.InferParameter
+	11, // 34: inference.ModelInferRequest.ParametersEntry.value:type_name -> inference.InferParameter
+	11, // 35: inference.ModelInferResponse.ParametersEntry.value:type_name -> inference.InferParameter
+	23, // 36: inference.ModelStatistics.ResponseStatsEntry.value:type_name -> inference.Unreported
+	30, // 37: inference.RepositoryModelLoadRequest.ParametersEntry.value:type_name -> inference.ModelRepositoryParameter
+	30, // 38: inference.RepositoryModelUnloadRequest.ParametersEntry.value:type_name -> inference.ModelRepositoryParameter
+	37, // 39: inference.SystemSharedMemoryStatusResponse.RegionsEntry.value:type_name -> inference.RegionStatus
+	0,  // 40: inference.GRPCInferenceService.ServerLive:input_type -> inference.ServerLiveRequest
+	2,  // 41: inference.GRPCInferenceService.ServerReady:input_type -> inference.ServerReadyRequest
+	4,  // 42: inference.GRPCInferenceService.ModelReady:input_type -> inference.ModelReadyRequest
+	6,  // 43: inference.GRPCInferenceService.ServerMetadata:input_type -> inference.ServerMetadataRequest
+	8,  // 44: inference.GRPCInferenceService.ModelMetadata:input_type -> inference.ModelMetadataRequest
+	15, // 45: inference.GRPCInferenceService.ModelInfer:input_type -> inference.ModelInferRequest
+	15, // 46: inference.GRPCInferenceService.ModelStreamInfer:input_type -> inference.ModelInferRequest
+	18, // 47: inference.GRPCInferenceService.ModelConfig:input_type -> inference.ModelConfigRequest
+	20, // 48: inference.GRPCInferenceService.ModelStatistics:input_type -> inference.ModelStatisticsRequest
+	27, // 49: inference.GRPCInferenceService.RepositoryIndex:input_type -> inference.RepositoryIndexRequest
+	31, // 50: inference.GRPCInferenceService.RepositoryModelLoad:input_type -> inference.RepositoryModelLoadRequest
+	33, // 51: inference.GRPCInferenceService.RepositoryModelUnload:input_type -> inference.RepositoryModelUnloadRequest
+	35, // 52: inference.GRPCInferenceService.SystemSharedMemoryStatus:input_type -> inference.SystemSharedMemoryStatusRequest
+	38, // 53: inference.GRPCInferenceService.SystemSharedMemoryRegister:input_type -> inference.SystemSharedMemoryRegisterRequest
+	40, // 54: inference.GRPCInferenceService.SystemSharedMemoryUnregister:input_type -> inference.SystemSharedMemoryUnregisterRequest
+	42, // 55: inference.GRPCInferenceService.CudaSharedMemoryStatus:input_type -> inference.CudaSharedMemoryStatusRequest
+	44, // 56: inference.GRPCInferenceService.CudaSharedMemoryUnregister:input_type -> inference.CudaSharedMemoryUnregisterRequest
+	1,  // 57: inference.GRPCInferenceService.ServerLive:output_type -> inference.ServerLiveResponse
+	3,  // 58: inference.GRPCInferenceService.ServerReady:output_type -> inference.ServerReadyResponse
+	5,  // 59: inference.GRPCInferenceService.ModelReady:output_type -> inference.ModelReadyResponse
+	7,  // 60: inference.GRPCInferenceService.ServerMetadata:output_type -> inference.ServerMetadataResponse
+	9,  // 61: inference.GRPCInferenceService.ModelMetadata:output_type -> inference.ModelMetadataResponse
+	16, // 62: inference.GRPCInferenceService.ModelInfer:output_type -> inference.ModelInferResponse
+	17, // 63: inference.GRPCInferenceService.ModelStreamInfer:output_type -> inference.ModelStreamInferResponse
+	19, // 64: inference.GRPCInferenceService.ModelConfig:output_type -> inference.ModelConfigResponse
+	21, // 65: inference.GRPCInferenceService.ModelStatistics:output_type -> inference.ModelStatisticsResponse
+	28, // 66: inference.GRPCInferenceService.RepositoryIndex:output_type -> inference.RepositoryIndexResponse
+	32, // 67: inference.GRPCInferenceService.RepositoryModelLoad:output_type -> inference.RepositoryModelLoadResponse
+	34, // 68: inference.GRPCInferenceService.RepositoryModelUnload:output_type -> inference.RepositoryModelUnloadResponse
+	36, // 69: inference.GRPCInferenceService.SystemSharedMemoryStatus:output_type -> inference.SystemSharedMemoryStatusResponse
+	39, // 70: inference.GRPCInferenceService.SystemSharedMemoryRegister:output_type -> inference.SystemSharedMemoryRegisterResponse
+	41, // 71: inference.GRPCInferenceService.SystemSharedMemoryUnregister:output_type -> inference.SystemSharedMemoryUnregisterResponse
+	43, // 72: inference.GRPCInferenceService.CudaSharedMemoryStatus:output_type -> inference.CudaSharedMemoryStatusResponse
+	45, // 73: inference.GRPCInferenceService.CudaSharedMemoryUnregister:output_type -> inference.CudaSharedMemoryUnregisterResponse
+	57, // [57:74] is the sub-list for method output_type
+	40, // [40:57] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_inference_service_proto_init() }
@@ -3058,7 +3123,7 @@ func file_inference_service_proto_init() {
 		(*InferParameter_DoubleParam)(nil),
 		(*InferParameter_Uint64Param)(nil),
 	}
-	file_inference_service_proto_msgTypes[29].OneofWrappers = []any{
+	file_inference_service_proto_msgTypes[30].OneofWrappers = []any{
 		(*ModelRepositoryParameter_BoolParam)(nil),
 		(*ModelRepositoryParameter_Int64Param)(nil),
 		(*ModelRepositoryParameter_StringParam)(nil),
@@ -3070,7 +3135,7 @@ func file_inference_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_inference_service_proto_rawDesc), len(file_inference_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   52,
+			NumMessages:   54,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -121,4 +121,4 @@ class Call:
     def _alloc(self, size: int, holding: int) -> tuple[Buffer, int]:
         deadline = self.deadline if self._extensions else None
         left = WAIT_LIMIT if deadline is None else deadline - time.time()
-        return self._peer.endpoint.alloc(self._peer.heap, size, time.monotonic() + left, holding)
+        return self._peer.endpoint.memory.alloc(self._peer.heap, size, time.monotonic() + left, holding)

@@ -11,7 +11,7 @@ from . import _extensions, _fork
 from ._buffers import Buffer
 from ._conn import Conn, Pending, Response
 from ._counters import COPIED
-from ._encode import MAX_LAYOUTS, Encoder, Part, join
+from ._encode import MAX_LAYOUTS, Encoder, Part, join, payload_of
 from ._endpoint import Endpoint
 from ._errors import Code, Error, WouldBlock, invalid
 from ._extensions import Param
@@ -78,7 +78,7 @@ class Caller:
         self._wait = wait
         self._closing = False
         self._endpoint = endpoint = Endpoint("backend", budget)
-        self._heap = Heap(endpoint.budget)  # one for all instances, so that the choice can follow the writing
+        self._heap = Heap(endpoint.memory.budget)  # one for all instances, so that the choice can follow the writing
         self._instances = instances = Instances(name, path, endpoint)
         try:
             with endpoint.lock:
@@ -112,14 +112,14 @@ class Caller:
         return Error(Code.FAILED_PRECONDITION, f"the handle on model {self._name!r} is closed")
 
     def alloc(self, size: int, holding: int) -> tuple[Buffer, int]:
-        return self._endpoint.alloc(self._heap, size, time.monotonic() + self._wait, holding)
+        return self._endpoint.memory.alloc(self._heap, size, time.monotonic() + self._wait, holding)
 
     def submit(self, request: Request, block: bool = True) -> Pending:
         """Sends a call. Without `block`, it raises `WouldBlock` in place of any wait."""
         endpoint, instances = self._endpoint, self._instances
 
         def alloc(size: int, holding: int) -> tuple[Buffer, int]:
-            return endpoint.alloc(
+            return endpoint.memory.alloc(
                 self._heap, size, (request.until or time.monotonic() + self._wait) if block else None, holding
             )
 
@@ -142,12 +142,12 @@ class Caller:
 
     def _send(self, conn: Conn, request: Request, plan: Plan, parts: list[Any]) -> Pending:
         if len(parts) == 1 and type(parts[0]) is bytes:
-            return conn.send(plan, 1, parts[0] + request.extensions)
+            return conn.send(plan, 1, parts[0] + request.extensions, payload_of(parts[0]))
         if request.donate:
             _give_up(request.inputs)
         body, copied = join(parts, request.extensions, conn.link)
         conn.link.counters[COPIED] += copied
-        return conn.send(plan, len(parts), body)
+        return conn.send(plan, len(parts), body, sum(map(payload_of, parts)))
 
     def _await_conn(self, request: Request, dialect: _Dialect | None, block: bool) -> Conn | None:
         """Returns a link that can take the call, or None if the metadata is no longer `dialect`."""

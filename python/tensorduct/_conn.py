@@ -1,11 +1,12 @@
 """A backend's link to one instance, with the calls in flight on it. The endpoint's lock guards it."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
 
-from ._counters import CALLS, FAILED, IN_FLIGHT, ROW_CALLS, ROW_IN_FLIGHT
+from ._counters import CALLS, FAILED, IN_FLIGHT, ROW_CALLS, ROW_IN_FLIGHT, ROW_PAYLOAD, latency_word
 from ._datatypes import Array
 from ._decode import Decoder
 from ._errors import Code, Error, code_of, violation
@@ -80,6 +81,7 @@ class Conn:
         self._on_retire: Callable[[Conn], None] | None = on_retire
         self._free_slots: list[int] = []
         self._serial = 0
+        self._sent_at: dict[int, int] = {}
 
     def load(self) -> int:
         return len(self.calls) + self.link.peer_load()
@@ -90,13 +92,15 @@ class Conn:
         self.plans[plan] = ident
         del self.preparing[plan]
 
-    def send(self, plan: Plan, tensors: int, body: bytes) -> Pending:
+    def send(self, plan: Plan, tensors: int, body: bytes, payload: int) -> Pending:
         link, calls = self.link, self.calls
         self._serial += 1
         ident = self._serial << 16 | (self._free_slots.pop() if self._free_slots else len(calls))
+        self._sent_at[ident] = time.monotonic_ns()
         link.send(CALL, 0, self.plans[plan], ident, tensors, body)
         pending = calls[ident] = Pending(self, ident, plan)
         link.counters[IN_FLIGHT] += 1
+        link.counters[link.row + ROW_PAYLOAD] += payload
         link.counters[link.row + ROW_IN_FLIGHT] = len(calls)
         return pending
 
@@ -120,6 +124,7 @@ class Conn:
 
     def _deliver(self, flags: int, tensors: int, code: int, ident: int, body: bytes) -> None:
         arrays, rest, fault = self._decoder.decode(tensors, body)
+        self.link.counters[self.link.row + ROW_PAYLOAD] += self._decoder.payload
         extensions = Extensions(rest) if rest else None
         pending = self.calls[ident]
         if not flags & FINAL and (code or not self.schema.decoupled or (pending is not None and not pending.credit)):
@@ -153,6 +158,7 @@ class Conn:
         counters[CALLS] += 1
         counters[row + ROW_IN_FLIGHT] = len(self.calls)
         counters[row + ROW_CALLS] += 1
+        counters[row + latency_word(time.monotonic_ns() - self._sent_at.pop(ident))] += 1
         if failure is not None:
             counters[FAILED] += 1
         if pending is not None:

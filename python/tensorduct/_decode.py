@@ -50,7 +50,8 @@ class Decoder:
         self._specs = specs
         self._model = model
         self._layouts: dict[bytes, _Layout] = {}
-        self._lone: tuple[int, bytes, str, tuple[int, ...], DType] = -1, b"", "", (), _RAW
+        self._lone: tuple[int, bytes, str, tuple[int, ...], DType, int] = -1, b"", "", (), _RAW, 0
+        self.payload = 0  # bytes of the last record's tensors
         self.mappings: list[weakref.ref[PrivateView]] = []  # made since the owner last took them
         self.regions: list[Buffer] = []  # likewise
 
@@ -60,11 +61,11 @@ class Decoder:
         It raises an `Error` if the link must end.
         """
         # One small tensor, like the last: the case in which this method's own time matters most.
-        length, header, name, shape, dtype = self._lone
+        length, header, name, shape, dtype, self.payload = self._lone
         if count == 1 and len(body) == length and body.startswith(header):
             return {name: np.ndarray(shape, dtype, bytearray(body), len(header))}, b"", ""
         arrays: dict[str, Array] = {}
-        at, fault, copy = 0, "", None
+        at, fault, copy, self.payload = 0, "", None, 0
         for _ in range(count):
             end = at + 16 + 8 * body[at + 4] if at + 16 <= len(body) else len(body) + 1
             if end > len(body):
@@ -72,6 +73,7 @@ class Decoder:
             header = body[at:end]
             layout = self._layouts.get(header) or self._check(header)
             name, shape, dtype, size, place, plain, _, _, _, _ = layout
+            self.payload += size
             at = end + (size + 7 & -8 if place == INLINE else REFERENCE.size)
             if at > len(body):
                 raise violation(f"tensor {name!r} has {size} bytes, with {len(body) - end} left in the record")
@@ -80,7 +82,7 @@ class Decoder:
                 if plain:
                     arrays[name] = np.ndarray(shape, dtype, copy, end)
                     if count == 1:
-                        self._lone = at, header, name, shape, dtype
+                        self._lone = at, header, name, shape, dtype, size
                     continue
             try:
                 if place == INLINE:

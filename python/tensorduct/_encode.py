@@ -2,6 +2,7 @@
 
 import struct
 import sys
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -80,6 +81,10 @@ class Encoder:
         return header, array
 
 
+def payload_of(part: Part) -> int:
+    return part.size if isinstance(part, Reference) else int.from_bytes(part[8:16], "little")
+
+
 def _inline_bytes(parts: list[Part]) -> int:
     return sum(len(part) for part in parts if isinstance(part, bytes))
 
@@ -145,6 +150,6 @@ def _lend(part: Reference, link: Link, repeated: bool) -> bytes:
         segment = link.announce(buffer.segment)
         place, reference = (
             LENT,
-            REFERENCE.pack(link.lend(Lease(buffer, offset, size, shared)), offset, segment),
+            REFERENCE.pack(link.lend(Lease(buffer, offset, size, shared, time.time_ns())), offset, segment),
         )
     return header[:5] + bytes((place, shared)) + header[7:] + reference

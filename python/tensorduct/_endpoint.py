@@ -1,7 +1,6 @@
 """What all links of a stub, or of a backend's handle, share: a lock, a budget, and waiting."""
 
 import contextlib
-import functools
 import os
 import select
 import socket
@@ -12,12 +11,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import _fork
-from ._budget import VARIABLE, default_budget
-from ._buffers import Buffer
 from ._counters import Counters
-from ._errors import Code, Error, WouldBlock
-from ._heap import Block, Budget, Heap
+from ._errors import Code, Error
 from ._link import TAIL, Handler, Link
+from ._memory import Memory
 
 WAIT_LIMIT = 30.0  # seconds to wait for a peer or for memory, given no deadline
 _SPIN_NS = 200_000  # about what a sleep costs two Python ends
@@ -37,10 +34,9 @@ class Endpoint:
         _fork.check_usable()
         self.lock = threading.Lock()
         self.counters = Counters()
-        self.budget = Budget(default_budget() if budget is None else budget, self.counters.words)
+        self.memory = Memory(self, role, budget)
         self.closed = False
         self.unattended = 0  # calls whose owners wait in an event loop, not here
-        self._setting = f"{VARIABLE} in the {role}'s environment, or its budget argument"
         self._links: list[Link] = []  # replaced, never changed
         self._epoll = select.epoll()
         self._bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
@@ -49,7 +45,7 @@ class Endpoint:
         self._chores_due = threading.Condition(self.lock)
         self._deferred: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
         self._asleep = self._armed = self._disowned = False
-        self._followers = self._short_of_memory = self._misses = self._skips = 0
+        self._followers = self._misses = self._skips = 0
         self._chore = chore
         self._chore_thread = threading.Thread(target=self._do_chores, name="tensorduct chores", daemon=True)
         self._chore_thread.start()
@@ -132,54 +128,6 @@ class Endpoint:
         while self._deferred:
             function, args = self._deferred.popleft()
             function(*args)
-
-    # Memory.
-
-    def alloc(self, heap: Heap, size: int, until: float | None, holding: int = 0) -> tuple[Buffer, int]:
-        """Returns a buffer and its offset. Call it without the lock.
-
-        It waits for room up to `until`; if that is None, it raises `WouldBlock` instead.
-        `holding` is what the caller has allocated for the same message.
-        """
-        with self.lock:
-            if size + holding > self.budget.limit:
-                rest = f", after {holding} for the same call," if holding else ""
-                raise Error(
-                    Code.RESOURCE_EXHAUSTED,
-                    f"its {size} bytes{rest} can never fit the shared-memory budget "
-                    f"of {self.budget.limit}; raise {self._setting}",
-                )
-            while not (self.closed or heap.closed):
-                self.settle()
-                try:
-                    block = heap.alloc(size)
-                except OSError as error:
-                    raise Error(Code.RESOURCE_EXHAUSTED, f"making a segment: {error}") from None
-                if block is not None:
-                    return Buffer(block.arena.segment, functools.partial(self.later, self._free, block)), block.offset
-                self._await_room(heap, size, until)
-        raise Error(Code.FAILED_PRECONDITION, "the model handle or the link is closed")
-
-    def _await_room(self, heap: Heap, size: int, until: float | None) -> None:
-        in_use = self.budget.in_use
-        full = Error(
-            Code.RESOURCE_EXHAUSTED,
-            f"no room for its {size} bytes: arrays that are still referenced hold {in_use} "
-            f"of the shared-memory budget of {self.budget.limit}; raise {self._setting}",
-        )
-        if until is None:
-            raise WouldBlock(full)
-        self._short_of_memory += 1
-        try:
-            if not self.wait(lambda: self.budget.in_use < in_use or heap.closed or self.closed, until):
-                raise full
-        finally:
-            self._short_of_memory -= 1
-
-    def _free(self, block: Block, abandon: bool) -> None:
-        block.heap.free(block, abandon)
-        if self._short_of_memory:
-            self.notify()
 
     # Waiting.
 
@@ -303,5 +251,7 @@ class Endpoint:
                 else:
                     self._chores_due.wait(_CHORE_SECONDS)
                 self.poll()
-                self.budget.trim()
+                self.memory.budget.trim()
+                for link in self._links:
+                    link.publish_oldest()
                 self._chore()

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from ._counters import MEMORY
+from ._ledger import Ledger
 from ._shm import Segment, Words
 
 _ARENA_BYTES = 128 << 20  # untouched pages are free, and each segment costs descriptors
@@ -15,7 +16,8 @@ _IDLE_SECONDS = 4.0  # that a freed block stays warm
 class Budget:
     """Limits the blocks in use, plus the warm free ones, of an endpoint's heaps."""
 
-    def __init__(self, limit: int, counters: Words) -> None:
+    def __init__(self, limit: int, counters: Words, ledger: Ledger | None = None) -> None:
+        self.ledger = ledger
         self.limit = _round_up(limit, mmap.PAGESIZE)
         self.in_use = 0
         self.held = 0
@@ -25,16 +27,26 @@ class Budget:
     def hold(self, delta: int) -> None:
         self.held += delta
         self._counters[MEMORY] = self.held
+        if self.ledger and delta < 0:
+            self.ledger.claim(delta)
 
     def trim(self) -> None:
         """Gives idle memory back to the kernel."""
-        stale = time.monotonic() - _IDLE_SECONDS
+        wanted = self.ledger and self.held > self.in_use and self.ledger.wanted()
+        stale = time.monotonic() - (0 if wanted else _IDLE_SECONDS)
         for heap in self.heaps:
             heap.discard_warm(lambda block: block.freed_at < stale)
 
-    def make_room(self, size: int) -> None:
+    def make_room(self, size: int) -> bool:
+        """Reports whether the processes that share a ledger have room too. If so, it is claimed."""
+        if self.held + size > self.limit:
+            for heap in self.heaps:
+                heap.discard_warm(lambda _: self.held + size > self.limit)
+        if self.ledger is None or self.ledger.claim(size):
+            return True
         for heap in self.heaps:
-            heap.discard_warm(lambda _: self.held + size > self.limit)
+            heap.discard_warm(lambda _: True)
+        return self.ledger.claim(size)
 
 
 class _Arena:
@@ -68,42 +80,62 @@ class Block:
 class Heap:
     """Allocates page-aligned blocks, and prefers warm ones."""
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, *, modest: bool = False) -> None:
+        """A `modest` one leaves a quarter of what the others have left, in case its peer never releases."""
         self.budget = budget
+        self._modest = modest
+        self._in_use = 0
         self.closed = False
         self._arenas: list[_Arena] = []  # that take allocations
         self._warm: defaultdict[int, list[Block]] = defaultdict(list)
         budget.heaps.add(self)
 
-    def alloc(self, size: int) -> Block | None:
-        """Returns None if the budget has no room now."""
+    def over_share(self, size: int, holding: int) -> bool:
+        """`holding` is what the caller has asked for so far, which may have been rounded up."""
+        others = self._in_use > holding + holding // 8 + 16 * mmap.PAGESIZE if holding else self._in_use > 0
+        left = self.budget.limit - self.budget.in_use + self._in_use
+        return self._modest and others and self._in_use + size > left // 4 * 3
+
+    def alloc(self, size: int, holding: int = 0, reserved: int = 0) -> Block | None:
+        """Returns None if the budget has no room now, apart from `reserved`."""
         budget = self.budget
         size = _round_up(size, mmap.PAGESIZE)
-        if budget.in_use + size > budget.limit:
+        if budget.in_use + size + reserved > budget.limit or (self._in_use and self.over_share(size, holding)):
             return None
         # Eight sizes in each doubling let a block serve its neighbours, while there is room to waste.
         rounded = _round_up(size, 1 << size.bit_length() - 4)
         if 2 * (budget.in_use + 2 * rounded) <= budget.limit:
             size = rounded
-        warm = self._warm.get(size)
-        block = warm.pop() if warm else self._carve(size)
+        if warm := self._warm.get(size):
+            block = warm.pop()
+        elif budget.make_room(size):
+            block = self._carve(size)
+        else:
+            return None
         budget.in_use += size
+        self._in_use += size
         return block
 
     def _carve(self, size: int) -> Block:
-        if self.budget.held + size > self.budget.limit:
-            self.budget.make_room(size)
+        self.budget.hold(size)
         for arena in self._arenas:
             if (offset := arena.take(size)) is not None:
-                arena.blocks += 1
-                self.budget.hold(size)
-                return Block(self, arena, offset, size)
-        self._arenas.append(_Arena(max(size, _ARENA_BYTES, _round_up(self.budget.held // 2, mmap.PAGESIZE))))
-        return self._carve(size)
+                break
+        else:
+            try:
+                arena = _Arena(max(size, _ARENA_BYTES, _round_up(self.budget.held // 2, mmap.PAGESIZE)))
+            except BaseException:
+                self.budget.hold(-size)
+                raise
+            self._arenas.append(arena)
+            offset, arena.end = arena.end, arena.end + size
+        arena.blocks += 1
+        return Block(self, arena, offset, size)
 
     def free(self, block: Block, abandon: bool) -> None:
         """With `abandon`, someone out of reach may still use the block: it is never reused or discarded."""
         self.budget.in_use -= block.size
+        self._in_use -= block.size
         if abandon:
             self._retire(block.arena)
             self._forget(block)

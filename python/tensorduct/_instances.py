@@ -8,7 +8,7 @@ from typing import Any
 
 from ._conn import Conn
 from ._control import FAILURES, Session, Sessions, as_error, attempts, message
-from ._counters import ROW_PID
+from ._counters import ROW_ID, ROW_PID
 from ._endpoint import Endpoint
 from ._errors import Code, Error
 from ._link import MAX_CALLS
@@ -140,6 +140,7 @@ class Instances:
             if self._latest is None or self._latest[0] != answer.model:  # instances that agree share one schema
                 self._latest = answer.model, schema
             link.counters[link.row + ROW_PID] = answer.stub_pid
+            link.counters[link.row + ROW_ID] = answer.link_id
             conn = Conn(link, self._latest[1], instance, answer.link_id, answer.stub_pid, self.conns.remove)
             self.conns.append(conn)
             self._link_failure = None

@@ -21,6 +21,7 @@ from ._counters import (
     ROW_BORROWED,
     ROW_IN_FLIGHT,
     ROW_LENT,
+    ROW_OLDEST,
     SEGMENT_BYTES,
     Counters,
     row_start,
@@ -62,6 +63,7 @@ class Lease(NamedTuple):
     offset: int
     size: int
     shared: bool
+    since: int  # nanoseconds of Unix time
 
 
 class Link:
@@ -311,6 +313,10 @@ class Link:
         self.counters[self.row + ROW_LENT] += lease.size
         lease.buffer.loans += 1
         return self._last_lease
+
+    def publish_oldest(self) -> None:
+        oldest = next(iter(self._leases.values()), None)
+        self.counters[self.row + ROW_OLDEST] = oldest.since if oldest else 0
 
     def announce(self, segment: Segment | Region) -> int:
         """Passes a segment to the peer, once, and has it unmapped there when it is unmapped here."""

@@ -30,7 +30,8 @@ class Peer:
     ) -> None:
         self.endpoint = endpoint
         self.link = link
-        self.heap = Heap(endpoint.budget)  # its own, since whoever is lent one block can read the whole segment
+        # Its own, since whoever is lent one block can read the whole segment.
+        self.heap = Heap(endpoint.memory.budget, modest=True)
         self._decoder = Decoder(link, schema.inputs, model=True, read_only=schema.read_only)
         link.accepts_regions = True
         self._pid = pid

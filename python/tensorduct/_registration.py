@@ -8,7 +8,7 @@ from typing import Any
 
 from ._call import Call
 from ._control import FAILURES, Session, Sessions, as_error, message
-from ._counters import ROW_PID
+from ._counters import ROW_ID, ROW_PID
 from ._endpoint import Endpoint
 from ._errors import Code, Error, number_of
 from ._peer import Peer, log
@@ -94,6 +94,7 @@ class Registration:
             link.accept()
         with endpoint.lock:
             link.counters[link.row + ROW_PID] = command.backend_pid
+            link.counters[link.row + ROW_ID] = ident
             self.peers[ident] = Peer(
                 endpoint, link, self._schema, command.backend_pid, self._calls, lambda: self.peers.pop(ident)
             )

@@ -103,6 +103,8 @@ class Segment:
             sealed = False
         if not sealed:
             raise violation("a segment is not a memfd sealed against shrinking and growing")
+        if os.fstatvfs(fd).f_bsize != mmap.PAGESIZE:
+            raise violation("a segment has huge pages, which fault when none is free")
         size = os.fstat(fd).st_size
         if size < least_bytes:
             raise violation(f"a segment has {size} bytes, fewer than {least_bytes}")
