@@ -1,0 +1,29 @@
+# Run as "make -C conformance [TARGET] [ARGS=...]". docs/conformance.md describes the targets.
+CACHE := $(abspath ../.cache/conformance)
+RUN   := cd .. && $(CACHE)/venv/bin/python -m conformance
+
+.PHONY: all compare big-endian speed $(CACHE)/tensorduct
+.NOTPARALLEL:
+
+all: compare big-endian
+
+compare speed: $(CACHE)/venv/installed $(CACHE)/tensorduct
+	$(RUN).$@ $(ARGS)
+
+big-endian: $(CACHE)/venv/installed $(CACHE)/tensorduct $(CACHE)/s390x/python
+	$(RUN).big_endian
+
+$(CACHE)/tensorduct:
+	go build -o $@ ../cmd/tensorduct
+
+$(CACHE)/venv/installed: requirements.txt
+	@../scripts/need python3-venv python3 -c 'import ensurepip'
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $<
+	touch $@
+
+$(CACHE)/s390x/python: s390x-python
+	@../scripts/need qemu-user qemu-s390x -version
+	@../scripts/need debian-archive-keyring test -f /usr/share/keyrings/debian-archive-keyring.gpg
+	rm -rf $(@D)
+	./s390x-python $(@D)

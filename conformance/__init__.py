@@ -1,0 +1,1 @@
+"""Judges tensorduct against real Triton; see docs/conformance.md."""
