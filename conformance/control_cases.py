@@ -59,11 +59,11 @@ def _statistics() -> Iterator[Case]:
             return {k: int(v) > 0 if k in ("ns", "last_inference") else counts(v) for k, v in value.items()}
         return [counts(item) for item in value] if isinstance(value, list) else value
 
-    def statistics(server: Server, protocol: str) -> Answer:
+    def statistics(server: Server, protocol: str, model: str) -> Answer:
         time.sleep(SETTLE)
         if protocol == "http":
-            return dict(counts(wire.http(server, "GET /v2/models/counted/stats")))
-        return dict(counts(wire.unary(server, "ModelStatistics", name="counted")))
+            return dict(counts(wire.http(server, f"GET /v2/models/{model}/stats")))
+        return dict(counts(wire.unary(server, "ModelStatistics", name=model)))
 
     def everything(server: Server) -> Answer:
         answer = wire.http(server, "GET /v2/models/stats")
@@ -73,19 +73,22 @@ def _statistics() -> Iterator[Case]:
         with closing(HTTPConnection(server.address("metrics"), timeout=wire.TIMEOUT)) as connection:
             connection.request("GET", "/metrics")
             response = connection.getresponse()
-            samples = re.findall(r'^(nv_inference_\w+)\{(.*"counted".*)\} (\S+)', response.read().decode(), re.M)
+            samples = re.findall(
+                r'^(nv_inference_\w+)\{(.*"(?:counted|fail|repeat)".*)\} (\S+)', response.read().decode(), re.M
+            )
         values = {
             f"{name}{{{','.join(sorted(labels.split(',')))}}}": "a time" if name.endswith("_us") else float(value)
             for name, labels, value in samples
         }
         return {"status": response.status, "samples": values}
 
-    yield "statistics before any call [http]", partial(statistics, protocol="http")
+    yield "statistics before any call [http]", partial(statistics, protocol="http", model="counted")
     for rows, door in ((1, "json"), (3, "raw"), (3, "stream")):
         call = Call("counted", [Tensor("X", "FP32", [rows, 4], FOUR.values * rows)])
         yield f"counted call [{door}]", partial(DOORS[door], call=call)  # type: ignore[call-arg]
     for protocol in ("http", "grpc"):
-        yield f"statistics [{protocol}]", partial(statistics, protocol=protocol)
+        for model in ("counted", "fail"):
+            yield f"statistics of {model} [{protocol}]", partial(statistics, protocol=protocol, model=model)
     yield "statistics of all models", everything
     yield "metrics", metrics
 
@@ -157,8 +160,9 @@ def _repository() -> Iterator[Case]:
             "index": listing,
             "bad call before load": call,
             "load": partial(act, action="load", model="late"),
-            "load again": partial(act, action="load", model="late"),
             "call after load": call,
+            "load again": partial(act, action="load", model="late"),
+            "call after load again": call,
             "load with a config": partial(act, action="load", model="late", config=json.dumps(config)),
             "metadata after load with a config": partial(wire.http, route="GET /v2/models/late"),
             "bad load with a config": partial(act, action="load", model="late", config="{"),

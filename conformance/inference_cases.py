@@ -36,6 +36,11 @@ def _one(datatype: str, values: list[Any]) -> Call:
     return Call("echo", [Tensor(datatype, datatype, [1, len(values)], values)], [(datatype + "_OUT", {})])
 
 
+def _round_trip(server: Server, door: str, values: list[float]) -> Answer:
+    answer = DOORS[door](server, _one("FP64", values))
+    return answer | {"exact": answer["outputs"]["FP64_OUT"].pop("data") == values}
+
+
 def _datatypes(rng: random.Random) -> Iterator[Case]:
     for datatype in DATATYPES:
         for model in ["echo"] if datatype == "BF16" else ["echo", "arithmetic"]:
@@ -52,8 +57,10 @@ def _datatypes(rng: random.Random) -> Iterator[Case]:
             f"empty [2,0] {datatype}", Call("echo", [sample(rng, datatype, [2, 0])]), [*MAIN, "json-nested"]
         )
     for datatype in ("FP32", "FP64"):
-        yield from _through(f"special {datatype}", _one(datatype, [math.nan, math.inf, -math.inf, -0.0, 2.0**-140]))
-    yield from _through("long doubles", _one("FP64", [0.21946542841044636, *(rng.random() for _ in range(200))]))
+        yield from _through(f"special {datatype}", _one(datatype, [math.nan, math.inf, -math.inf, -0.0]))
+    doubles = [0.21946542841044636, 5e-324, *(rng.random() for _ in range(200))]
+    for door in MAIN:
+        yield f"long doubles [{door}]", partial(_round_trip, door=door, values=doubles)
     yield from _through("BYTES with zeros", _one("BYTES", [b"a\0b", b"", b"\0"]))
     yield from _through("BYTES not UTF-8", _one("BYTES", [b"\xff\xfe", rng.randbytes(300)]), MAIN[1:])
     as_json = replace(_one("BYTES", [b"\xff\xfe"]), outputs=[("BYTES_OUT", {"binary_data": False})])
@@ -113,7 +120,7 @@ def _invalid(rng: random.Random) -> Iterator[Case]:
         "scalar": Call("vector", [Tensor("X", "FP32", [], [1.0])]),
         "dimension": replace(good, inputs=[a, sample(rng, "INT32", [5], "B")]),
         "shape negative": matrix([-1, 2], 2),
-        "shape overflowing": matrix([2**62, 4], 0),
+        "shape overflowing": matrix([2**62 + 1, 8], 3),  # one that wraps to 3 would kill Triton's stub
         "data short": matrix([2, 2], 3),
         "data long": matrix([2, 2], 5),
         "data short BYTES": matrix([2, 2], 3, "BYTES"),

@@ -1,5 +1,33 @@
 """The intended differences from Triton. docs/conformance.md gives the reason for each id."""
 
-# A pattern matches a whole line of compare.py's report: "CASE | FIELD | TRITON'S VALUE | OURS".
-# Its columns are regular expressions. Every pattern must match some line.
-KNOWN: list[tuple[str, str, str, str, str]] = []
+_OK = "200|'OK'"
+_REFUSED = "400|'INVALID_ARGUMENT'|'ERROR_MESSAGE'"
+_INTERNAL = "500|'INTERNAL'"
+
+# An id, then regular expressions for the whole of a case's name, the field, Triton's value and ours.
+# Every row must match some difference.
+KNOWN: list[tuple[str, str, str, str, str]] = [
+    ("json-halves", r"(echo|arithmetic) (FP|BF)16 \[json.*", "status", "400", "200"),
+    ("json-doubles", r"long doubles \[json\]", "exact", "False", "True"),
+    ("json-bytes", "BYTES not UTF-8 as JSON .*", "status", "200", "400"),
+    ("binary-default", "binary_data_output with listed outputs .*", "outputs.SUM.parameters", "absent", ".*: 16}"),
+    ("integer-range", "bad range .*", "status", _OK, _REFUSED),
+    ("client-errors", "bad (range|element|JSON|shape|data) .*", "status", "500", "400"),
+    ("client-errors", "bad (classification|parameter type|(in|out)put region negative) .*", "status", "500", "400"),
+    ("client-errors", "bad (output region small|register missing key) .*", "status", _INTERNAL, _REFUSED),
+    ("client-errors", "bad load (with a config|of an unknown model) .*", "status", _INTERNAL, _REFUSED),
+    ("malformed", "bad (encoding gzip|JSON empty|header length x|contents extra) .*", "status", _OK, _REFUSED),
+    ("repeated-output", "bad output repeated .*", "status", _OK, _REFUSED),
+    ("doors-agree", r"bad top 0 .* \[(typed|raw|stream)\]", "status", _REFUSED, "'OK'"),
+    ("doors-agree", "bad version not a number .*", "status", "'INVALID_ARGUMENT'", "'NOT_FOUND'"),
+    ("statistics-not-found", r"bad statistics \[.*", "status", _REFUSED, "404|'NOT_FOUND'"),
+    ("final-on-error", r"bad .* \[stream\]|stream outlives an error", ".*triton_final_response", "absent", ".*True}"),
+    ("final-version", "decoupled . end 0 flag True", r"replies\..*\.model_version", "absent", "'1'"),
+    ("stream-status", "bad stream with triton_grpc_error", "status", "'OK'", "'NOT_FOUND'"),
+    ("health-bodies", r"(health|ready of) .* \[http\]", "body", "absent", "{.*'(live|ready)': True}"),
+    ("identity", "server metadata .*", r"body\.(name|version)", "'.+'", "'.+'"),
+    ("extensions", "server metadata .*", "body.extensions.(cuda_.*|logging|sequence|trace)", "True", "absent"),
+    ("extensions", "(trace|log) settings .*", "status", _OK, "501|'UNIMPLEMENTED'"),
+    ("region-offset", "register unaligned .*", "status", _REFUSED, _OK),
+    ("reload", "call after load again .*", r"outputs.X_OUT.data.\d", r"2\.0", r"1\.0"),
+]

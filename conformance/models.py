@@ -51,7 +51,7 @@ CONFIGS = {
     "counted": _does("echo") + pair("FP32", [4]) + "max_batch_size: 4",
 }
 # These appear once the servers have started.
-LATE = {"late": CONFIGS["scores"], "broken": _does("nothing") + _SCORES}
+LATE = {"late": _does("tally") + pair("FP32", [4]), "broken": _does("nothing") + _SCORES}
 MEMORY = {"memory": _does("memory") + _EVERY_TYPE + _REPORT}
 
 

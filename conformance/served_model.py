@@ -21,7 +21,7 @@ class TritonPythonModel:
         return config
 
     def initialize(self, args: dict[str, str]) -> None:
-        self.version = args["model_version"]
+        self.version, self.calls = args["model_version"], 0
         self.answer = getattr(self, json.loads(args["model_config"])["parameters"]["does"]["string_value"])
 
     def execute(self, requests: list[Any]) -> list[Any] | None:
@@ -54,6 +54,10 @@ class TritonPythonModel:
         x = array(request, "X")
         x += 1
         return respond(X_OUT=x)
+
+    def tally(self, request: Any) -> Any:
+        self.calls += 1
+        return respond(X_OUT=np.full(4, self.calls, np.float32))
 
     def describe(self, request: Any) -> Any:
         shapes = {x.name(): x.as_numpy().shape for x in request.inputs()}
