@@ -28,6 +28,9 @@ KNOWN: list[tuple[str, str, str, str, str]] = [
     ("identity", "server metadata .*", r"body\.(name|version)", "'.+'", "'.+'"),
     ("extensions", "server metadata .*", "body.extensions.(cuda_.*|logging|sequence|trace)", "True", "absent"),
     ("extensions", "(trace|log) settings .*", "status", _OK, "501|'UNIMPLEMENTED'"),
+    ("failed-calls", "statistics of fail .*", r"body.model_stats.0.inference_(count|stats\..*)", ".*", ".*"),
+    ("failed-calls", "metrics", 'samples.nv_inference_(count|request_success){model="(fail|repeat)".*', ".*", ".*"),
+    ("failed-calls", "metrics", 'samples.*failure{model="(fail|repeat)",reason="(BACKEND|OTHER)".*', ".*", "[1-9].*"),
     ("region-offset", "register unaligned .*", "status", _REFUSED, _OK),
     ("reload", "call after load again .*", r"outputs.X_OUT.data.\d", r"2\.0", r"1\.0"),
 ]
