@@ -139,4 +139,5 @@ class Server:
     def metric(self, name, **labels):
         """Returns the values of the samples that have these labels."""
         samples = [sample for family in self.families().values() for sample in family.samples]
-        return [sample.value for sample in samples if sample.name == name and labels.items() <= sample.labels.items()]
+        names = (name, f"{name}_total")  # the parser adds this to a counter that lacks it
+        return [sample.value for sample in samples if sample.name in names and labels.items() <= sample.labels.items()]

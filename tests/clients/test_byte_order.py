@@ -81,7 +81,7 @@ def test_a_request_declares_big_endian(host, door, model):
     for datatype in DATATYPES:
         for shape in [(1, 2), (31, 37)]:
             check(host, door, model, sample(datatype, shape), "big", tensorduct_byte_order="big")
-    with refused("INVALID_ARGUMENT", "tensorduct_byte_order", "middle"):
+    with refused("INVALID_ARGUMENT", "byte order", "middle"):
         check(host, door, model, np.int32([[1]]), tensorduct_byte_order="middle")
 
 

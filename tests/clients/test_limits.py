@@ -128,8 +128,11 @@ def choked(server, door, pool, direction):
             while allowance > 0 and (data := source.recv(65536)):
                 sink.sendall(data)
                 allowance -= len(data)
-        if allowance <= 0:
-            return stalled.set()
+            if allowance <= 0:
+                stalled.set()
+                while direction == "request" and source.recv(65536):  # so that the client goes on to read
+                    pass
+                return
         hang_up(sink)
 
     def hang_up(end):
@@ -160,7 +163,7 @@ def assert_recovers(server, door):
 @pytest.mark.parametrize("door", RAW_DOORS)
 def test_a_stalled_request_is_dropped(strict, pool, door):
     with choked(strict, door, pool, "request") as call:
-        assert isinstance(call.exception(30), (*FAILURES, OSError))
+        assert isinstance(call.exception(15), (*FAILURES, OSError))
         assert_recovers(strict, door)
 
 

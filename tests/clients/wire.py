@@ -48,7 +48,7 @@ def refused(code, *fragments):
     status = str(status).removeprefix("StatusCode.")
     assert code in (None, CODES.get(int(status)) if status.isdigit() else status), (status, message)
     for fragment in fragments:
-        assert fragment in message
+        assert fragment in message.replace("'", '"')  # Python and Go quote names differently
 
 
 def sample(datatype, shape):
