@@ -27,7 +27,12 @@ def build(tmp_path_factory):
     def command(package, goarch):
         binary = tmp_path_factory.mktemp("bin") / "program"
         environment = {**os.environ, "GOARCH": goarch}
-        subprocess.run(["go", "build", "-o", binary, f"./{package}"], cwd=HERE.parents[1], env=environment, check=True)
+        subprocess.run(
+            ["go", "build", "-buildvcs=false", "-ldflags=-s", "-o", binary, f"./{package}"],
+            cwd=HERE.parents[1],
+            env=environment,
+            check=True,
+        )
         return [f"qemu-{goarch}", binary] if goarch else [binary]
 
     return command

@@ -30,6 +30,19 @@ def test_counts(server, connect):
         assert micros > 0 or stage not in ("request", "compute_infer")
 
 
+def test_a_dynamic_batch_is_one_execution(server, pool):
+    batching = "\ndynamic_batching { preferred_batch_size: 4 max_queue_delay_microseconds: 60000000 }"
+    server.add("batched", CONFIGS["scores"] + batching)
+    server.get("/v2/repository/models/batched/load", b"")
+    rows = [np.full((1, 3), i, np.float32) for i in range(4)]
+    calls = [pool.submit(server.call, door, "batched", x) for door, x in zip(DOORS[:3], rows, strict=False)]
+    eventually(lambda: server.metric("nv_inference_pending_request_count", model="batched") == [3])
+    calls.append(pool.submit(server.call, DOORS[3], "batched", rows[3]))
+    assert [call.result()["y"].tolist() for call in calls] == [x.tolist() for x in rows]
+    eventually(lambda: server.metric("nv_inference_count", model="batched") == [4])
+    assert server.metric("nv_inference_exec_count", model="batched") == [1]
+
+
 @pytest.mark.parametrize("door", DOORS)
 def test_failures_are_counted(server, door):
     def failures():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from servers import eventually
 from tritonclient.utils import shared_memory
-from wire import FAILURES, LARGE, RAW_DOORS, assert_same, refused, sample, stepped
+from wire import FAILURES, LARGE, RAW_DOORS, TYPES_PARAMETERS, assert_same, refused, sample, stepped
 
 X = sample("UINT8", (LARGE,))
 MODELS = ["vector", "reader", "gopher"]
@@ -151,6 +151,14 @@ def test_a_region_truncated_between_calls(server, region, door, size):
     with refused(None):
         server.call(door, "vector", item)
     assert server.call(door, "vector", X[:1])["pid"] == pid
+
+
+@both_doors
+@pytest.mark.parametrize("model", ["arithmetic", "types"])
+def test_bytes_in_a_region_are_checked(server, region, door, model):
+    item = region.input("BYTES", np.array([[b""]], object), raw=(5000).to_bytes(4, "little") + bytes(4096))
+    with refused("INVALID_ARGUMENT", '"BYTES"', "5000"):
+        server.infer(door, model, [item], ["BYTES.same"], TYPES_PARAMETERS)
 
 
 @pytest.mark.parametrize("flavour", ["http", "grpc"])

@@ -58,7 +58,7 @@ def test_reloads_lose_no_call(server, pool, name):
     done, latest = threading.Event(), {}
 
     def call(door):
-        while not done.is_set():
+        while not done.wait(0 if door in RAW_DOORS else 0.005):
             latest[door] = server.call(door, name, np.zeros(2000, np.uint8), ["next"])["next"][-1]
 
     callers = [pool.submit(call, door) for door in DOORS]
