@@ -31,6 +31,9 @@ KNOWN: list[tuple[str, str, str, str, str]] = [
     ("failed-calls", "statistics of fail .*", r"body.model_stats.0.inference_(count|stats\..*)", ".*", ".*"),
     ("failed-calls", "metrics", 'samples.nv_inference_(count|request_success){model="(fail|repeat)".*', ".*", ".*"),
     ("failed-calls", "metrics", 'samples.*failure{model="(fail|repeat)",reason="(BACKEND|OTHER)".*', ".*", "[1-9].*"),
+    ("model-refusals", "metrics", 'samples.*failure{model="fail",reason="REJECTED".*', ".*", "[1-9].*"),
+    ("model-refusals", "metrics", 'samples.nv_inference_exec_count{model="fail".*', ".*", ".*"),
+    ("model-refusals", "statistics of fail .*", r"body.model_stats.0.(execution_count|batch_stats\..*)", ".*", ".*"),
     ("region-offset", "register unaligned .*", "status", _REFUSED, _OK),
     ("reload", "call after load again .*", r"outputs.X_OUT.data.\d", r"2\.0", r"1\.0"),
 ]

@@ -55,15 +55,21 @@ func TestLayout(t *testing.T) {
 	row.InFlight.Add(23)
 	row.LentBytes.Add(24)
 	row.BorrowedBytes.Add(25)
+	row.LinkID.Store(26)
+	row.PayloadBytes.Add(27)
+	row.OldestLease.Store(28)
+	row.AddLatency(18*64, 29)
+	own.AddRingFull()
 
-	want := make([]byte, 2101248)
+	want := make([]byte, 8192)
 	for offset, value := range map[int]uint64{
 		128: 11, 256: 12, 264: 13, 272: 14, 280: 15, 288: 1<<40 - 1, 296: 2,
-		4096: 1, 4224: 1, 4232: 21, 4240: 22, 4248: 23, 4256: 24, 4264: 25,
+		4096: 1, 6144: 1, 6152: 21, 6160: 22, 6168: 23, 6176: 24, 6184: 25,
+		312: 1, 6192: 26, 6200: 27, 6208: 28, 6144 + 128 + 8*17: 29,
 	} {
 		binary.LittleEndian.PutUint64(want[offset:], value)
 	}
-	assert.Equal(t, want[shm.HeaderSize:], view.segment.Bytes()[shm.HeaderSize:])
+	assert.Equal(t, want[shm.HeaderSize:], view.segment.Bytes()[shm.HeaderSize:len(want)])
 	assert.Equal(t, []uint64{15, 1<<40 - 1}, []uint64{view.Copied(), view.Memory()})
 }
 

@@ -80,7 +80,16 @@ class World:
         return self.connect(name)
 
     def status(self):
-        command = [*self.build("cmd/tensorduct"), "status", "--json", "--interval=0", "--wait", "30s", "--socket", self.socket]
+        command = [
+            *self.build("cmd/tensorduct"),
+            "status",
+            "--json",
+            "--interval=0",
+            "--wait",
+            "30s",
+            "--socket",
+            self.socket,
+        ]
         return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
 
     def instances(self):

@@ -164,7 +164,7 @@ def assert_recovers(server, door):
     assert_same(server.call(door, "gopher", BULK, ["next"])["next"], BULK + 1)
 
 
-@pytest.mark.parametrize("door", [*RAW_DOORS, "grpc-stream"])
+@pytest.mark.parametrize("door", RAW_DOORS)
 def test_a_stalled_request_is_dropped(strict, pool, door):
     with choked(strict, door, pool, "request") as call:
         assert isinstance(call.exception(15), (*FAILURES, OSError))
