@@ -110,8 +110,8 @@ func (r Response) Params() map[string]any {
 // decoupled model may instead end the call later, with no response.
 func (r Response) Final() bool { return r.current() && r.response.final }
 
-// Timing has the fields Busy, BatchCalls and BatchRows: how long the execution that
-// answered a call had run, and the calls and rows in its batch.
+// Timing has the fields Busy, BatchCalls, BatchRows and BatchDelay: how long the execution
+// that answered a call had run, the calls and rows in its batch, and the call's wait for that.
 type Timing = link.Timing
 
 // Timing returns zeros unless [Request.WantTiming] asked for it.

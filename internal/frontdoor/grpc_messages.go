@@ -70,30 +70,6 @@ func fromProto(in map[string]*pb.InferParameter) params {
 	return p
 }
 
-func toProto(p params) map[string]*pb.InferParameter {
-	if len(p) == 0 {
-		return nil
-	}
-	out := make(map[string]*pb.InferParameter, len(p))
-	for key, value := range p {
-		choice := new(pb.InferParameter)
-		switch v := value.(type) {
-		case bool:
-			choice.ParameterChoice = &pb.InferParameter_BoolParam{BoolParam: v}
-		case int64:
-			choice.ParameterChoice = &pb.InferParameter_Int64Param{Int64Param: v}
-		case uint64:
-			choice.ParameterChoice = &pb.InferParameter_Uint64Param{Uint64Param: v}
-		case float64:
-			choice.ParameterChoice = &pb.InferParameter_DoubleParam{DoubleParam: v}
-		case string:
-			choice.ParameterChoice = &pb.InferParameter_StringParam{StringParam: v}
-		}
-		out[key] = choice
-	}
-	return out
-}
-
 // proto returns the reply without its raw contents.
 func (r *reply) proto(streaming bool) *pb.ModelInferResponse {
 	p := r.response.Params()
@@ -103,7 +79,7 @@ func (r *reply) proto(streaming bool) *pb.ModelInferResponse {
 		}
 		p[finalParam] = r.response.Final()
 	}
-	message := &pb.ModelInferResponse{ModelName: r.model, ModelVersion: r.version, Id: r.id, Parameters: toProto(p)}
+	message := &pb.ModelInferResponse{ModelName: r.model, ModelVersion: r.version, Id: r.id, Parameters: pb.Parameters(p)}
 	for i := range r.tensors {
 		t := &r.tensors[i]
 		message.Outputs = append(message.Outputs, &pb.InferTensor{Name: t.Name, Datatype: t.DataType.String(), Shape: t.Shape})

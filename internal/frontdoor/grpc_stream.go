@@ -167,7 +167,7 @@ func (s *stream) fail(last *pb.ModelInferResponse, err error) {
 }
 
 func finalMessage(last *pb.ModelInferResponse, failure string) *pb.ModelStreamInferResponse {
-	last.Parameters = toProto(params{finalParam: true})
+	last.Parameters = pb.Parameters(params{finalParam: true})
 	return &pb.ModelStreamInferResponse{ErrorMessage: failure, InferResponse: last}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/schema"
+	"github.com/tensorduct/tensorduct/internal/tritonpb"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
@@ -19,14 +20,6 @@ const (
 	emptyFinalParam   = "triton_enable_empty_final_response"
 	binaryOutputParam = "binary_data_output"
 )
-
-var dataTypes = map[string]tensor.DataType{}
-
-func init() {
-	for d := tensor.Bool; d.Valid(); d++ {
-		dataTypes[d.String()] = d
-	}
-}
 
 // ParseOrder reads "little" or "big".
 func ParseOrder(text string) (tensor.ByteOrder, error) {
@@ -108,7 +101,7 @@ func (c *call) validateInput(in *input, plan *schema.Plan) error {
 	if err != nil {
 		return err
 	}
-	if in.DataType, in.Order = dataTypes[in.datatype], c.rawOrder; !in.DataType.Valid() {
+	if in.DataType, in.Order = tritonpb.ParseDataType(in.datatype), c.rawOrder; !in.DataType.Valid() {
 		return about(in.Name, fmt.Errorf("%.50q is not a datatype; the model declares %s", in.datatype, c.declared.Inputs.Specs[index].DataType))
 	}
 	if _, err := in.Shape.Elements(); err != nil {

@@ -62,7 +62,7 @@ func checkExtensions(rest []byte) error {
 		if rest = rest[extensionHeaderBytes:]; size > len(rest) {
 			return Violation("extension %d states %d bytes, with %d left in the record", kind, size, len(rest))
 		}
-		if kind == extensionDeadline && size < 8 || kind == extensionTiming && size < 16 ||
+		if kind == extensionDeadline && size < 8 || kind == extensionTiming && size < 24 ||
 			kind == extensionParameter && (size < parameterHeaderBytes || int(le.Uint32(rest[4:])) > size-parameterHeaderBytes) {
 			return Violation("extension %d is too short at %d bytes", kind, size)
 		}
@@ -112,20 +112,23 @@ type Timing struct {
 	// BatchCalls is the number of calls that it served. BatchRows is the sum of their
 	// batch sizes, or 0 if the model has no batch dimension.
 	BatchCalls, BatchRows int
+	// BatchDelay is how long the call was in a queue that forms batches.
+	BatchDelay time.Duration
 }
 
 // SetTiming answers [FlagTimed].
 func (m *Message) SetTiming(t Timing) {
-	body := m.extend(extensionTiming, 16)
+	body := m.extend(extensionTiming, 24)
 	le.PutUint64(body, uint64(t.Busy))
 	le.PutUint32(body[8:], uint32(t.BatchCalls))
 	le.PutUint32(body[12:], uint32(t.BatchRows))
+	le.PutUint64(body[16:], uint64(t.BatchDelay))
 }
 
 // Timing returns zeros if there is none.
 func (m *Message) Timing() Timing {
 	if body := m.last(extensionTiming); body != nil {
-		return Timing{time.Duration(le.Uint64(body)), int(le.Uint32(body[8:])), int(le.Uint32(body[12:]))}
+		return Timing{time.Duration(le.Uint64(body)), int(le.Uint32(body[8:])), int(le.Uint32(body[12:])), time.Duration(le.Uint64(body[16:]))}
 	}
 	return Timing{}
 }

@@ -1,3 +1,3 @@
-// Package tritonpb is the generated code of the messages that Triton's users already
+// Package tritonpb has the messages that Triton's users already
 // have: config.pbtxt, and the KServe v2 gRPC service with Triton's extensions.
 package tritonpb

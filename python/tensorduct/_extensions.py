@@ -14,7 +14,7 @@ DEADLINE, REQUEST_ID, _PARAMETER, ERROR_TEXT, _TIMED = range(1, 6)
 _BOOL, _INT, _UINT, _FLOAT, _STRING = 1, 2, 3, 4, 5
 _NUMBER_FORMATS = {_BOOL: "<Q", _INT: "<q", _UINT: "<Q", _FLOAT: "<d", _STRING: "<Q"}
 _HEADER = struct.Struct("<II")
-_TIMING = struct.Struct("<IIQII")
+_TIMING = struct.Struct("<IIQIIQ")
 _MAX_BYTES = 64 << 10
 _MAX_ERROR_BYTES = 16 << 10
 
@@ -63,8 +63,8 @@ def _parameter(key: object, value: object) -> bytes:
     )
 
 
-def encode_timing(busy_ns: int, calls: int, rows: int) -> bytes:
-    return _TIMING.pack(_TIMED, 16, busy_ns, calls, rows)
+def encode_timing(busy_ns: int, calls: int, rows: int, delay_ns: int = 0) -> bytes:
+    return _TIMING.pack(_TIMED, 24, busy_ns, calls, rows, delay_ns)
 
 
 def encode_error(text: str) -> bytes:
@@ -93,7 +93,7 @@ class Extensions:
         self.request_id = self.error_text = ""
         self.params: dict[str, Param] = {}
         for kind, body in _each(data):
-            if len(body) < {DEADLINE: 8, _TIMED: 16, _PARAMETER: 16 + int.from_bytes(body[4:8], "little")}.get(kind, 0):
+            if len(body) < {DEADLINE: 8, _TIMED: 24, _PARAMETER: 16 + int.from_bytes(body[4:8], "little")}.get(kind, 0):
                 raise violation(f"extension {kind} is too short at {len(body)} bytes")
             if kind == DEADLINE:
                 (self.deadline_ns,) = struct.unpack_from("<q", body)

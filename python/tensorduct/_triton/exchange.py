@@ -83,7 +83,8 @@ class CallExchange(Exchange):
             extensions = _extensions.encode(response._params) if response._params else b""
             if self._call._timed and not self.decoupled:
                 start, calls, rows = self._batch
-                extensions += _extensions.encode_timing(time.monotonic_ns() - start, calls, rows)
+                delay = max(start - int(self._call._arrived * 1e9), 0) if self._call._arrived else 0
+                extensions += _extensions.encode_timing(time.monotonic_ns() - start, calls, rows, delay)
             return parts, extensions
         except Error as error:
             return Error(error.code, error.message)
