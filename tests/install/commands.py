@@ -20,9 +20,9 @@ def run(*command, env=None, timeout=PATIENCE, **options):
     return result.stdout.decode()
 
 
-def go(*args, cwd, **env):
+def go(verb, *args, cwd, **env):
     """Builds with the settings of scripts/dist, so that all builds share their compiled packages."""
-    run("go", args[0], "-trimpath", *args[1:], cwd=cwd, env={"CGO_ENABLED": 0, **env}, timeout=None)
+    run("go", verb, "-trimpath", "-ldflags=-s -w", *args, cwd=cwd, env={"CGO_ENABLED": 0, **env}, timeout=None)
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 These tests make namespaces and change users, so they need root.
 """
 
+import compileall
 import contextlib
 import io
 import json
@@ -72,6 +73,7 @@ def app(source, tmp_path_factory):
     go("build", "-o", app, "./cmd/tensorduct", "./examples/stub", cwd=source)
     shutil.copy(source / "examples/python/stub.py", app)
     shutil.copytree(source / "python/tensorduct", app / "python/tensorduct")
+    compileall.compile_dir(app / "python", quiet=1)  # the containers cannot write there
     np.save(app / "x.npy", X)
     for name, text in {
         "etc/group": f"{GROUP_NAME}:x:{GROUP}:\n",
@@ -111,9 +113,8 @@ class Pod:
         return result.stdout
 
     def serve(self, *flags):
-        daemon = self.start(DAEMON, "/app/tensorduct", "serve", "--socket", SOCKET, *NO_DOORS, *flags)
+        self.start(DAEMON, "/app/tensorduct", "serve", "--socket", SOCKET, *NO_DOORS, *flags)
         self.output(DAEMON, "/app/tensorduct", "status", "--ready", "--wait", "60s")
-        return daemon
 
     def call(self, user, backend):
         return np.load(io.BytesIO(self.output(user, *BACKENDS[backend])))
