@@ -1,27 +1,63 @@
 GOLANGCI_LINT := v2.15.0
 BUF           := v1.75.0
 
-TOOLS := .cache
-VENV  := $(TOOLS)/requirements
-OLDEST := $(TOOLS)/requirements-oldest
+TOOLS   := .cache
+VENV    := $(TOOLS)/requirements
+OLDEST  := $(TOOLS)/requirements-oldest
+CLIENTS := $(TOOLS)/requirements-clients
+
+# Tests build as releases do, so that they share one build cache.
+export GOFLAGS     := -trimpath
+export CGO_ENABLED := 0
+export TENSORDUCT_TEST_PYTHON := $(CURDIR)/$(VENV)/bin/python
 
 # Tests that start other programs would be cached without regard to them.
 TEST := go test -count=1 -timeout 10m
+TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v -e /ordeal -e /badpeer)
 # These only drive the native command, so emulating them would add nothing.
-EMULATED = $(shell go list ./... | grep -v -e /cmd/ -e /examples -e /internal/bench -e /internal/demo -e /internal/e2e)
+EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e,$(TESTED))
+SUITES := go python faults clients install oldest emulated
 
-.PHONY: test lint generate
+.PHONY: test $(SUITES:%=test-%) qemu lint generate dist soak fuzz conformance
 
-test: $(VENV)/installed $(OLDEST)/installed
-	@scripts/need qemu-user sh -c 'qemu-s390x -version && qemu-aarch64 -version'
+# Two at a time, since much of each is waiting.
+test:
+	@$(MAKE) --no-print-directory qemu
 	@scripts/need build-essential cc --version
-	$(TEST) ./...
-	$(TEST) -race ./...
-	CGO_ENABLED=0 GOARCH=s390x $(TEST) -exec qemu-s390x $(EMULATED)
-	CGO_ENABLED=0 GOARCH=arm64 $(TEST) -exec qemu-aarch64 $(EMULATED)
+	@scripts/need curl curl --version
+	@scripts/need openssl openssl version
+	@scripts/need spin spin -V
+	@scripts/need bash-completion test -r /usr/share/bash-completion/bash_completion
+	@$(MAKE) --no-print-directory $(VENV)/installed
+	@$(MAKE) --no-print-directory -j2 --output-sync $(SUITES:%=test-%)
+
+qemu:
+	@scripts/need qemu-user sh -c 'qemu-s390x -version && qemu-aarch64 -version'
+
+test-go: qemu
+	$(TEST) $(TESTED)
+	CGO_ENABLED=1 $(TEST) -race $(TESTED)
+
+test-emulated: qemu
+	GOARCH=s390x $(TEST) -exec qemu-s390x $(EMULATED)
+	GOARCH=arm64 $(TEST) -exec qemu-aarch64 $(EMULATED)
+
+test-python: qemu $(VENV)/installed
 	PYTHONPATH=$(CURDIR)/python $(VENV)/bin/pytest -q python
+
+test-oldest: qemu $(OLDEST)/installed
 	$(OLDEST)/bin/pip install --quiet --disable-pip-version-check --no-deps --force-reinstall ./python
-	$(OLDEST)/bin/pytest -q python --ignore python/tests/test_example_models.py
+	$(OLDEST)/bin/pytest -q python $(addprefix --ignore python/tests/test_,example_models.py supervisor.py ensembles.py)
+
+test-clients: qemu $(CLIENTS)/installed
+	$(CLIENTS)/bin/pytest -q tests/clients
+
+test-install: qemu $(VENV)/installed
+	$(VENV)/bin/pytest -q tests/install
+
+test-faults: $(VENV)/installed
+	PYTHONPATH=$(CURDIR)/python $(TEST) -p 1 ./internal/ordeal ./internal/badpeer
+	spec/check
 
 lint: $(TOOLS)/$(GOLANGCI_LINT)/golangci-lint $(VENV)/installed
 	go mod tidy -diff
@@ -31,7 +67,14 @@ lint: $(TOOLS)/$(GOLANGCI_LINT)/golangci-lint $(VENV)/installed
 	$< run
 	$(VENV)/bin/ruff check --no-cache .
 	$(VENV)/bin/ruff format --no-cache --check $$(git ls-files '*.py')
-	MYPYPATH=python:python/scripts $(VENV)/bin/mypy --strict --cache-dir $(TOOLS)/mypy $$(git ls-files '*.py' ':!python/tests' ':!examples/models')
+	MYPYPATH=python:python/scripts $(VENV)/bin/mypy --strict --cache-dir $(TOOLS)/mypy \
+		$$(git ls-files '*.py' ':!python/tests' ':!tests' ':!examples/models' ':!examples/pipeline/models')
+
+dist: $(VENV)/installed
+	PYTHON=$(VENV)/bin/python scripts/dist
+
+conformance:
+	$(MAKE) -C conformance
 
 # The plugins are pinned in proto/buf.gen.yaml.
 generate:
