@@ -4,6 +4,7 @@
  * a thread that sends and one that reads. Nothing has a timer, so nothing hides a lost wake-up.
  *
  * Each access to a shared word is one step, in a single order, as the format's barriers ensure.
+ * Private work, and taking or leaving a lock, join the step next to them.
  * spec/check breaks the protocol in each of these ways, and requires a lost wake-up:
  *   NO_RECHECK   the ring is not read again between asking for a wake and sleeping
  *   NO_RETRY     a full ring is not tried again after asking for room
@@ -39,75 +40,84 @@ byte loaded[4];     /* the peer's sleep number, in each thread's register */
 
 byte left = RECORDS;
 
-inline lock() { atomic { !locked[me] -> locked[me] = true } }
-inline unlock() { locked[me] = false }
-
 /* Sleep numbers are only compared, so one that nobody remembers is as good as a new one. */
 inline arm() {
-	d_step {
-		n = 1
-		do
-		:: n == woken[peer] || n == loaded[2 * peer] || n == loaded[2 * peer + 1] -> n++
-		:: else -> break
-		od
-		sleep[me] = n
-		n = 0
-	}
+	sleep[me] = 1
+	do
+	:: sleep[me] == woken[peer] || sleep[me] == loaded[2 * peer] || sleep[me] == loaded[2 * peer + 1] -> sleep[me]++
+	:: else -> break
+	od
+	skip
 }
 
-inline wake() {
-	loaded[thread] = sleep[peer]
+/* Taking a wake spends the sleep number. Go takes another at once; Python goes round its loop. */
+inline takeWake() {
+	wakes[me]--
+#ifndef NO_REARM
 	if
-	:: d_step { loaded[thread] != 0 && loaded[thread] != woken[me] -> woken[me] = loaded[thread]; loaded[thread] = 0 }
-		wakes[peer] = (wakes[peer] < SOCKET -> wakes[peer] + 1 : SOCKET)
-	:: d_step { loaded[thread] == 0 || loaded[thread] == woken[me] -> loaded[thread] = 0 }
-	fi
-}
-
-/* The next two need the lock. */
-inline publish() {
-	if
-	:: backlog[me] > 0 ->
-#ifndef LATE_FLAG
-		backlogged[me] = true
-#endif
-		wantRoom[me] = true
-		do
-#ifdef NO_RETRY
-		:: d_step { !fresh && backlog[me] > 0 && used[me] < RING -> backlog[me]--; used[me]++; written++ }
-		:: fresh || backlog[me] == 0 || used[me] == RING -> fresh = false; break
-#else
-		:: d_step { backlog[me] > 0 && used[me] < RING -> backlog[me]--; used[me]++; written++ }
-		:: backlog[me] == 0 || used[me] == RING -> break
-#endif
-		od
-		wantRoom[me] = backlog[me] > 0
-		backlogged[me] = backlog[me] > 0
+	:: !python[me] && sleep[me] != 0 -> arm()
 	:: else
 	fi
-	d_step { unread[me] = unread[me] + written; written = 0; assert(unread[me] <= RING) }
-	wake()
+#endif
 }
 
-inline send() {
-	d_step {
-		if
-		:: backlog[me] == 0 && used[me] < RING -> used[me]++; written++
-		:: else ->
-			backlog[me]++
-#ifdef NO_RETRY
-			fresh = true
-#endif
-		fi
-	}
-	publish()
+inline wake(unlock) {
+	if
+	:: d_step { sleep[peer] == 0 -> locked[me] = locked[me] && !(unlock) }
+	:: d_step { sleep[peer] != 0 -> loaded[thread] = sleep[peer] }
+		d_step {
+			wakes[peer] = wakes[peer] + (loaded[thread] != woken[me] && wakes[peer] < SOCKET)
+			woken[me] = loaded[thread]
+			loaded[thread] = 0
+			locked[me] = locked[me] && !(unlock)
+		}
+	fi
 }
+
+inline storeTail() { unread[me] = unread[me] + written; written = 0; assert(unread[me] <= RING) }
+
+/* Takes the lock, and puts a record in the ring or else in the backlog. */
+inline write() {
+	left--
+	locked[me] = true
+	if
+	:: backlog[me] == 0 && used[me] < RING -> used[me]++; written++
+	:: else ->
+		backlog[me]++
+#ifdef NO_RETRY
+		tried = true
+#endif
+	fi
+}
+
+inline publish(unlock) {
+	if
+	:: d_step { backlog[me] == 0 -> storeTail() }
+	:: d_step {
+			backlog[me] > 0 ->
+#ifndef LATE_FLAG
+			backlogged[me] = true
+#endif
+			wantRoom[me] = true
+		}
+		do
+		:: d_step { !tried && backlog[me] > 0 && used[me] < RING -> backlog[me]--; used[me]++; written++ }
+		:: d_step { tried || backlog[me] == 0 || used[me] == RING -> wantRoom[me] = backlog[me] > 0; tried = false }
+			break
+		od
+		atomic { backlogged[me] = backlog[me] > 0; storeTail() }
+	fi
+	wake(unlock)
+}
+
+/* Python's reader holds the lock unless it is asleep. Go's takes it to write. */
+#define mayWrite (python[me] || !locked[me])
 
 inline flush() {
 	if
-	:: !python[me] && backlogged[me] -> lock(); publish(); unlock()
-	:: python[me] && backlog[me] > 0 -> publish()
-	:: else
+	:: d_step { backlogged[me] && mayWrite -> locked[me] = true }
+		publish(!python[me])
+	:: !backlogged[me]
 	fi
 }
 
@@ -117,87 +127,64 @@ inline drain() {
 	flush()
 #endif
 	do
-	:: d_step { unread[peer] > 0 -> unread[peer]--; taken++; found = python[me] }
+	:: d_step { unread[peer] > 0 -> unread[peer]--; taken++; again = again || python[me] }
+	:: d_step { unread[peer] > 0 && wakes[me] > 0 -> unread[peer]--; taken++; again = again || python[me]; takeWake() } /* on the way to a segment */
+	:: d_step { taken > 0 && left > 0 && mayWrite -> write() } /* a release, or a refusal */
+		publish(!python[me])
+	:: unread[peer] == 0 && taken == 0 -> break
+	:: taken > 0 && (unread[peer] == 0 || python[me]) -> /* Python loads tail only once */
+		d_step { used[peer] = used[peer] - taken; taken = 0 }
 		if
-		:: skip
-		:: d_step { wakes[me] > 0 -> wakes[me]-- } /* on the way to a segment's descriptor */
-			rearm()
-		:: d_step { left > 0 && (python[me] || !locked[me]) -> left--; locked[me] = true } /* a release or a refusal */
-			send()
-			locked[me] = python[me]
-		fi
-	:: unread[peer] == 0 || python[me] && taken > 0 -> break /* Python loads tail only once */
-	od
-	if
-	:: d_step { taken > 0 -> used[peer] = used[peer] - taken; taken = 0 }
-		if
-		:: wantRoom[peer] -> wake()
+		:: wantRoom[peer] -> wake(false)
 		:: else
 		fi
-	:: taken == 0
-	fi
+		break
+	od
 #ifndef EARLY_FLUSH
 	flush()
 #endif
 }
 
-/* Follows taking a wake, which spends the sleep number. Python goes round its loop instead. */
-inline rearm() {
-#ifdef NO_REARM
-	skip
-#else
-	if
-	:: !python[me] && sleep[me] != 0 -> arm()
-	:: else
-	fi
-#endif
-}
-
 proctype sender(bit me; byte thread) {
 	byte written
-	bool fresh
+	bool tried
 end:
 	do
-	:: d_step { left > 0 && !locked[me] -> left--; locked[me] = true }
-		send()
-		unlock()
+	:: d_step { left > 0 && !locked[me] -> write() }
+		publish(true)
 	od
 }
 
 proctype reader(bit me; byte thread) {
-	byte written, taken, n
-	bool fresh, found, polling
-	if
-	:: python[me] -> lock()
-	:: else
-	fi
-awake:
-	if
-	:: d_step { sleep[me] = 0; polling = true }
-	:: arm()
+	byte written, taken
+	bool tried, again = true
+	do
+	:: atomic { again -> /* it polls, or prepares to sleep */
+			if
+			:: sleep[me] = 0
+			:: d_step { arm(); again = false }
 #ifdef NO_RECHECK
-		goto asleep
+				goto idle
 #endif
-	fi
+			fi
+		}
 look:
-	drain()
-	if
-	:: d_step { polling || found -> polling = false; found = false }
-		goto awake
-	:: else
-	fi
-asleep:
-	if
-	:: python[me] -> unlock()
-	:: else
-	fi
+		drain()
+	:: atomic { !again ->
+idle:
+			locked[me] = locked[me] && !python[me]
+		}
 end:
-	d_step { wakes[me] > 0 && !(python[me] && locked[me]) -> wakes[me]--; locked[me] = locked[me] || python[me]; polling = python[me] }
-	rearm()
-	if
-	:: goto look
-	:: !python[me] -> goto awake /* its waiter has what it wanted, and comes back for more */
-	fi
+		atomic {
+			wakes[me] > 0 && !(python[me] && locked[me]) ->
+			d_step { takeWake(); locked[me] = locked[me] || python[me] }
+			if
+			:: again = true /* its waiter has what it wanted, and comes back for more */
+			:: again = python[me]
+			fi
+		}
+		goto look
+	od
 }
 
 /* Once both readers sleep and no thread is in the middle of a send, all that was sent has been read. */
@@ -210,6 +197,7 @@ init {
 		:: python[1] = true
 		:: python[0] = true; python[1] = true
 		fi
+		locked[0] = python[0]; locked[1] = python[1]
 		run sender(0, 0); run reader(0, 1); run sender(1, 2); run reader(1, 3)
 	}
 end:

@@ -121,13 +121,12 @@ func TestGoAndPythonDecodeAlike(t *testing.T) {
 			for name, encode := range corners {
 				compare(name, encode)
 			}
-			cases := setting(t, "CASES", 400)
-			for i := range cases {
+			for i := range cases(t) {
 				compare(fmt.Sprint("case ", i), func(r record) []byte { return mutated(r, seeded(t, i)) })
 			}
 			t.Log(verdicts)
 			for _, verdict := range []string{accepted, callFailed, linkEnded} {
-				assert.Greater(t, verdicts[verdict], cases/10, "Go %s", verdict)
+				assert.Greater(t, verdicts[verdict], cases(t)/10, "Go %s", verdict)
 			}
 		})
 	}

@@ -120,7 +120,7 @@ var linkFaults = []fault{
 	{"a segment's magic", "header", damagedHeader(0)},
 	{"a segment's byte-order mark", "header", damagedHeader(8)},
 	{"a segment's version", "version", damagedHeader(12)},
-	{"a segment of huge pages", "segment", offer(hugePages)},
+	{"a segment of huge pages", "segment", hugePages},
 	{"a pipe for a segment", "sealed", surplus(announcement(2), 1)},
 	{"a segment sent twice", "sent twice", func(x *exchange) { x.post(announcement(1), x.heap.File) }},
 	{"a segment with no descriptor", "0 descriptors", func(x *exchange) { x.post(announcement(2)) }},
@@ -146,27 +146,27 @@ var linkFaultsAgainst = map[string][]fault{
 	},
 }
 
-// hugePages returns a sealed memfd in which a punched hole would bring SIGBUS. It has a header if
-// the kernel has a huge page to spare, and is an ordinary one with none if the kernel makes no such file.
-func hugePages(x *exchange) *os.File {
-	const flags, size = unix.MFD_CLOEXEC | unix.MFD_ALLOW_SEALING, 2 << 20
-	fd, err := unix.MemfdCreate("mock", flags|unix.MFD_HUGETLB|unix.MFD_HUGE_2MB)
-	huge := err == nil
-	if !huge {
-		fd, err = unix.MemfdCreate("mock", flags)
-		require.NoError(x.t, err)
+// hugePages offers a sealed memfd in which a punched hole would bring SIGBUS. It has a header only
+// if the kernel has a huge page to spare. A kernel that makes no such file leaves nothing to refuse.
+func hugePages(x *exchange) {
+	const size = 2 << 20
+	fd, err := unix.MemfdCreate("mock", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING|unix.MFD_HUGETLB|unix.MFD_HUGE_2MB)
+	if err != nil {
+		x.t.Log("no hugetlb memfd:", err)
+		damagedHeader(0)(x)
+		return
 	}
 	file := os.NewFile(uintptr(fd), "mock")
-	x.t.Cleanup(func() { _ = file.Close() })
+	defer file.Close()
 	require.NoError(x.t, file.Truncate(size))
-	memory, err := unix.Mmap(fd, 0, size, unix.PROT_WRITE, unix.MAP_SHARED)
-	if x.t.Logf("hugetlb: %t; mapping it: %v", huge, err); huge && err == nil {
+	if memory, err := unix.Mmap(fd, 0, size, unix.PROT_WRITE, unix.MAP_SHARED); err == nil {
 		copy(memory, header(size))
+		require.NoError(x.t, unix.Munmap(memory))
 	}
-	_ = unix.Munmap(memory)
 	_, err = unix.FcntlInt(file.Fd(), unix.F_ADD_SEALS, sizeSeals)
 	require.NoError(x.t, err)
-	return file
+	x.post(announcement(2), file)
+	assert.Contains(x.t, x.awaitEnd(), "huge pages")
 }
 
 var callFaults = []fault{

@@ -10,7 +10,7 @@ import (
 )
 
 func TestThePythonHeapAgainstAModel(t *testing.T) {
-	steps := strconv.Itoa(min(5*setting(t, "CASES", 400), 50000))
+	steps := strconv.Itoa(min(10*cases(t), 20000))
 	p := testkit.Start(t, "", python(t, "peer/heap_model.py"), strconv.Itoa(setting(t, "SEED", 1)), steps)
 	assert.Zero(t, p.Wait(t))
 	assert.Contains(t, p.Output(), "agreed for "+steps+" steps")

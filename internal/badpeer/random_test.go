@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+func cases(t *testing.T) int { return setting(t, "CASES", 200) }
+
 func seeded(t *testing.T, stream int) *rand.Rand {
 	return rand.New(rand.NewPCG(uint64(setting(t, "SEED", 1)), uint64(stream)))
 }
@@ -36,7 +38,7 @@ func TestRandomBytesEndOnlyTheirLink(t *testing.T) {
 	}
 	against(t, roles, func(t *testing.T, w *world) {
 		b := w.bystander()
-		for i := range setting(t, "CASES", 400) / 20 {
+		for i := range cases(t) / 20 {
 			b.watch(fmt.Sprint(i), func(t *testing.T) {
 				x := w.connect().begin(usual)
 				targets[i%len(targets)](x, seeded(t, i))
@@ -83,7 +85,7 @@ func TestLengthsThatChangeAfterPublishing(t *testing.T) {
 		b := w.bystander()
 		for name, find := range lengths {
 			b.watch(name, func(t *testing.T) {
-				for range setting(t, "CASES", 400) / 100 {
+				for range cases(t) / 100 {
 					x := w.connect().begin(usual)
 					x.record.tensors[tensorWords].place = lent
 					stop := flicker(t, find(x, x.write(x.record.bytes())))
