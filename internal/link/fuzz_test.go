@@ -129,9 +129,10 @@ func extensionsOf(in []byte) (last map[uint32][]byte, params map[string]any, tex
 		}
 		body := in[8:][:size]
 		last[kind], in = body, in[8+(size+7)&^7:]
-		if kind == 2 || kind == 4 {
+		switch kind {
+		case 2, 4:
 			text = fmt.Appendf(text, "%s ", body)
-		} else if kind == 3 {
+		case 3:
 			keyEnd, number := 16+int(le.Uint32(body[4:])), le.Uint64(body[8:])
 			if keyEnd > size {
 				return nil, nil, nil, false
