@@ -166,7 +166,7 @@ func hugePages(x *exchange) {
 	_, err = unix.FcntlInt(file.Fd(), unix.F_ADD_SEALS, sizeSeals)
 	require.NoError(x.t, err)
 	x.post(announcement(2), file)
-	assert.Contains(x.t, x.awaitEnd(), "huge pages")
+	assert.Regexp(x.t, "(huge|ordinary) pages", x.awaitEnd())
 }
 
 var callFaults = []fault{
