@@ -73,6 +73,9 @@ lint: $(TOOLS)/$(GOLANGCI_LINT)/golangci-lint $(VENV)/installed
 dist: $(VENV)/installed
 	PYTHON=$(VENV)/bin/python scripts/dist
 
+fuzz: $(VENV)/installed
+	PYTHONPATH=$(CURDIR)/python scripts/fuzz $(TIME)
+
 conformance:
 	$(MAKE) -C conformance
 

@@ -90,6 +90,9 @@ func Open(file *os.File, access Access) (s *Segment, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if info.Size() < HeaderSize {
+		return nil, fmt.Errorf("%w: the file has only %d bytes", ErrBadHeader, info.Size())
+	}
 	var header [HeaderSize]byte
 	if _, err := file.ReadAt(header[:], 0); err != nil {
 		return nil, fmt.Errorf("%w: reading it from a file of %d bytes: %w", ErrBadHeader, info.Size(), err)

@@ -58,10 +58,20 @@ func (s Shape) whyNoSize(d DataType) error {
 	if d.Size() == 0 {
 		return fmt.Errorf("the size of a %s tensor does not follow from its shape", d)
 	}
-	if elements, err := s.Elements(); err != nil || elements == 0 {
+	if elements, err := s.Elements(); err != nil || elements == 0 && s.spans(d.Size()) {
 		return err
 	}
 	return fmt.Errorf("%s shape %s overflows a 64-bit byte length", d, s.String())
+}
+
+// spans reports whether the dimensions that are not zero make a byte length that fits an
+// int64, as NumPy requires even of an empty array.
+func (s Shape) spans(elementBytes int) bool {
+	size, fits := int64(elementBytes), true
+	for i := 0; i < len(s) && fits; i++ {
+		size, fits = multiply(size, max(s[i], 1))
+	}
+	return fits
 }
 
 // String formats the shape as "[2,3]".

@@ -65,6 +65,9 @@ func checkStringsLength(shape Shape, sizeBytes int64) error {
 	if err != nil {
 		return err
 	}
+	if count == 0 && !shape.spans(8) {
+		return fmt.Errorf("BYTES shape %s overflows a 64-bit byte length", shape.String())
+	}
 	if sizeBytes < 0 || count > sizeBytes/prefixBytes {
 		return fmt.Errorf("byte length is %d, too short for the %d BYTES elements of shape %s",
 			sizeBytes, count, shape.String())

@@ -98,7 +98,7 @@ func expectEnd(body io.Reader) error {
 	switch n, err := io.ReadFull(body, make([]byte, 1)); {
 	case n > 0:
 		return invalid("the body has bytes left over after its last input")
-	case err != io.EOF: //nolint:errorlint // the mark is never wrapped
+	case err != io.EOF:
 		return invalid("reading the body: %w", err)
 	}
 	return nil

@@ -66,9 +66,21 @@ func checkExtensions(rest []byte) error {
 			kind == extensionParameter && (size < parameterHeaderBytes || int(le.Uint32(rest[4:])) > size-parameterHeaderBytes) {
 			return Violation("extension %d is too short at %d bytes", kind, size)
 		}
+		if !hasValidText(kind, rest[:size]) {
+			return Violation("extension %d has text that is not UTF-8", kind)
+		}
 		rest = rest[align8(size):]
 	}
 	return nil
+}
+
+func hasValidText(kind uint32, body []byte) bool {
+	if kind != extensionParameter {
+		return kind != extensionRequestID && kind != extensionError || utf8.Valid(body)
+	}
+	valueType, keyEnd := le.Uint32(body), parameterHeaderBytes+int(le.Uint32(body[4:]))
+	return valueType < parameterBool || valueType > parameterString ||
+		utf8.Valid(body[parameterHeaderBytes:keyEnd]) && (valueType != parameterString || utf8.Valid(body[keyEnd:]))
 }
 
 // each yields the body of every extension of a type.

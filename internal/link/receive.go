@@ -16,12 +16,19 @@ import (
 
 // drain handles the records that have arrived. An error ends the link.
 func (l *Link) drain() error {
+	if l.reader.Ready() {
+		if err := l.readRing(); err != nil {
+			return err
+		}
+	}
+	// This comes last, since reading a record can take the wake that told of room.
 	if l.backlogged.Load() {
 		l.flush()
 	}
-	if !l.reader.Ready() {
-		return nil
-	}
+	return nil
+}
+
+func (l *Link) readRing() error {
 	// The bound keeps one busy peer from holding the poller. Records past it were
 	// published after the last arm, so they bring a wake of their own.
 	for count, epoch := 0, l.epoch; count < l.drainLimit; count++ {

@@ -98,6 +98,8 @@ func (l *Link) reserveInRing(sizeBytes int) ([]byte, bool) {
 func (l *Link) publish() {
 	if len(l.backlog) > 0 {
 		// Ask before trying: room that the peer makes after the try then brings a wake.
+		// Our own reader must know by then that the wake has work for it.
+		l.backlogged.Store(true)
 		l.wantRoom.Store(1)
 		for len(l.backlog) > 0 {
 			record, ok := l.reserveInRing(len(l.backlog[0]))

@@ -19,6 +19,7 @@ from ._shm import HEADER_BYTES
 from ._spec import SpecList, show_shape
 
 _RAW = np.dtype(np.uint8)
+_ALIGNMENTS = {code: 2 if code == BF16 else dtype_of(code).itemsize for code in NAMES if code != BYTES}
 _PRIVATE_COPY_BYTES = 256 << 10  # below this, a copy is quicker than a mapping and its faults
 
 
@@ -64,6 +65,8 @@ class Decoder:
         length, header, name, shape, dtype, self.payload = self._lone
         if count == 1 and len(body) == length and body.startswith(header):
             return {name: np.ndarray(shape, dtype, bytearray(body), len(header))}, b"", ""
+        if count > len(self._specs.names):
+            raise violation(f"a record has {count} tensors, the model declares {len(self._specs.names)}")
         arrays: dict[str, Array] = {}
         at, fault, copy, self.payload = 0, "", None, 0
         for _ in range(count):
@@ -74,6 +77,8 @@ class Decoder:
             layout = self._layouts.get(header) or self._check(header)
             name, shape, dtype, size, place, plain, _, _, _, _ = layout
             self.payload += size
+            if name in arrays:
+                fault = fault or f"tensor {name!r} came twice"
             at = end + (size + 7 & -8 if place == INLINE else REFERENCE.size)
             if at > len(body):
                 raise violation(f"tensor {name!r} has {size} bytes, with {len(body) - end} left in the record")
@@ -91,8 +96,6 @@ class Decoder:
                     arrays[name] = self._view(layout, *self._resolve(layout, body, end))
             except _Fault as error:
                 fault = fault or f"tensor {name!r}: {error}"
-        if len(arrays) != count:
-            fault = fault or "a tensor came twice"
         return arrays, body[at:], fault
 
     def _check(self, header: bytes) -> _Layout:
@@ -126,7 +129,7 @@ class Decoder:
         else:
             lease = self._link.lease(ident)
             start, end = lease.offset, lease.offset + lease.size
-        if not start <= offset <= end - layout.size or (layout.code != BYTES and offset % layout.dtype.itemsize):
+        if not start <= offset <= end - layout.size or offset % _ALIGNMENTS.get(layout.code, 1):
             raise violation(
                 f"tensor {layout.name!r} has {layout.size} bytes at {offset}: unaligned, or outside {start} to {end}"
             )

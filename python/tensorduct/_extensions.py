@@ -96,7 +96,7 @@ class Extensions:
             if len(body) < {DEADLINE: 8, _TIMED: 24, _PARAMETER: 16 + int.from_bytes(body[4:8], "little")}.get(kind, 0):
                 raise violation(f"extension {kind} is too short at {len(body)} bytes")
             if kind == DEADLINE:
-                (self.deadline_ns,) = struct.unpack_from("<q", body)
+                self.deadline_ns = struct.unpack_from("<q", body)[0] or 1  # 0 stands for none
             elif kind == REQUEST_ID:
                 self.request_id = _text(body)
             elif kind == ERROR_TEXT:
@@ -113,4 +113,7 @@ class Extensions:
 
 
 def _text(data: bytes) -> str:
-    return data.decode(errors="replace")
+    try:
+        return data.decode()
+    except UnicodeError:
+        raise violation("an extension has text that is not UTF-8") from None

@@ -47,6 +47,7 @@ _MAX_BACKLOG_BYTES = 128 << 20
 TAIL, _HEAD, _SLEEP, _WANT_ROOM = (offset // 8 for offset in (128, 256, 384, 392))
 _RING_OFFSET = 512
 _RING_BYTES = 256 << 10
+_AT_ONCE = int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)  # the peer may share the socket's own flags
 _SKIP = 0xFFFFFFFF
 _FRAME = struct.Struct("<I4xBBHIQ")  # a frame's header, and its record's
 
@@ -109,8 +110,8 @@ class Link:
             self._peer_counters = Segment.open(fds[1], writable=False, least_bytes=SEGMENT_BYTES).words()
         self._peer_ring, self.peer_words, self._peer_row = peer.memory, peer.words(), row_start(row)
         self._peer_size = peer.size - _RING_OFFSET
-        if self._peer_size & self._peer_size - 1:
-            raise violation(f"a ring of {self._peer_size} bytes, which is not a power of two")
+        if self._peer_size & self._peer_size - 1 or self._peer_size > 1 << 30:
+            raise violation(f"a ring of {self._peer_size} bytes, which is not a power of two up to 1 GiB")
         self.socket.setblocking(False)
 
     def peer_load(self) -> int:
@@ -122,7 +123,7 @@ class Link:
         if self.error is None:
             self.error = cause
             with contextlib.suppress(OSError):
-                self.socket.send((bytes([_BYE]) + cause.message.encode(errors="replace"))[:1024], socket.MSG_NOSIGNAL)
+                self.socket.send((bytes([_BYE]) + cause.message.encode(errors="replace"))[:1024], _AT_ONCE)
             with contextlib.suppress(OSError):
                 self.socket.shutdown(socket.SHUT_RDWR)
 
@@ -199,7 +200,7 @@ class Link:
             self._woken_epoch = epoch
             # A full socket wakes the peer too, and a dead peer shows in the endpoint.
             with contextlib.suppress(OSError):
-                self.socket.send(bytes([_WAKE]), socket.MSG_NOSIGNAL)
+                self.socket.send(bytes([_WAKE]), _AT_ONCE)
 
     # Receiving.
 
@@ -225,7 +226,7 @@ class Link:
                 read += size - offset
                 continue
             frame = length + 71 & -64
-            if length < 16 or length & 7 or frame > tail - read or offset + frame > size:
+            if length < 16 or length & 7 or frame > tail - read or offset + frame > size or 2 * frame > size:
                 raise violation(f"the record at {read} states {length} bytes")
             self.read = read = read + frame
             if kind < _RELEASE:

@@ -114,6 +114,9 @@ class Segment:
         own = os.dup(fd)
         try:
             return Segment(own, size, writable)
+        except OSError as error:
+            os.close(own)
+            raise Error(Code.INTERNAL, f"mapping a segment of {size} bytes: {error}") from None
         except BaseException:
             os.close(own)
             raise

@@ -10,23 +10,24 @@ from ._errors import Code, Error
 
 _MAX_MESSAGE_BYTES = 1024
 _TRUNCATED = int(socket.MSG_CTRUNC)  # arithmetic on the enum is slow
+_RECEIVE_FLAGS = int(socket.MSG_CMSG_CLOEXEC | socket.MSG_DONTWAIT)  # a socket with a timeout still waits, in poll
 _RIGHTS_BYTES = socket.CMSG_SPACE(8 * 4)
 
 
 # The socket module's send_fds and recv_fds ignore their flags.
 def send_message(connection: socket.socket, message: bytes, fds: Sequence[int] = ()) -> None:
     rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", fds))] if fds else []
-    connection.sendmsg([message], rights, socket.MSG_NOSIGNAL)
+    connection.sendmsg([message], rights, socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
 
 
 @contextlib.contextmanager
 def receive_message(connection: socket.socket) -> Iterator[tuple[bytes, Sequence[int]]]:
     """Yields one message, which is empty at the end of file, and descriptors that it then closes."""
     try:
-        message, control, flags, _ = connection.recvmsg(_MAX_MESSAGE_BYTES, _RIGHTS_BYTES, socket.MSG_CMSG_CLOEXEC)
+        message, control, flags, _ = connection.recvmsg(_MAX_MESSAGE_BYTES, _RIGHTS_BYTES, _RECEIVE_FLAGS)
     except ConnectionResetError:
         # The peer left our messages unread. The kernel says so once, ahead of the peer's own.
-        message, control, flags, _ = connection.recvmsg(_MAX_MESSAGE_BYTES, _RIGHTS_BYTES, socket.MSG_CMSG_CLOEXEC)
+        message, control, flags, _ = connection.recvmsg(_MAX_MESSAGE_BYTES, _RIGHTS_BYTES, _RECEIVE_FLAGS)
     fds = [fd for _, kind, data in control if kind == socket.SCM_RIGHTS for fd in array.array("i", data)]
     try:
         if flags & _TRUNCATED:
