@@ -282,8 +282,6 @@ def obey(c: Command) -> None:
         result = jobs[c["Op"]]()
     except td.Error as error:
         report({"ID": c["ID"]}, error)
-    except OSError as error:
-        report({"ID": c["ID"], "Code": 2, "Error": repr(error)})
     else:
         report({"ID": c["ID"]} | (result if isinstance(result, dict) else {}))
 

@@ -84,7 +84,9 @@ func (w *world) end() {
 	}
 	for p := range w.running {
 		<-p.exited
-		if assert.Equal(w, "signal: killed", p.cmd.ProcessState.String(), "%s", p); w.Failed() && p.log.Len() > 0 {
+		if ended := p.cmd.ProcessState.String(); ended != "signal: killed" {
+			w.Errorf("a process ended with %s: %s", ended, p)
+		} else if w.Failed() && p.log.Len() > 0 {
 			w.Log(p)
 		}
 	}
@@ -172,7 +174,7 @@ func (p *process) registered() *process {
 // eventually also fails as soon as a process has crashed.
 func (w *world) eventually(what string, condition func() bool) {
 	w.Helper()
-	for began := time.Now(); !condition(); time.Sleep(5 * time.Millisecond) {
+	for began := time.Now(); !condition(); time.Sleep(2*time.Millisecond + time.Since(began)/8) {
 		require.Less(w, time.Since(began), *hangLimit, "timed out waiting until %s", what)
 		for p := range w.running {
 			select {

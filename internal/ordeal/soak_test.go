@@ -1,0 +1,182 @@
+package ordeal
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	controlpb "github.com/tensorduct/tensorduct/proto"
+)
+
+// seat is a place in the soak, which a new process takes when the last is killed.
+type seat struct {
+	in     language
+	serves string // empty for a backend
+	odds   int    // its share of the kills; one with none shows what leaks
+
+	*process
+	hammer job
+	latest Reply
+}
+
+type soak struct {
+	*world
+	random     *rand.Rand
+	seats      []*seat
+	ended      Reply // the calls of backends that were killed
+	supervised []int // pids of the stubs of daemons that were killed
+}
+
+const daemonOdds = 2
+
+func TestSoak(t *testing.T) {
+	t.Parallel()
+	s := &soak{
+		world:  newWorld(t, "--model-repository", repository(t, "supervised")),
+		random: rand.New(rand.NewPCG(*seed, 0)),
+		seats: []*seat{
+			{in: golang, serves: "echo"}, {in: python, serves: "echo"}, {in: golang}, {in: python},
+			{in: golang, serves: "echo", odds: 4}, {in: python, serves: "echo", odds: 1},
+			{in: golang, serves: "stream", odds: 3}, {in: python, serves: "stream", odds: 1},
+			{in: golang, odds: 6}, {in: python, odds: 2},
+		},
+	}
+	for _, seat := range s.seats {
+		s.fill(seat)
+	}
+	s.awaitLinks()
+	before := map[*process]footprint{}
+	for _, seat := range s.seats {
+		if seat.odds == 0 {
+			before[seat.process] = seat.footprint()
+		}
+	}
+	daemonBefore, began := s.daemon.footprint(), time.Now()
+
+	for _, seat := range s.backends() {
+		s.startHammer(seat)
+	}
+	for kill := 1; kill <= *kills; kill++ {
+		time.Sleep(time.Duration(s.random.Int64N(int64(100 * time.Millisecond))))
+		s.awaitCalls(*calls * kill / (*kills + 1))
+		s.killOne(kill <= *kills/2) // the last daemon too lives long enough to leak
+	}
+	s.awaitCalls(*calls)
+	for _, seat := range s.backends() {
+		seat.do(Command{Op: "halt"})
+		seat.hammer.succeeds()
+	}
+	total, took := s.count(), time.Since(began)
+
+	for _, seat := range s.seats {
+		seat.do(Command{Op: "release"})
+	}
+	s.awaitLinks()
+	s.eventually("all shared memory is given back", func() bool {
+		for _, all := range s.counters() {
+			if slices.ContainsFunc(all, func(c *controlpb.Counters) bool { return !atRest(c) || c.GetMemoryBytes() > 0 }) {
+				return false
+			}
+		}
+		return true
+	})
+	before[s.daemon] = daemonBefore
+	for p, start := range before {
+		p.returnsTo(start)
+	}
+	s.eventually("no stub has outlived its daemon", func() bool { return !slices.ContainsFunc(s.supervised, alive) })
+	require.NotContains(t, []int{total.Expired, total.Cancelled, total.Lost}, 0, "a kind of failure never happened")
+	fmt.Printf("soak: seed %d, %d kills in %s; %d calls right, %d expired, %d cancelled, %d lost with their stub; no wrong byte, hang or leak\n",
+		*seed, *kills, took.Round(time.Second), total.Right, total.Expired, total.Cancelled, total.Lost)
+}
+
+func (s *soak) backends() []*seat {
+	return slices.DeleteFunc(slices.Clone(s.seats), func(seat *seat) bool { return seat.serves != "" })
+}
+
+func (s *soak) fill(seat *seat) {
+	seat.process, seat.latest = s.peer(seat.in, 0, "--serve="+seat.serves), Reply{}
+}
+
+// awaitLinks waits until the daemon lists the living and no others, with a link from each backend to each stub.
+func (s *soak) awaitLinks() {
+	backends := s.backends()
+	for _, seat := range backends {
+		for _, model := range []string{"echo", "stream", "supervised"} {
+			seat.do(Command{Op: "open", Model: model})
+		}
+	}
+	stubs := len(s.seats) - len(backends) + 1
+	s.eventually("every backend has a link to every stub", func() bool {
+		listed, ends := s.counters(), 0
+		for _, all := range listed {
+			for _, c := range all {
+				ends += len(c.GetLinks())
+			}
+		}
+		return len(listed) == len(backends)+stubs && ends == 2*len(backends)*stubs
+	})
+}
+
+func (s *soak) startHammer(seat *seat) {
+	models := []string{"echo", "echo", "stream", "supervised"}
+	if seat.in == golang {
+		models = append(models, slices.Repeat([]string{"echo"}, 12)...)
+	}
+	seat.hammer = seat.send(Command{Op: "hammer", Models: models, Seed: s.random.Uint64()})
+}
+
+func (s *soak) killOne(orDaemon bool) {
+	var draw []*seat
+	for _, seat := range s.seats {
+		for range seat.odds {
+			draw = append(draw, seat)
+		}
+	}
+	if orDaemon {
+		draw = append(draw, make([]*seat, daemonOdds)...)
+	}
+	victim := draw[s.random.IntN(len(draw))]
+	if victim == nil {
+		s.supervised = append(s.supervised, children(s.daemon.pid)...)
+		s.daemon.kill()
+		s.startDaemon()
+		return
+	}
+	if victim.serves != "" && s.random.IntN(8) > 0 { // most die at work, and some as they start
+		victim.until("the stub is at work", func(c *controlpb.Counters) bool { return c.GetCalls() > 0 })
+	}
+	victim.kill()
+	s.ended.add(victim.latest)
+	if s.fill(victim); victim.serves == "" {
+		s.startHammer(victim)
+	}
+}
+
+func (r *Reply) add(other Reply) {
+	r.Right += other.Right
+	r.Expired += other.Expired
+	r.Cancelled += other.Cancelled
+	r.Lost += other.Lost
+}
+
+// count adds up the calls so far, and fails if one hangs.
+func (s *soak) count() Reply {
+	total := s.ended
+	for _, seat := range s.backends() {
+		seat.latest = seat.do(Command{Op: "tally"})
+		require.Less(s, seat.latest.OldestSeconds, hangLimit.Seconds(), "a call hangs in %s", seat.process)
+		total.add(seat.latest)
+	}
+	return total
+}
+
+func (s *soak) awaitCalls(least int) {
+	for s.count().Right < least {
+		time.Sleep(20 * time.Millisecond)
+	}
+}
