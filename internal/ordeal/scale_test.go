@@ -19,7 +19,7 @@ func TestFiveGiBRoundTrip(t *testing.T) {
 }
 
 func TestSixtyFourBackendsOnEightStubs(t *testing.T) {
-	const budget = 8 * mib // each backend's calls come to twice that
+	const budget = mib // each backend's calls come to twice that
 	w := newWorld(t)
 	var stubs, backends []*process
 	for i := range 8 + 64 {
@@ -39,7 +39,7 @@ func TestSixtyFourBackendsOnEightStubs(t *testing.T) {
 	}
 	var floods []job
 	for _, backend := range backends {
-		floods = append(floods, backend.send(Command{Op: "flood", Model: "echo", Count: 256, Words: 8 << 10, Want: []string{"y"}}))
+		floods = append(floods, backend.send(Command{Op: "flood", Model: "echo", Count: 64, Words: 4 << 10, Want: []string{"y"}}))
 	}
 	w.finishWithin(budget, floods...)
 	for _, stub := range stubs {

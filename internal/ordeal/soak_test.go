@@ -33,6 +33,9 @@ type soak struct {
 
 const daemonOdds = 2
 
+// Only Go serves "quick", which lets a run reach millions of calls.
+var soakModels = []string{"echo", "stream", "quick", "supervised"}
+
 func TestSoak(t *testing.T) {
 	t.Parallel()
 	s := &soak{
@@ -42,7 +45,7 @@ func TestSoak(t *testing.T) {
 			{in: golang, serves: "echo"}, {in: python, serves: "echo"}, {in: golang}, {in: python},
 			{in: golang, serves: "echo", odds: 4}, {in: python, serves: "echo", odds: 1},
 			{in: golang, serves: "stream", odds: 3}, {in: python, serves: "stream", odds: 1},
-			{in: golang, odds: 6}, {in: python, odds: 2},
+			{in: golang, serves: "quick", odds: 3}, {in: golang, odds: 6}, {in: python, odds: 2},
 		},
 	}
 	for _, seat := range s.seats {
@@ -106,7 +109,7 @@ func (s *soak) fill(seat *seat) {
 func (s *soak) awaitLinks() {
 	backends := s.backends()
 	for _, seat := range backends {
-		for _, model := range []string{"echo", "stream", "supervised"} {
+		for _, model := range soakModels {
 			seat.do(Command{Op: "open", Model: model})
 		}
 	}
@@ -123,9 +126,9 @@ func (s *soak) awaitLinks() {
 }
 
 func (s *soak) startHammer(seat *seat) {
-	models := []string{"echo", "echo", "stream", "supervised"}
+	models := slices.Clone(soakModels)
 	if seat.in == golang {
-		models = append(models, slices.Repeat([]string{"echo"}, 12)...)
+		models = append(models, slices.Repeat([]string{"echo", "quick", "quick"}, 12)...)
 	}
 	seat.hammer = seat.send(Command{Op: "hammer", Models: models, Seed: s.random.Uint64()})
 }

@@ -175,7 +175,9 @@ func (p *process) registered() *process {
 func (w *world) eventually(what string, condition func() bool) {
 	w.Helper()
 	for began := time.Now(); !condition(); time.Sleep(2*time.Millisecond + time.Since(began)/8) {
-		require.Less(w, time.Since(began), *hangLimit, "timed out waiting until %s", what)
+		if time.Since(began) > *hangLimit {
+			w.Fatalf("timed out waiting until %s; the counters by pid are %v", what, w.counters())
+		}
 		for p := range w.running {
 			select {
 			case <-p.exited:
