@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -66,7 +67,7 @@ func TestABackendThatNeverReleasesStarvesOnlyItself(t *testing.T) {
 		other.do(c)
 		hog.do(c)
 		if stubIn == python { // which has no setting for its wait limit
-			c.Seconds = 2
+			c.Seconds = 1
 		}
 		held, refusal := hog.holdUntilRefused(c)
 		require.Positive(t, held)
@@ -76,6 +77,8 @@ func TestABackendThatNeverReleasesStarvesOnlyItself(t *testing.T) {
 		w.fails(refusal, codes.ResourceExhausted, hog.name())
 
 		stuck := hog.send(oneMiB("echo"))
+		stub.until("the stub has the call", func(c *controlpb.Counters) bool { return c.GetInFlight() == 1 || stuck.done() })
+		c.Seconds = 15 // ample, yet less than the wait limit of a Python stub
 		for range 2 * budgetMiB {
 			other.do(c)
 		}
@@ -97,17 +100,19 @@ func TestSmallTensorsDoNotStarveALargeOne(t *testing.T) {
 	eachPair(t, func(t *testing.T, backendIn, stubIn language) {
 		w := newWorld(t)
 		stub, backend := w.peer(stubIn, 0, "--serve", "echo"), w.peer(backendIn, budgetMiB*mib)
-		small, large := oneMiB("echo"), oneMiB("echo")
-		small.Keep, large.Words = true, budgetMiB*mibWords
-		backend.do(small)
-		waiting := backend.send(large)
-		small.Seconds = 1
-		w.eventually("a small tensor waits its turn", func() bool {
-			stub.do(Command{Op: "release", Count: 1})
-			return backend.try(small).Error != ""
-		})
-		stub.do(Command{Op: "release"})
-		waiting.succeeds()
+		for _, op := range []string{"call", "flood"} { // Python floods through asyncio
+			small, large := oneMiB("echo"), oneMiB("echo")
+			small.Keep, large.Op, large.Count, large.Words = true, op, 1, budgetMiB*mibWords
+			backend.do(small)
+			waiting := backend.send(large)
+			small.Seconds = brief
+			w.eventually("a small tensor waits behind a large "+op, func() bool {
+				stub.do(Command{Op: "release", Count: 1})
+				return strings.Contains(backend.try(small).Error, "no room")
+			})
+			stub.do(Command{Op: "release"})
+			waiting.succeeds()
+		}
 	})
 }
 
@@ -173,15 +178,10 @@ func TestADaemonsStubsShareOneBudget(t *testing.T) {
 	require.LessOrEqual(t, inGo+fill("python"), budgetMiB)
 
 	// What a dead stub held no longer counts.
-	for _, model := range w.status().GetModels() {
-		if model.GetModel().GetName() == "go" || model.GetModel().GetName() == "go:1" {
-			pid := int(model.GetInstances()[0].GetPid())
-			require.Contains(t, children(w.daemon.pid), pid)
-			require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
-			inGo = 0
-		}
-	}
-	require.Zero(t, inGo, "the stub was not listed")
+	pid := int(w.status().GetModels()[0].GetInstances()[0].GetPid())
+	require.Contains(t, children(w.daemon.pid), pid)
+	require.Equal(t, "peer", statusField(pid, "Name"))
+	require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
 	backend.do(Command{Op: "release"})
 	backend.do(most("python"))
 }

@@ -62,7 +62,7 @@ func (p *process) descriptors() map[int]bool {
 // statusField returns "" if there is no such process.
 func statusField(pid int, name string) (value string) {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	_, rest, _ := strings.Cut(string(status), "\n"+name+":")
+	_, rest, _ := strings.Cut("\n"+string(status), "\n"+name+":")
 	_, _ = fmt.Sscan(rest, &value)
 	return value
 }

@@ -21,7 +21,7 @@ type Command struct {
 	//   - resume: go on from a pause;
 	//   - release: check and let go of all held tensors but the latest Count;
 	//   - tally: report on the hammer's calls;
-	//   - census: report Tasks and Objects.
+	//   - census: collect garbage, and report Tasks and Objects.
 	Op     string
 	Model  string
 	Models []string

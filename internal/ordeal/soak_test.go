@@ -37,7 +37,6 @@ const daemonOdds = 2
 var soakModels = []string{"echo", "stream", "quick", "supervised"}
 
 func TestSoak(t *testing.T) {
-	t.Parallel()
 	s := &soak{
 		world:  newWorld(t, "--model-repository", repository(t, "supervised")),
 		random: rand.New(rand.NewPCG(*seed, 0)),
@@ -77,7 +76,9 @@ func TestSoak(t *testing.T) {
 
 	for _, seat := range s.seats {
 		seat.do(Command{Op: "release"})
+		seat.do(Command{Op: "census"}) // collects the tracebacks of Python's cancelled tasks, which hold arrays
 	}
+	t.Parallel() // the rest is waiting
 	s.awaitLinks()
 	s.eventually("all shared memory is given back", func() bool {
 		for _, all := range s.counters() {

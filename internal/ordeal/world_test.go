@@ -159,6 +159,16 @@ func (w *world) counters() map[int][]*controlpb.Counters {
 	return all
 }
 
+func (w *world) describe() (text string) {
+	for pid, all := range w.counters() {
+		for _, c := range all {
+			text += fmt.Sprintf("pid %d: %d links, %d calls, %d in flight, %d bytes, at rest: %t\n",
+				pid, len(c.GetLinks()), c.GetCalls(), c.GetInFlight(), c.GetMemoryBytes(), atRest(c))
+		}
+	}
+	return text
+}
+
 // until waits for the counters of a peer's instance, or of any of its handles, to meet a condition.
 func (p *process) until(what string, condition func(*controlpb.Counters) bool) {
 	p.w.Helper()
@@ -176,7 +186,7 @@ func (w *world) eventually(what string, condition func() bool) {
 	w.Helper()
 	for began := time.Now(); !condition(); time.Sleep(2*time.Millisecond + time.Since(began)/8) {
 		if time.Since(began) > *hangLimit {
-			w.Fatalf("timed out waiting until %s; the counters by pid are %v", what, w.counters())
+			w.Fatalf("timed out waiting until %s:\n%s", what, w.describe())
 		}
 		for p := range w.running {
 			select {
