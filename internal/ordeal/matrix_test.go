@@ -1,8 +1,6 @@
 package ordeal
 
 import (
-	"net"
-	"os"
 	"slices"
 	"syscall"
 	"testing"
@@ -276,21 +274,24 @@ func atRest(c *controlpb.Counters) bool {
 
 func TestADaemonThatIsShuttingDownIsStoppedAndKilled(t *testing.T) {
 	eachPair(t, func(t *testing.T, backendIn, stubIn language) {
-		w := newWorld(t)
+		w := newWorld(t, "--model-repository", repository(t, "supervised"))
 		stub, backend := w.peer(stubIn, 0, "--serve", "echo"), w.peer(backendIn, 0)
 		call := Command{Op: "call", Model: "echo", Words: mibWords}
 		backend.do(call)
 
-		// The daemon waits for a silent client of its broker. The second client shows that it has the first.
-		silent, err := net.Dial("unixpacket", w.socket+".fd")
-		require.NoError(t, err)
-		defer func() { _ = silent.Close() }()
-		w.peer(golang, 0).do(call)
-		w.daemon.signal(syscall.SIGTERM)
-		w.eventually("the daemon has begun to shut down", func() bool {
-			_, err := os.Stat(w.socket + ".fd")
-			return err != nil
+		// The daemon waits for its own stub, which has a call that never ends.
+		w.peer(golang, 0).send(Command{Op: "call", Model: "supervised", Words: 1, Pause: "handler"})
+		var own int
+		w.eventually("the daemon's stub has the call", func() bool {
+			for _, own = range children(w.daemon.pid) {
+				if all := w.counters()[own]; len(all) > 0 && all[0].GetRunning() == 1 {
+					return true
+				}
+			}
+			return false
 		})
+		w.daemon.signal(syscall.SIGTERM)
+		w.eventually("that stub has left the list", func() bool { return w.counters()[own] == nil })
 		w.daemon.stop()
 		backend.do(call)
 		w.daemon.kill()

@@ -211,7 +211,9 @@ def strike(dice: random.Random, model: str, loop: asyncio.AbstractEventLoop) -> 
     n, race, delay = dice.randrange(4000), dice.randrange(20), 1e-5 * 2 ** dice.randrange(10)
     c = {
         "Model": model,
-        "Words": dice.randint(1, 512 << 10 if n < 4 else 16 << 10 if n < 80 else 2 << 10 if n < 800 else 96),
+        "Words": dice.randint(1, 16) * (32767 if n < 4 else 1023 if n < 80 else 128)
+        if n < 800
+        else dice.randint(1, 96),
         "Count": dice.randint(1, dice.randint(1, 24)),
         "Want": dice.choice([None, ["y"], ["same"]]),
         "Seconds": delay if race == 0 else 0,

@@ -39,7 +39,7 @@ func TestSixtyFourBackendsOnEightStubs(t *testing.T) {
 	}
 	var floods []job
 	for _, backend := range backends {
-		floods = append(floods, backend.send(Command{Op: "flood", Model: "echo", Count: 64, Words: 4 << 10, Want: []string{"y"}}))
+		floods = append(floods, backend.send(Command{Op: "flood", Model: "echo", Count: 16, Words: 16 << 10, Want: []string{"y"}}))
 	}
 	w.finishWithin(budget, floods...)
 	for _, stub := range stubs {

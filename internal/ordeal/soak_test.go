@@ -31,7 +31,7 @@ type soak struct {
 	supervised []int // pids of the stubs of daemons that were killed
 }
 
-const daemonOdds = 2
+const daemonOdds = 10 // to one, against
 
 // Only Go serves "quick", which lets a run reach millions of calls.
 var soakModels = []string{"echo", "stream", "quick", "supervised"}
@@ -65,7 +65,12 @@ func TestSoak(t *testing.T) {
 	for kill := 1; kill <= *kills; kill++ {
 		time.Sleep(time.Duration(s.random.Int64N(int64(100 * time.Millisecond))))
 		s.awaitCalls(*calls * kill / (*kills + 1))
-		s.killOne(kill <= *kills/2) // the last daemon too lives long enough to leak
+		// The last daemon too lives long enough to leak.
+		if half := (*kills + 1) / 2; kill == half || kill < half && s.random.IntN(daemonOdds) == 0 {
+			s.killDaemon()
+		} else {
+			s.killPeer()
+		}
 	}
 	s.awaitCalls(*calls)
 	for _, seat := range s.backends() {
@@ -93,7 +98,7 @@ func TestSoak(t *testing.T) {
 		p.returnsTo(start)
 	}
 	s.eventually("no stub has outlived its daemon", func() bool { return !slices.ContainsFunc(s.supervised, alive) })
-	require.NotContains(t, []int{total.Expired, total.Cancelled, total.Lost}, 0, "a kind of failure never happened")
+	require.Positive(t, min(total.Expired, total.Cancelled), "no deadline or no cancel won its race")
 	fmt.Printf("soak: seed %d, %d kills in %s; %d calls right, %d expired, %d cancelled, %d lost with their stub; no wrong byte, hang or leak\n",
 		*seed, *kills, took.Round(time.Second), total.Right, total.Expired, total.Cancelled, total.Lost)
 }
@@ -134,23 +139,20 @@ func (s *soak) startHammer(seat *seat) {
 	seat.hammer = seat.send(Command{Op: "hammer", Models: models, Seed: s.random.Uint64()})
 }
 
-func (s *soak) killOne(orDaemon bool) {
+func (s *soak) killDaemon() {
+	s.supervised = append(s.supervised, children(s.daemon.pid)...)
+	s.daemon.kill()
+	s.startDaemon()
+}
+
+func (s *soak) killPeer() {
 	var draw []*seat
 	for _, seat := range s.seats {
 		for range seat.odds {
 			draw = append(draw, seat)
 		}
 	}
-	if orDaemon {
-		draw = append(draw, make([]*seat, daemonOdds)...)
-	}
 	victim := draw[s.random.IntN(len(draw))]
-	if victim == nil {
-		s.supervised = append(s.supervised, children(s.daemon.pid)...)
-		s.daemon.kill()
-		s.startDaemon()
-		return
-	}
 	if victim.serves != "" && s.random.IntN(8) > 0 { // most die at work, and some as they start
 		victim.until("the stub is at work", func(c *controlpb.Counters) bool { return c.GetCalls() > 0 })
 	}

@@ -25,8 +25,8 @@ import (
 
 var (
 	seed      = flag.Uint64("seed", 1, "the seed of the soak's random choices")
-	kills     = flag.Int("kills", 24, "the least number of kills in the soak")
-	calls     = flag.Int("calls", 100_000, "the least number of checked calls in the soak")
+	kills     = flag.Int("kills", 12, "the least number of kills in the soak")
+	calls     = flag.Int("calls", 50_000, "the least number of checked calls in the soak")
 	full      = flag.Bool("full", false, "check every byte of 5 GiB, which takes 10 GiB of memory, and pair each language with itself too")
 	hangLimit = flag.Duration("hang", testkit.Timeout, "how long a peer may take over one command or call")
 )

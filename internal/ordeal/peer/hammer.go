@@ -74,15 +74,16 @@ func strike(random *rand.Rand, model string) {
 	}
 }
 
-// randomWords is mostly small, often near the inline limit, and at most 4 MiB.
+// randomWords is mostly near the inline limit, and at most 4 MiB. There are few distinct
+// sizes, so that Python's caches of layouts fill early and do not look like a leak.
 func randomWords(random *rand.Rand) int {
 	switch n := random.IntN(4000); {
 	case n == 0:
-		return 1 + random.IntN(512<<10)
+		return (1 + random.IntN(16)) * 32767
 	case n < 40:
-		return 1 + random.IntN(16<<10)
+		return (1 + random.IntN(16)) * 1023
 	case n < 400:
-		return 1 + random.IntN(2<<10)
+		return (1 + random.IntN(16)) * 128
 	}
 	return 1 + random.IntN(96)
 }
