@@ -28,7 +28,7 @@ func answer(call stub.Call) error {
 	params := call.Params()
 	input := pattern{x[0], 1, len(x), params["sparse"] != nil}
 	pauseIf(params["pause"] == "handler")
-	defer input.check("x", x) // last, so that a cancel has had time to free it wrongly
+	defer input.check("x", x)                             // last, so that a cancel has had time to free it wrongly
 	if params["keep"] != nil && *served != "supervised" { // which no release could reach
 		kept, err := call.Keep("x")
 		if err != nil {
