@@ -274,7 +274,7 @@ def obey(c: Command) -> None:
         "hammer": lambda: hammer(c),
         "halt": halted.set,
         "open": lambda: handle(c["Model"], c["Seconds"]),
-        "close": lambda: c["Model"] in handles and handles.pop(c["Model"]).close(),
+        "close": lambda: handles.pop(c["Model"]).close() if c["Model"] in handles else None,
         "resume": resumed.release,
         "release": lambda: release(c["Count"]),
         "tally": tally,

@@ -19,8 +19,9 @@ type seat struct {
 	odds   int    // its share of the kills; one with none shows what leaks
 
 	*process
-	hammer job
-	latest Reply
+	hammer, tally job
+	asked         time.Time // for the tally
+	latest        Reply
 }
 
 type soak struct {
@@ -137,6 +138,7 @@ func (s *soak) startHammer(seat *seat) {
 		models = append(models, slices.Repeat([]string{"echo", "quick", "quick"}, 12)...)
 	}
 	seat.hammer = seat.send(Command{Op: "hammer", Models: models, Seed: s.random.Uint64()})
+	seat.tally, seat.asked = seat.send(Command{Op: "tally"}), time.Now()
 }
 
 func (s *soak) killDaemon() {
@@ -153,8 +155,8 @@ func (s *soak) killPeer() {
 		}
 	}
 	victim := draw[s.random.IntN(len(draw))]
-	if victim.serves != "" && s.random.IntN(8) > 0 { // most die at work, and some as they start
-		victim.until("the stub is at work", func(c *controlpb.Counters) bool { return c.GetCalls() > 0 })
+	if s.random.IntN(8) > 0 { // most die at work, and some as they start
+		victim.until("the victim is at work", func(c *controlpb.Counters) bool { return c.GetCalls() > 0 })
 	}
 	victim.kill()
 	s.ended.add(victim.latest)
@@ -174,7 +176,10 @@ func (r *Reply) add(other Reply) {
 func (s *soak) count() Reply {
 	total := s.ended
 	for _, seat := range s.backends() {
-		seat.latest = seat.do(Command{Op: "tally"})
+		if seat.tally.done() || !alive(seat.pid) || time.Since(seat.asked) > *hangLimit { // one that is starting holds up nobody
+			seat.latest = seat.tally.succeeds()
+			seat.tally, seat.asked = seat.send(Command{Op: "tally"}), time.Now()
+		}
 		require.Less(s, seat.latest.OldestSeconds, hangLimit.Seconds(), "a call hangs in %s", seat.process)
 		total.add(seat.latest)
 	}
