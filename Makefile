@@ -73,6 +73,9 @@ lint: $(TOOLS)/$(GOLANGCI_LINT)/golangci-lint $(VENV)/installed
 dist: $(VENV)/installed
 	PYTHON=$(VENV)/bin/python scripts/dist
 
+soak: $(VENV)/installed
+	PYTHONPATH=$(CURDIR)/python go test -count=1 -v -timeout 1h ./internal/ordeal -full -kills 1000 -calls 10000000 $(ARGS)
+
 fuzz: $(VENV)/installed
 	PYTHONPATH=$(CURDIR)/python scripts/fuzz $(TIME)
 

@@ -27,6 +27,7 @@ var pageSize = os.Getpagesize()
 type Heap struct {
 	budget   *Budget
 	onResize func(deltaBytes int)
+	line     chan struct{} // holds a token for each waiter that is let in to watch for room
 
 	// Guarded by budget.mu.
 	arenas         []*arena
@@ -50,7 +51,7 @@ func NewHeap(budget *Budget, onResize func(deltaBytes int)) *Heap {
 	if onResize == nil {
 		onResize = func(int) {}
 	}
-	h := &Heap{budget: budget, onResize: onResize}
+	h := &Heap{budget: budget, onResize: onResize, line: make(chan struct{}, maxWatchers)}
 	budget.mu.Lock()
 	defer budget.mu.Unlock()
 	budget.heaps[h] = struct{}{}

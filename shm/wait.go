@@ -11,6 +11,9 @@ import (
 // another process's memory, or in whose turn it is.
 const recheckTime = 20 * time.Millisecond
 
+// maxWatchers bounds the waiters of a heap that every change wakes. Others wait in line.
+const maxWatchers = 8
+
 // waiter is a caller of AllocWait that has had to wait.
 type waiter struct {
 	sizeBytes int
@@ -35,6 +38,14 @@ func (b *Budget) reserved(w *waiter) int {
 // callers hold memory, the last to arrive gets [ErrDeadlock].
 func (h *Heap) AllocWait(ctx context.Context, sizeBytes int, holding ...*Block) (*Block, error) {
 	b, w := h.budget, &waiter{sizeBytes: wholePages(sizeBytes), since: time.Now()}
+	if len(holding) == 0 {
+		select {
+		case h.line <- struct{}{}:
+			defer func() { <-h.line }()
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.waiters = append(b.waiters, w)

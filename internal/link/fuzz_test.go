@@ -152,7 +152,7 @@ func FuzzExtensions(f *testing.F) {
 	seed := new(Message)
 	seed.SetDeadline(goldenDeadline)
 	seed.SetErrorText("bad")
-	seed.SetTiming(Timing{1, 2, 3})
+	seed.SetTiming(Timing{1, 2, 3, 4})
 	require.NoError(f, seed.SetRequestID("r1"))
 	for pair := range slices.Chunk(goldenParams, 2) {
 		require.NoError(f, seed.SetParam(pair[0].(string), pair[1]))
@@ -177,7 +177,7 @@ func FuzzExtensions(f *testing.F) {
 		}
 		if last[5] != nil {
 			again.SetTiming(m.Timing())
-			require.Equal(t, last[5][:16], again.last(extensionTiming))
+			require.Equal(t, last[5][:24], again.last(extensionTiming))
 		}
 		for key, value := range params {
 			require.NoError(t, again.SetParam(key, value))

@@ -1,6 +1,6 @@
 // Package ordeal tests real processes through kills, stops, long runs and limits.
 //
-// The tests steer peers, written in Go (./peer) and in Python (peer.py), with one
+// The tests steer peers, written in Go (./peer) and in Python (ordeal_peer.py), with one
 // [Command] on each line of their input. A peer runs its commands concurrently,
 // prints a [Reply] for each, and exits if it ever sees a wrong byte.
 //

@@ -111,7 +111,7 @@ func (w *world) startDaemon() {
 func (w *world) peer(in language, budget int, args ...string) *process {
 	command, env := testkit.Build(w, "internal/ordeal/peer", ""), []string(nil)
 	if in == python {
-		command = []string{interpreter(), "peer.py"}
+		command = []string{interpreter(), "ordeal_peer.py"}
 	}
 	if budget > 0 {
 		env = []string{fmt.Sprint("TENSORDUCT_BUDGET=", budget)}

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import os
 import socket
 import stat
@@ -61,6 +62,18 @@ def as_error(error: Exception) -> Error:
 FAILURES = (Error, OSError, grpc.RpcError)
 
 
+@functools.cache
+def _keep_grpc_running() -> object:
+    """gRPC stops with its last channel, and aborts the process if it lacks descriptors to start.
+
+    So this checks for some first, and makes a channel that is never used or closed.
+    """
+    with contextlib.ExitStack() as spare:
+        for _ in range(8):
+            spare.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+    return grpc.insecure_channel(f"unix://{os.devnull}")
+
+
 class Session:
     """A connection to one run of the daemon. Its first step is a deposit, which shows that it is up."""
 
@@ -68,6 +81,7 @@ class Session:
         self._path = path
         self.counters_ticket = self.deposit(counters_fd)
         _fork.daemon_sockets.add(path)
+        _keep_grpc_running()
         options = [
             ("grpc.default_authority", "localhost"),
             ("grpc.use_local_subchannel_pool", 1),
@@ -122,6 +136,7 @@ class Session:
                 if answer[:1] == b"\2":
                     raise Error(Code.PERMISSION_DENIED, answer[1:].decode(errors="replace"))
                 if answer[:1] != b"\0":
+                    answer = answer or b"\1it gave no answer, and may be at its limit of open files"
                     raise Error(
                         Code.UNAVAILABLE,
                         f"passing a descriptor through the daemon: {answer[1:].decode(errors='replace')}",

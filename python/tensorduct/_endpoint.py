@@ -33,13 +33,17 @@ class Endpoint:
     def __init__(self, role: str, budget: int | None, chore: Callable[[], None] = lambda: None) -> None:
         _fork.check_usable()
         self.lock = threading.Lock()
-        self.counters = Counters()
-        self.memory = Memory(self, role, budget)
+        try:
+            self.counters = Counters()
+            self._epoll = select.epoll()
+            self.memory = Memory(self, role, budget)
+            self._bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        except OSError as error:
+            self.__dict__.clear()  # closes what was made, though the traceback lives on
+            raise Error(Code.RESOURCE_EXHAUSTED, f"starting a {role}: {error}") from None
         self.closed = False
         self.unattended = 0  # calls whose owners wait in an event loop, not here
         self._links: list[Link] = []  # replaced, never changed
-        self._epoll = select.epoll()
-        self._bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._epoll.register(self._bell, select.EPOLLIN)
         self._changed = threading.Condition(self.lock)
         self._chores_due = threading.Condition(self.lock)

@@ -80,10 +80,14 @@ class Block:
 class Heap:
     """Allocates page-aligned blocks, and prefers warm ones."""
 
-    def __init__(self, budget: Budget, *, modest: bool = False) -> None:
-        """A `modest` one leaves a quarter of what the others have left, in case its peer never releases."""
+    def __init__(self, budget: Budget, rivals: "Callable[[Heap], bool] | None" = None) -> None:
+        """A heap for one of several peers has `rivals`, which says whether the others have calls waiting.
+
+        It leaves them a quarter of what they have left, in case its peer never releases.
+        """
         self.budget = budget
-        self._modest = modest
+        self.rivals = rivals
+        self.stuck_since = 0.0  # when it reached that share, unless a block was freed since
         self._in_use = 0
         self.closed = False
         self._arenas: list[_Arena] = []  # that take allocations
@@ -94,7 +98,7 @@ class Heap:
         """`holding` is what the caller has asked for so far, which may have been rounded up."""
         others = self._in_use > holding + holding // 8 + 16 * mmap.PAGESIZE if holding else self._in_use > 0
         left = self.budget.limit - self.budget.in_use + self._in_use
-        return self._modest and others and self._in_use + size > left // 4 * 3
+        return self.rivals is not None and others and self._in_use + size > left // 4 * 3
 
     def alloc(self, size: int, holding: int = 0, reserved: int = 0) -> Block | None:
         """Returns None if the budget has no room now, apart from `reserved`."""
@@ -136,6 +140,7 @@ class Heap:
         """With `abandon`, someone out of reach may still use the block: it is never reused or discarded."""
         self.budget.in_use -= block.size
         self._in_use -= block.size
+        self.stuck_since = 0.0
         if abandon:
             self._retire(block.arena)
             self._forget(block)

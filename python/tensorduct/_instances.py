@@ -45,7 +45,7 @@ class Instances:
     def stop(self) -> None:
         """Call it without the lock."""
         self._sessions.stop()
-        self._thread.join()
+        self._thread.join(PATIENCE)  # it may be waiting for a daemon that is stopped, and then ends by itself
 
     def obstacle(self) -> str:
         """Says what a call is waiting for."""

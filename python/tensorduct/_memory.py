@@ -1,6 +1,7 @@
 """Allocation within an endpoint's budget, and waiting for room."""
 
 import functools
+import math
 import os
 import time
 from collections import Counter
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 _RECHECK_SECONDS = 0.02  # for changes that nobody announces: in another process's memory, or in whose turn it is
 _FIRST_PERIOD = 0.1
+_SHARE_SECONDS = 1.0  # that a peer which releases nothing may keep the model's thread from other peers
 
 
 @dataclass(eq=False)
@@ -25,6 +27,7 @@ class _Waiter:
     size: int
     since: float
     at_share: bool = False  # only its own heap's blocks are in its way
+    lapses: float = math.inf  # for an event loop, which comes back or gives up without a word
 
 
 class Memory:
@@ -53,7 +56,10 @@ class Memory:
                     f"its {size} bytes{rest} can never fit the shared-memory budget "
                     f"of {self.budget.limit}; raise {self._setting}",
                 )
-            block = self._try(heap, size, holding, None) or self._await_room(heap, size, holding, until)
+            if until is None:
+                block = self._try_or_line_up(heap, size, holding)
+            else:
+                block = self._try(heap, size, holding, None) or self._await_room(heap, size, holding, until)
             return Buffer(block.arena.segment, functools.partial(self._endpoint.later, self._free, block)), block.offset
 
     def _try(self, heap: Heap, size: int, holding: int, waiter: _Waiter | None) -> Block | None:
@@ -72,14 +78,27 @@ class Memory:
         What it waits for may itself need a small array first, so room is kept only in every other of
         a series of periods that double.
         """
+        now = time.monotonic()
+        self._waiters = [other for other in self._waiters if other.lapses > now]
         first = next((other for other in self._waiters if other is waiter or not other.at_share), waiter)
-        if first is None or first is waiter or int((time.monotonic() - first.since) / _FIRST_PERIOD).bit_length() % 2:
+        if first is None or first is waiter or int((now - first.since) / _FIRST_PERIOD).bit_length() % 2:
             return 0
         return first.size
 
-    def _await_room(self, heap: Heap, size: int, holding: int, until: float | None) -> Block:
-        if until is None:
+    def _try_or_line_up(self, heap: Heap, size: int, holding: int) -> Block:
+        """Holds a place in the line, by size, for a caller that will try again soon."""
+        waiter = next((other for other in self._waiters if other.size == size and other.lapses < math.inf), None)
+        if waiter is not None:
+            waiter.lapses = time.monotonic() + _FIRST_PERIOD
+        block = self._try(heap, size, holding, waiter)
+        if block is None and waiter is None:
+            self._waiters.append(_Waiter(size, time.monotonic(), lapses=time.monotonic() + _FIRST_PERIOD))
+        if block is None:
             raise WouldBlock(self._full(size))
+        self._waiters = [other for other in self._waiters if other is not waiter]
+        return block
+
+    def _await_room(self, heap: Heap, size: int, holding: int, until: float) -> Block:
         waiter, budget = _Waiter(size, time.monotonic()), self.budget
         self._waiters.append(waiter)
         if budget.ledger:
@@ -87,6 +106,10 @@ class Memory:
         try:
             while time.monotonic() < until:
                 waiter.at_share = heap.over_share(size, holding)
+                if waiter.at_share and heap.rivals:
+                    heap.stuck_since = heap.stuck_since or time.monotonic()
+                    if time.monotonic() - heap.stuck_since > _SHARE_SECONDS and heap.rivals(heap):
+                        break
                 self._sleep(min(until, time.monotonic() + _RECHECK_SECONDS))
                 if block := self._try(heap, size, holding, waiter):
                     return block

@@ -31,7 +31,7 @@ class Peer:
         self.endpoint = endpoint
         self.link = link
         # Its own, since whoever is lent one block can read the whole segment.
-        self.heap = Heap(endpoint.memory.budget, modest=True)
+        self.heap = Heap(endpoint.memory.budget, lambda heap: any(call._peer.heap is not heap for call in queue))
         self._decoder = Decoder(link, schema.inputs, model=True, read_only=schema.read_only)
         link.accepts_regions = True
         self._pid = pid
