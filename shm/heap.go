@@ -117,7 +117,7 @@ func (h *Heap) alloc(sizeBytes, ownBytes, reservedBytes int) (*Block, error) {
 		if block == nil {
 			over := b.held + size - b.limit
 			if over <= 0 {
-				over = b.claim(size)
+				over = b.claim(size, h.inUse > ownBytes)
 			}
 			if over > 0 {
 				if b.reclaim(over) {

@@ -85,12 +85,18 @@ func (l *ledger) each(visit func(pid, sizeBytes int, waiting bool)) {
 
 // claim returns by how much growing would pass the ledger's limit. If it would not, the
 // bytes are this process's. Writing comes before reading, so two claims cannot both miss the other.
-func (b *Budget) claim(sizeBytes int) (over int) {
+//
+// The last quarter is not for a heap that has other blocks out. So the first steps of a
+// pipeline leave the later ones room to make the outputs that let those blocks go.
+func (b *Budget) claim(sizeBytes int, hasOthers bool) (over int) {
 	if b.ledger == nil {
 		return 0
 	}
 	b.publish(sizeBytes)
 	over = b.held + sizeBytes - b.ledger.limit
+	if hasOthers {
+		over += b.ledger.limit / 4
+	}
 	b.ledger.each(func(_, held int, _ bool) { over += held })
 	if over > 0 {
 		b.publish(0)

@@ -54,13 +54,10 @@ func rank[T number](t tensor.Tensor, width, classes int, labels []string) (texts
 	if t.DataType == tensor.FP32 || t.DataType == tensor.FP64 {
 		format = "%f:%d"
 	}
-	order := make([]int, width)
+	var best []int
 	for row := range slices.Chunk(values, width) {
-		for i := range order {
-			order[i] = i
-		}
-		slices.SortFunc(order, func(a, b int) int { return cmp.Or(cmp.Compare(row[b], row[a]), a-b) })
-		for _, class := range order[:classes] {
+		best = largest(row, classes, best[:0])
+		for _, class := range best {
 			text := asInC.Replace(fmt.Sprintf(format, row[class], class))
 			if class < len(labels) && labels[class] != "" {
 				text += ":" + labels[class]
@@ -69,6 +66,23 @@ func rank[T number](t tensor.Tensor, width, classes int, labels []string) (texts
 		}
 	}
 	return texts, nil
+}
+
+// largest appends the positions of the largest elements. It keeps few candidates at a time.
+func largest[T number](row []T, count int, best []int) []int {
+	order := func(a, b int) int { return cmp.Or(cmp.Compare(row[b], row[a]), a-b) }
+	last := -1 // of those that were kept at the latest cut
+	for i := range row {
+		if last < 0 || order(i, last) < 0 {
+			best = append(best, i)
+		}
+		if len(best) > 2*count+16 || i == len(row)-1 {
+			slices.SortFunc(best, order)
+			best = best[:count]
+			last = best[count-1]
+		}
+	}
+	return best
 }
 
 var asInC = strings.NewReplacer("NaN", "nan", "+Inf", "inf", "-Inf", "-inf")

@@ -277,10 +277,10 @@ func FuzzHTTPBody(f *testing.F) {
 // The codec agrees with proto.Unmarshal, however the transport has split the message.
 func FuzzGRPCCodec(f *testing.F) {
 	seed, err := proto.Marshal(&pb.ModelInferRequest{
-		ModelName: "m", Id: "r", Parameters: toProto(params{"p": int64(-1)}), RawInputContents: [][]byte{bytes.Repeat([]byte("raw"), 50), {}},
+		ModelName: "m", Id: "r", Parameters: pb.Parameters(params{"p": int64(-1)}), RawInputContents: [][]byte{bytes.Repeat([]byte("raw"), 50), {}},
 	})
 	require.NoError(f, err)
-	const twoInputs, unknown = "\x2a\x03\x0a\x01x\x2a\x00", "\x38\x81\x00\x7d1234\x7912345678"
+	const twoInputs, unknown = "\x2a\x03\x0a\x01x\x2a\x0f\x2a\x06\x12\x02\x01\x7f\x10\x05\x2a\x05\x12\x03\x80\x01\x00", "\x38\x81\x00\x7d1234\x7912345678"
 	for i, message := range []string{string(seed) + twoInputs, unknown + string(seed), string(seed[:len(seed)-9]), "\xba\x00\x81\x00x", "\x7b\x7c"} {
 		f.Add([]byte(message), uint64(i))
 	}
@@ -307,8 +307,33 @@ func FuzzGRPCCodec(f *testing.F) {
 			require.NoError(t, raw.fill(into, tensor.LittleEndian))
 			got.message.RawInputContents[i] = into.Data
 		}
+		for i, input := range want.GetInputs() {
+			sameContents(t, input.GetContents(), &got.contents[i])
+			input.Contents = nil
+		}
 		got.message.ProtoReflect().SetUnknown(nil) // the codec writes their varints in the shortest form
 		want.ProtoReflect().SetUnknown(nil)
 		require.True(t, proto.Equal(&want, &got.message), "%v, against %v", &got.message, &want)
 	})
+}
+
+// sameContents compares each field that is the only one in use with the library's reading of it.
+func sameContents(t *testing.T, want *pb.InferTensorContents, got *contents) {
+	words, _ := tensor.FromStrings("", want.GetBytesContents(), int64(len(want.GetBytesContents())))
+	for field, expected := range []tensor.Tensor{
+		vectorOf(want.GetBoolContents()), vectorOf(want.GetIntContents()), vectorOf(want.GetInt64Contents()), vectorOf(want.GetUintContents()),
+		vectorOf(want.GetUint64Contents()), vectorOf(want.GetFp32Contents()), vectorOf(want.GetFp64Contents()), words,
+	} {
+		require.EqualValues(t, expected.Shape[0], got.counts[field])
+		if size, err := got.measure(&expected); err == nil {
+			filled := expected
+			filled.Data = make([]byte, size)
+			require.NoError(t, got.fill(filled, 0))
+			require.True(t, bytes.Equal(expected.Data, filled.Data) || expected.DataType == tensor.FP32, "the library quiets a signalling NaN")
+		}
+	}
+}
+
+func vectorOf[T tensor.Element](values []T) tensor.Tensor {
+	return tensor.FromSlice("", values, int64(len(values)))
 }

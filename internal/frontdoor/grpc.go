@@ -1,24 +1,23 @@
 package frontdoor
 
 import (
-	"compress/zlib"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"net"
 	"os"
 	"runtime"
 	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/encoding"
-	_ "google.golang.org/grpc/encoding/gzip" // registers itself
+	"google.golang.org/grpc/experimental"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/mem"
@@ -67,6 +66,12 @@ func (d *Door) serveGRPC(listener net.Listener) error {
 		grpc.StaticStreamWindowSize(streamWindowBytes), grpc.StaticConnWindowSize(connWindowBytes),
 		grpc.ReadBufferSize(socketBufferBytes), grpc.WriteBufferSize(socketBufferBytes),
 		grpc.NumStreamWorkers(uint32(16 * runtime.NumCPU())), // a new goroutine would grow its stack on every call
+		experimental.BufferPool(&framePool{BufferPool: mem.DefaultBufferPool()}),
+		grpc.MaxConcurrentStreams(uint32(min(d.MaxRequests, 1<<20)) + 1024), // more, so that one past the limit is refused, not held
+		grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+			response, err := handler(ctx, request)
+			return response, brief(err)
+		}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 	}
 	if d.TLS.On || d.TLS.Mutual {
@@ -101,9 +106,9 @@ func (d *Door) grpcInfer(_ any, stream grpc.ServerStream) error {
 	defer d.leave()
 	client, message := clientOf(stream.Context()), new(received)
 	defer message.free()
-	limit := client.limit()
+	message.limit = client.limit()
 	err := stream.RecvMsg(message)
-	if limit.Stop(); err != nil {
+	if message.limit.Stop(); err != nil {
 		return err
 	}
 	r, err := message.request()
@@ -120,7 +125,9 @@ func (d *Door) grpcInfer(_ any, stream grpc.ServerStream) error {
 // brief cuts an error down to what clients accept in a trailer: 8 KiB, once escaped.
 func brief(err error) error {
 	const most = 2500
-	if text := err.Error(); len(text) > most {
+	if err == nil {
+		return nil
+	} else if text := err.Error(); len(text) > most {
 		return fault.New(fault.Code(err), "%s ... %s", valid(text[:most/2]), valid(text[len(text)-most/2:]))
 	}
 	return fault.From(err)
@@ -138,13 +145,30 @@ func (h health) Check(context.Context, *healthpb.HealthCheckRequest) (*healthpb.
 	return &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_SERVING}, nil
 }
 
-// deflate is gRPC's name for zlib.
-type deflate struct{}
+// framePool is gRPC's own, but does not clear the buffers of frames, which it fills at once.
+type framePool struct {
+	mem.BufferPool
+	frames sync.Pool
+}
 
-func init() { encoding.RegisterCompressor(deflate{}) }
+const frameBytes = 16 << 10
 
-func (deflate) Name() string { return "deflate" }
+func (p *framePool) Get(length int) *[]byte {
+	if length <= frameBytes/2 || length > frameBytes {
+		return p.BufferPool.Get(length)
+	}
+	buffer, ok := p.frames.Get().(*[]byte)
+	if !ok {
+		buffer = new(make([]byte, frameBytes))
+	}
+	*buffer = (*buffer)[:length]
+	return buffer
+}
 
-func (deflate) Compress(w io.Writer) (io.WriteCloser, error) { return newCompressor("deflate", w), nil }
-
-func (deflate) Decompress(r io.Reader) (io.Reader, error) { return zlib.NewReader(r) }
+func (p *framePool) Put(buffer *[]byte) {
+	if cap(*buffer) == frameBytes {
+		p.frames.Put(buffer)
+	} else {
+		p.BufferPool.Put(buffer)
+	}
+}

@@ -8,13 +8,11 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/schema"
 	pb "github.com/tensorduct/tensorduct/internal/tritonpb"
 )
@@ -22,19 +20,15 @@ import (
 // Field numbers in inference_service.proto.
 const (
 	inputsField        = 5
+	contentsField      = 5
 	outputsField       = 6
 	rawInputField      = 7
 	rawOutputField     = 6
 	inferResponseField = 2
 )
 
-const (
-	// maxParsedBytes bounds a request apart from its raw contents. Typed contents take
-	// several times their size once they are parsed.
-	maxParsedBytes = 256 << 20
-	// leastLentBytes is the size from which an output is written from where it lies.
-	leastLentBytes = 32 << 10
-)
+// maxParsedBytes bounds a request apart from its tensors' data.
+const maxParsedBytes = 1 << 20
 
 // codec leaves the raw contents of inference messages where they are: in the
 // transport's buffers, or in shared memory.
@@ -52,6 +46,9 @@ func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 	if !ok {
 		return c.CodecV2.Unmarshal(data, v)
 	}
+	if m.limit != nil {
+		m.limit.Stop()
+	}
 	data.Ref()
 	m.arrived, m.data = time.Now(), data
 	m.err = m.decode() // an error of ours would end a whole stream
@@ -60,11 +57,13 @@ func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 
 // received is a ModelInferRequest, until it is freed.
 type received struct {
-	arrived time.Time
-	data    mem.BufferSlice
-	message pb.ModelInferRequest // without its raw contents
-	raw     []rawPayload
-	err     error
+	arrived  time.Time
+	data     mem.BufferSlice
+	message  pb.ModelInferRequest // without its tensors' data
+	contents []contents           // by input
+	limit    *time.Timer          // on its arrival, if it has one
+	raw      []rawPayload
+	err      error
 }
 
 func (m *received) free() {
@@ -85,19 +84,45 @@ func (m *received) decode() error {
 				return fmt.Errorf("it has more than %d inputs, outputs or raw contents", schema.MaxTensors)
 			}
 		}
-		if field == rawInputField && protowire.Type(header[0]&7) == protowire.BytesType {
+		delimited := protowire.Type(header[0]&7) == protowire.BytesType
+		switch {
+		case field == rawInputField && delimited:
 			source := *in
 			m.raw = append(m.raw, rawPayload{&source, int64(size)})
 			in.skip(size)
-			continue
-		} else if len(rest)+len(header)+size > maxParsedBytes {
-			return fmt.Errorf("it has more than %d bytes apart from raw_input_contents; send large tensors there", maxParsedBytes)
+		case field == inputsField && delimited:
+			if rest, err = m.addInput(rest, in.copy(nil, size)); err != nil {
+				return err
+			}
+		case size > maxParsedBytes:
+			return errTooMuchToParse
+		default:
+			rest = in.copy(append(rest, header...), size)
 		}
-		rest = slices.Grow(append(rest, header...), size)
-		n, _ := in.Read(rest[len(rest):][:size])
-		rest = rest[:len(rest)+n]
+		if len(rest) > maxParsedBytes {
+			return errTooMuchToParse
+		}
 	}
 	return proto.Unmarshal(rest, &m.message)
+}
+
+var errTooMuchToParse = fmt.Errorf("its names, shapes and parameters take more than %d bytes", maxParsedBytes)
+
+// addInput keeps an input's contents apart, and appends its other fields to rest.
+func (m *received) addInput(rest, input []byte) ([]byte, error) {
+	var typed contents
+	var others []byte
+	err := eachField(input, func(number protowire.Number, kind protowire.Type, whole, value []byte) error {
+		if number == contentsField && kind == protowire.BytesType {
+			return typed.add(value)
+		} else if len(others)+len(whole) > maxParsedBytes {
+			return errTooMuchToParse
+		}
+		others = append(others, whole...)
+		return nil
+	})
+	m.contents = append(m.contents, typed)
+	return protowire.AppendBytes(protowire.AppendTag(rest, inputsField, protowire.BytesType), others), err
 }
 
 // pieces reads a message from buffers that someone else holds. A copy of it reads on
@@ -123,6 +148,13 @@ func (p *pieces) skip(size int) {
 	for size > 0 {
 		size -= len(p.take(size))
 	}
+}
+
+// copy appends the next bytes, which must be there.
+func (p *pieces) copy(to []byte, size int) []byte {
+	to = slices.Grow(to, size)
+	n, _ := p.Read(to[len(to):][:size])
+	return to[:len(to)+n]
 }
 
 func (p *pieces) Read(into []byte) (n int, err error) {
@@ -167,53 +199,4 @@ func (p *pieces) readField() (field protowire.Number, header []byte, size int, e
 		err = errors.New("it ends within a field")
 	}
 	return field, header, int(length), err
-}
-
-// encode returns a ModelInferResponse, or for a stream a ModelStreamInferResponse, to
-// send. It takes the reply over.
-func (c *client) encode(r *reply, streaming bool) (out mem.BufferSlice, err error) {
-	message := r.proto(streaming)
-	size, lent := proto.Size(message), 0
-	copied := size
-	for i := range r.tensors {
-		length := len(r.tensors[i].Data)
-		size, copied = size+1+protowire.SizeBytes(length), copied+1+binary.MaxVarintLen32
-		if length >= leastLentBytes {
-			lent++
-		} else {
-			copied += length
-		}
-	}
-	head := make([]byte, 0, 1+binary.MaxVarintLen32+copied)
-	if streaming {
-		head = protowire.AppendVarint(protowire.AppendTag(head, inferResponseField, protowire.BytesType), uint64(size))
-	}
-	if len(head)+size > maxMessageBytes {
-		err = fault.New(codes.ResourceExhausted,
-			"the reply has %d bytes, and a gRPC message holds %d; request its outputs in shared memory, or over HTTP", size, maxMessageBytes)
-	} else {
-		head, err = proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(head, message)
-	}
-	var pool *loan
-	if lent == 0 || err != nil {
-		defer r.release()
-	} else {
-		pool = c.lend(r, lent)
-	}
-	if err != nil {
-		return nil, err
-	}
-	for i := range r.tensors {
-		data := r.raw(&r.tensors[i])
-		head = protowire.AppendVarint(protowire.AppendTag(head, rawOutputField, protowire.BytesType), uint64(len(data)))
-		if len(data) < leastLentBytes {
-			head = append(head, data...)
-		} else {
-			out, head = append(out, mem.SliceBuffer(head), mem.NewBuffer(&data, pool)), head[len(head):]
-		}
-	}
-	if len(head) > 0 {
-		out = append(out, mem.SliceBuffer(head))
-	}
-	return out, nil
 }

@@ -3,14 +3,10 @@ package frontdoor
 import (
 	"bytes"
 	"cmp"
-	"compress/gzip"
-	"compress/zlib"
-	"errors"
 	"io"
 	"net/http"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
@@ -46,36 +42,19 @@ func (x *exchange) body() (body io.Reader, size int64, err error) {
 	if x.ContentLength > x.door.MaxHTTPBytes {
 		return nil, 0, x.door.errTooLarge()
 	}
-	switch encoding := strings.ToLower(x.Header.Get("Content-Encoding")); encoding {
-	case "", "identity":
+	switch name := strings.ToLower(x.Header.Get("Content-Encoding")); {
+	case name == "" || name == "identity":
 		if body = x.Body; x.ContentLength >= 0 {
 			return body, x.ContentLength, nil
 		}
-	case "gzip":
-		body, err = gzip.NewReader(x.Body)
-	case "deflate":
-		body, err = zlib.NewReader(x.Body)
+	case compressions[name].name == "":
+		return nil, 0, fault.New(codes.Unimplemented, "Content-Encoding %.50q is not supported, only gzip and deflate", name)
 	default:
-		return nil, 0, fault.New(codes.Unimplemented, "Content-Encoding %.50q is not supported, only gzip and deflate", encoding)
+		if body, err = compressions[name].reader(x.Body); err != nil {
+			return nil, 0, invalid("decompressing the body: %w", err)
+		}
 	}
-	if err != nil {
-		return nil, 0, invalid("decompressing the body: %w", err)
-	}
-	return limitedBody{http.MaxBytesReader(nil, io.NopCloser(body), x.door.MaxHTTPBytes), x.door}, -1, nil
-}
-
-// limitedBody names the flag in its error.
-type limitedBody struct {
-	io.Reader
-	door *Door
-}
-
-func (b limitedBody) Read(into []byte) (int, error) {
-	n, err := b.Reader.Read(into)
-	if _, over := errors.AsType[*http.MaxBytesError](err); over {
-		err = b.door.errTooLarge()
-	}
-	return n, err
+	return &limitedReader{body, x.door.MaxHTTPBytes, x.door.errTooLarge()}, -1, nil
 }
 
 type bodyText struct {
@@ -123,7 +102,7 @@ func (x *exchange) send(status int, contentType, encoding string, parts ...[]byt
 	header := x.writer.Header()
 	if encoding != "" {
 		var compressed bytes.Buffer
-		compressor := newCompressor(encoding, &compressed)
+		compressor, _ := compressions[encoding].Compress(&compressed)
 		for _, part := range parts {
 			_, _ = compressor.Write(part) // a buffer takes everything
 		}
@@ -157,31 +136,4 @@ func (x *exchange) refuse(status int, message string) {
 
 func (x *exchange) fail(err error) {
 	x.refuse(cmp.Or(httpStatuses[fault.Code(err)], http.StatusBadRequest), err.Error())
-}
-
-type resettable interface {
-	io.WriteCloser
-	Reset(io.Writer)
-}
-
-// A new compressor takes a megabyte.
-var compressors = map[string]*sync.Pool{
-	"gzip":    {New: func() any { w, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed); return w }},
-	"deflate": {New: func() any { w, _ := zlib.NewWriterLevel(nil, zlib.BestSpeed); return w }},
-}
-
-type pooledCompressor struct {
-	resettable
-	pool *sync.Pool
-}
-
-func newCompressor(encoding string, to io.Writer) io.WriteCloser {
-	c := pooledCompressor{compressors[encoding].Get().(resettable), compressors[encoding]}
-	c.Reset(to)
-	return c
-}
-
-func (c pooledCompressor) Close() error {
-	defer c.pool.Put(c.resettable)
-	return c.resettable.Close()
 }

@@ -31,12 +31,11 @@ func (d *Door) routes() http.Handler {
 		})
 	}
 	get := func(path string, handler func(*exchange) error) { handle(http.MethodGet, path, handler) }
-	// Any web page can make its reader's browser post to loopback.
-	origins := http.NewCrossOriginProtection()
+	// Any web page can make its reader's browser post to loopback, even as its own origin.
 	post := func(path string, handler func(*exchange) error) {
 		handle(http.MethodPost, path, func(x *exchange) error {
-			if err := origins.Check(x.Request); err != nil {
-				return invalid("%w", err)
+			if x.Header["Origin"] != nil || x.Header["Sec-Fetch-Site"] != nil {
+				return invalid("this path takes no requests from web pages")
 			}
 			return handler(x)
 		})

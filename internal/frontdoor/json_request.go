@@ -1,7 +1,7 @@
 package frontdoor
 
 import (
-	"fmt"
+	"bytes"
 
 	"github.com/tensorduct/tensorduct/internal/schema"
 	"github.com/tensorduct/tensorduct/tensor"
@@ -83,13 +83,14 @@ func (s *scanner) output(o *output) error {
 func (s *scanner) shape() (tensor.Shape, error) {
 	shape := make(tensor.Shape, 0, 4)
 	err := s.array(func() error {
+		start := s.at
 		value, err := s.scalar()
 		dim, isInteger := value.(int64)
 		switch shape = append(shape, dim); {
 		case err != nil:
 			return err
 		case !isInteger:
-			return s.errorf("a dimension of a shape is %.50q, not a signed 64-bit integer", fmt.Sprint(value))
+			return s.errorf("a dimension of a shape is %.50s, not a signed 64-bit integer", bytes.TrimSpace(s.text[start:s.at]))
 		case len(shape) > tensor.MaxRank:
 			return s.errorf("a shape has more dimensions than the limit of %d", tensor.MaxRank)
 		}

@@ -64,7 +64,7 @@ func TestWhatFailsALoadIsNamed(t *testing.T) {
 	for config, want := range map[string]string{
 		"\n\nmax_batch_sise: 1":                      "(line 3:1): unknown field: max_batch_sise",
 		`name: "other"`:                              `name is "other", but the directory is "m"`,
-		`platform: "ensemble" ensemble_scheduling{}`: "ensemble_scheduling is not supported",
+		`platform: "ensemble" ensemble_scheduling{}`: "and steps in ensemble_scheduling",
 		`default_model_filename: "other.py"`:         "other.py",
 		`instance_group { kind: KIND_GPU }`:          "this machine has 0 GPUs",
 		`instance_group { kind: KIND_CPU gpus: 0 }`:  "cannot have gpus",

@@ -31,6 +31,7 @@ type slot struct {
 	versions []string         // that it last had
 	missed   bool             // it failed to load at the start, and keeps the daemon from being ready
 	implicit bool             // it was loaded as a step of an ensemble
+	planned  []string         // the steps of its load that is under way
 	needs    []*slot          // its supervised steps
 	restarts map[string]int64 // by version
 }
@@ -93,17 +94,24 @@ func (s *Supervisor) replace(ctx context.Context, model *repository.Model, impli
 		return err
 	}
 	defer func() { <-slot.turn }()
-	if implicit && s.loaded(model.Name) != nil {
+	if implicit && s.current(model.Name) != nil {
 		return nil
 	}
 	loading, abort := context.WithCancelCause(s.alive)
 	defer abort(nil)
 	s.mu.Lock()
-	slot.abort, slot.state, slot.reason, slot.implicit = abort, Loading, "", implicit
+	slot.abort, slot.state, slot.reason = abort, Loading, ""
+	slot.planned = nil
+	for _, step := range stepsOf(model) {
+		slot.planned = append(slot.planned, step.GetModelName())
+	}
 	s.mu.Unlock()
 
 	g, err := s.start(loading, model)
 	if err == nil {
+		s.mu.Lock()
+		slot.implicit = implicit
+		s.mu.Unlock()
 		if !s.install(slot, g) {
 			g.retire()
 			return errStopping
@@ -120,6 +128,7 @@ func (s *Supervisor) replace(ctx context.Context, model *repository.Model, impli
 		return errStopping
 	}
 	slog.Error("model failed to load", "model", model.Name, "reason", err)
+	s.spawn(func() { s.unloadSteps(model) })
 	return fault.New(codes.InvalidArgument, "model %q failed to load: %w", model.Name, err)
 }
 
@@ -139,11 +148,21 @@ func (s *Supervisor) Unload(ctx context.Context, name string, dependents bool) e
 	if !s.Explicit {
 		return errNotExplicit
 	}
-	model := s.loaded(name)
-	if err := s.unload(ctx, name); err != nil || model == nil || !dependents {
+	old := s.current(name)
+	if err := s.unload(ctx, name); err != nil || old == nil || !dependents {
 		return err
 	}
-	return s.unloadSteps(ctx, model)
+	done := make(chan struct{})
+	s.spawn(func() {
+		defer close(done)
+		old.retire() // its last calls need the steps
+		s.unloadSteps(old.model)
+	})
+	select {
+	case <-done:
+	case <-time.After(handoverTime):
+	}
+	return nil
 }
 
 func (s *Supervisor) unload(ctx context.Context, name string) error {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -38,9 +39,15 @@ func (s *Supervisor) prepareEnsemble(ctx context.Context, v *Version) (err error
 		return err
 	}
 	job := ensemble.Job{StrictOutputs: s.StrictOutputs, DrainTimeout: s.ExitTimeout}
+	failures := make([]error, len(stepsOf(v.Model)))
+	var loads sync.WaitGroup
+	for i, step := range stepsOf(v.Model) {
+		loads.Go(func() { failures[i] = s.require(ctx, step.GetModelName()) })
+	}
+	loads.Wait()
 	for i, step := range stepsOf(v.Model) {
 		var model ensemble.Model
-		if err = s.require(ctx, step.GetModelName()); err == nil {
+		if err = failures[i]; err == nil {
 			model, err = s.describe(ctx, step.GetModelName(), ensemble.StepVersion(step), independentWait)
 		}
 		if err != nil {
@@ -71,8 +78,10 @@ func (s *Supervisor) checkNesting(model *repository.Model, path []string, seen m
 			continue
 		}
 		seen[name] = true
-		inner := s.loaded(name)
-		if inner == nil {
+		var inner *repository.Model
+		if g := s.current(name); g != nil {
+			inner = g.model
+		} else {
 			inner, _ = repository.Find(s.Repositories, name, s.GPUs, repository.Override{}) // it may be independent
 		}
 		if inner != nil {
@@ -84,12 +93,12 @@ func (s *Supervisor) checkNesting(model *repository.Model, path []string, seen m
 	return nil
 }
 
-// loaded returns nil for a model that is not.
-func (s *Supervisor) loaded(name string) *repository.Model {
+// current returns nil for a model that is not loaded.
+func (s *Supervisor) current(name string) *generation {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if slot := s.slots[name]; slot != nil && slot.current != nil {
-		return slot.current.model
+	if slot := s.slots[name]; slot != nil {
+		return slot.current
 	}
 	return nil
 }
@@ -127,7 +136,7 @@ func (s *Supervisor) describe(ctx context.Context, name, version string, wait ti
 			declared, err := repository.Schema(v.Config)
 			return stepModel(address, declared, v.Config.GetMaxBatchSize()), err
 		}
-	} else if fault.Code(err) != codes.NotFound || s.loaded(name) != nil || version != "" && version != IndependentVersion {
+	} else if fault.Code(err) != codes.NotFound || s.current(name) != nil || version != "" && version != IndependentVersion {
 		return ensemble.Model{}, err
 	}
 	declared, askErr := s.askControl(ctx, address, wait)
@@ -171,20 +180,21 @@ func (s *Supervisor) missingStep(model *repository.Model) string {
 }
 
 // unloadSteps unloads the steps that were loaded only for ensembles, of which none is left.
-func (s *Supervisor) unloadSteps(ctx context.Context, model *repository.Model) error {
+func (s *Supervisor) unloadSteps(model *repository.Model) {
+	var unloads sync.WaitGroup
 	for _, step := range stepsOf(model) {
+		name := step.GetModelName()
 		s.mu.Lock()
-		slot := s.slots[step.GetModelName()]
+		slot := s.slots[name]
 		unused := slot != nil && slot.implicit
 		for _, other := range s.slots {
-			unused = unused && (other.current == nil || !slices.Contains(other.needs, slot))
+			unused = unused && (other.current == nil || !slices.Contains(other.needs, slot)) &&
+				(other.state != Loading || !slices.Contains(other.planned, name))
 		}
 		s.mu.Unlock()
 		if unused {
-			if err := s.Unload(ctx, step.GetModelName(), true); err != nil {
-				return err
-			}
+			unloads.Go(func() { _ = s.Unload(s.alive, name, true) }) // it fails only when all are stopping
 		}
 	}
-	return nil
+	unloads.Wait()
 }

@@ -127,7 +127,7 @@ func (s *Supervisor) NotReady() string {
 	for _, name := range slices.Sorted(maps.Keys(s.slots)) {
 		if slot := s.slots[name]; slot.missed {
 			failed = append(failed, name)
-		} else if slot.current != nil && slices.ContainsFunc(slot.current.versions, func(v *Version) bool { return !v.Ready() }) {
+		} else if g := slot.current; g != nil && (s.missingStep(g.model) != "" || slices.ContainsFunc(g.versions, func(v *Version) bool { return !v.Ready() })) {
 			down = append(down, name)
 		}
 	}

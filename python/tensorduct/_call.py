@@ -109,8 +109,8 @@ class Call:
         return self._why_cancelled() is not None
 
     def _why_cancelled(self) -> Error | None:
-        deadline = self.deadline
-        return EXPIRED if deadline is not None and time.time() >= deadline else self._cause
+        deadline = self._extensions and self._extensions.deadline_ns
+        return EXPIRED if deadline and time.time_ns() >= deadline else self._cause
 
     def _lost_region(self) -> str:
         """Returns why the model may have read zeros in place of an input, if it may."""

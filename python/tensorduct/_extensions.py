@@ -1,7 +1,7 @@
 """What follows a record's tensors: deadline, request id, parameters and error text."""
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -74,27 +74,27 @@ def encode_error(text: str) -> bytes:
     return _extension(ERROR_TEXT, data)
 
 
-def _each(data: bytes) -> Iterator[tuple[int, bytes]]:
-    at = 0
-    while at < len(data):
-        kind, size = _HEADER.unpack_from(data, at)
-        at += 8
-        if size > len(data) - at:
-            raise violation(f"extension {kind} states {size} bytes, with {len(data) - at} left in the record")
-        yield kind, data[at : at + size]
-        at += size + -size % 8
+_LEAST_BYTES = {DEADLINE: 8, _TIMED: 24, _PARAMETER: 16}
 
 
 class Extensions:
     """The decoded extensions of one record. Unknown ones are skipped."""
 
+    deadline_ns = 0
+    request_id = error_text = ""
+
     def __init__(self, data: bytes) -> None:
-        self.deadline_ns = 0
-        self.request_id = self.error_text = ""
         self.params: dict[str, Param] = {}
-        for kind, body in _each(data):
-            if len(body) < {DEADLINE: 8, _TIMED: 24, _PARAMETER: 16 + int.from_bytes(body[4:8], "little")}.get(kind, 0):
-                raise violation(f"extension {kind} is too short at {len(body)} bytes")
+        at = 0
+        while at < len(data):
+            kind, size = _HEADER.unpack_from(data, at)
+            at += 8
+            if size > len(data) - at:
+                raise violation(f"extension {kind} states {size} bytes, with {len(data) - at} left in the record")
+            body = data[at : at + size]
+            at += size + 7 & -8
+            if size < _LEAST_BYTES.get(kind, 0) or (kind == _PARAMETER and size < 16 + _HEADER.unpack_from(body)[1]):
+                raise violation(f"extension {kind} is too short at {size} bytes")
             if kind == DEADLINE:
                 self.deadline_ns = struct.unpack_from("<q", body)[0] or 1  # 0 stands for none
             elif kind == REQUEST_ID:

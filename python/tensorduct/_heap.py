@@ -37,16 +37,16 @@ class Budget:
         for heap in self.heaps:
             heap.discard_warm(lambda block: block.freed_at < stale)
 
-    def make_room(self, size: int) -> bool:
+    def make_room(self, size: int, has_others: bool) -> bool:
         """Reports whether the processes that share a ledger have room too. If so, it is claimed."""
         if self.held + size > self.limit:
             for heap in self.heaps:
                 heap.discard_warm(lambda _: self.held + size > self.limit)
-        if self.ledger is None or self.ledger.claim(size):
+        if self.ledger is None or self.ledger.claim(size, has_others):
             return True
         for heap in self.heaps:
             heap.discard_warm(lambda _: True)
-        return self.ledger.claim(size)
+        return self.ledger.claim(size, has_others)
 
 
 class _Arena:
@@ -94,11 +94,13 @@ class Heap:
         self._warm: defaultdict[int, list[Block]] = defaultdict(list)
         budget.heaps.add(self)
 
-    def over_share(self, size: int, holding: int) -> bool:
+    def _has_others(self, holding: int) -> bool:
         """`holding` is what the caller has asked for so far, which may have been rounded up."""
-        others = self._in_use > holding + holding // 8 + 16 * mmap.PAGESIZE if holding else self._in_use > 0
+        return self._in_use > (holding and holding + holding // 8 + 16 * mmap.PAGESIZE)
+
+    def over_share(self, size: int, holding: int) -> bool:
         left = self.budget.limit - self.budget.in_use + self._in_use
-        return self.rivals is not None and others and self._in_use + size > left // 4 * 3
+        return self.rivals is not None and self._has_others(holding) and self._in_use + size > left // 4 * 3
 
     def alloc(self, size: int, holding: int = 0, reserved: int = 0) -> Block | None:
         """Returns None if the budget has no room now, apart from `reserved`."""
@@ -112,7 +114,7 @@ class Heap:
             size = rounded
         if warm := self._warm.get(size):
             block = warm.pop()
-        elif budget.make_room(size):
+        elif budget.make_room(size, self._has_others(holding)):
             block = self._carve(size)
         else:
             return None

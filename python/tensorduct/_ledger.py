@@ -45,12 +45,16 @@ class Ledger:
                 if kind != fcntl.F_UNLCK:
                     yield pid, held, bool(waiting)
 
-    def claim(self, size: int) -> bool:
-        """Takes bytes if the limit allows, or gives them back if `size` is negative."""
+    def claim(self, size: int, has_others: bool = False) -> bool:
+        """Takes bytes if the limit allows, or gives them back if `size` is negative.
+
+        The last quarter is not for a heap that has other blocks out: a pipeline's later steps need it.
+        """
+        limit = self._limit - has_others * (self._limit // 4)
         with self._lock:
             self._held += size
             self._publish()  # before reading, so that two claims cannot both miss the other
-            if size < 0 or self._held + sum(held for _, held, _ in self.others()) <= self._limit:
+            if size < 0 or self._held + sum(held for _, held, _ in self.others()) <= limit:
                 return True
             self.claim(-size)
             return False

@@ -39,6 +39,7 @@ WINDOW = 16
 MAX_RECORD_BYTES = (128 << 10) - 8
 
 _HELLO, _WAKE, _SEGMENT, _BYE, _REGION = range(1, 6)
+_WAKE_MESSAGE = bytes([_WAKE])
 _HELLO_FORMAT = struct.Struct("<BxHHHQ")
 _VERSION = 1
 _MAX_SEGMENTS = 1024
@@ -198,9 +199,10 @@ class Link:
             epoch = self.peer_words[_SLEEP]
         if epoch and epoch != self._woken_epoch:
             self._woken_epoch = epoch
-            # A full socket wakes the peer too, and a dead peer shows in the endpoint.
-            with contextlib.suppress(OSError):
-                self.socket.send(bytes([_WAKE]), _AT_ONCE)
+            try:  # noqa: SIM105 - suppress takes longer than the send
+                self.socket.send(_WAKE_MESSAGE, _AT_ONCE)
+            except OSError:
+                pass  # a full socket wakes the peer too, and a dead peer shows in the endpoint
 
     # Receiving.
 
@@ -257,9 +259,10 @@ class Link:
 
     def serve_socket(self) -> None:
         """Handles a readable socket, then the ring. An exception ends the link."""
-        farewell = None
-        with contextlib.suppress(BlockingIOError):
+        try:
             farewell = self._read_socket()
+        except BlockingIOError:
+            farewell = None
         self.drain()  # what the peer published before it left still counts
         if farewell is not None:
             raise farewell
@@ -267,6 +270,8 @@ class Link:
     def _read_socket(self) -> Error | None:
         """Handles one message, and returns the cause if the peer has left."""
         with receive_message(self.socket) as (message, fds):
+            if message == _WAKE_MESSAGE and not fds:
+                return None
             kind = message[0] if message else None
             region = kind == _REGION and self.accepts_regions and len(message) >= 16
             if (region or (kind == _SEGMENT and len(message) >= 8)) and len(fds) == 1:

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from conftest import LARGE, eventually, fails
@@ -84,6 +86,16 @@ def test_an_ensemble(repository):
     del response, stream
     eventually(world.settled)
     assert repository.stop() == 0
+
+
+def test_a_pipeline_drains_at_the_budget(repository):
+    for name in "abc":
+        repository.add(name, "def answer(self, request): return reply(y=x_of(request) + 1)")
+    add_ensemble(repository, "e", "a x p", "b p q", "c q y")
+    model = repository.serve("e", "--budget", "8MiB")
+    with ThreadPoolExecutor(16) as pool:
+        answers = pool.map(lambda i: set(model.call({"x": np.full(LARGE, i, np.uint8)}, timeout=25)["y"]), range(16))
+        assert list(answers) == [{i + 3} for i in range(16)]
 
 
 @pytest.mark.parametrize(

@@ -17,10 +17,10 @@ from .messages import InferenceResponse, TritonError
 from .tensors import Tensor, TritonModelException
 
 _WAIT_SECONDS = 10.0  # for a model whose stub is restarting
-_REPLAY_BYTES = 64 << 20
+_REPLAY_BYTES = 1 << 20  # which count against the budget of the model that made them
 
 _callers: dict[tuple[str, str], Caller] = {}
-_opening = threading.Lock()
+_opening: dict[tuple[str, str], threading.Lock] = {}
 # The models and versions that this process alone serves, and whether they are decoupled.
 own_names: dict[tuple[str, str], bool] = {}
 
@@ -59,7 +59,7 @@ class Outgoing:
             raise invalid(f"model {self.model!r} has one instance, which would wait for itself for ever")
         if (caller := self._linked()) is None:
             address = daemon.query("address", name=self.model, version=self.version)  # fails at once, if it is to
-            with _opening:
+            with _opening.setdefault(key, threading.Lock()):
                 caller = _callers.get(key) or Caller(address, resolve_socket(None), None, _WAIT_SECONDS)
                 _callers[key] = caller
         if single and caller.schema.decoupled:
@@ -130,7 +130,7 @@ class ResponseIterator:
                 self._call = None
                 raise StopIteration
             response = _respond(arrays)
-            self._seen_bytes += sum(array.nbytes for array in arrays.values()) + 1024
+            self._seen_bytes += sum(array.nbytes for array in arrays.values()) + 4096
         if self._seen is not None and self._seen_bytes <= _REPLAY_BYTES:
             self._seen.append(response)
         else:

@@ -1,0 +1,51 @@
+"""Ensembles through the doors."""
+
+import numpy as np
+from servers import eventually
+from wire import DOORS, refused
+
+VECTOR = "data_type: TYPE_UINT8 dims: -1"
+
+
+def add_chain(server, name, *steps):
+    """Each step's "next" is the next one's "x"."""
+    names = ["x", *(f"t{i}" for i in range(len(steps) - 1)), "next"]
+    config = f'platform: "ensemble" input {{ name: "x" {VECTOR} }} output {{ name: "next" {VECTOR} }}'
+    config += "ensemble_scheduling {"
+    for step, source, target in zip(steps, names, names[1:], strict=False):
+        config += f'step {{ model_name: "{step}" input_map {{ key: "x" value: "{source}" }}'
+        config += f'output_map {{ key: "next" value: "{target}" }} }}'
+    directory = server.directory / "models" / name
+    directory.mkdir()
+    (directory / "config.pbtxt").write_text(config + "}")
+
+
+def states(server):
+    return {model["name"]: model.get("state") for model in server.get("/v2/repository/index", {})}
+
+
+def test_an_ensemble_loads_and_unloads_its_steps(server, pool, gate, region):
+    for step in ("first", "second"):
+        server.add(step)
+    add_chain(server, "both", "first", "second")
+    server.get("/v2/repository/models/both/load", b"")
+    x = np.zeros(2000, np.uint8)
+    for door in DOORS:
+        assert set(server.call(door, "both", x)["next"]) == {2}
+    body = {"inputs": [region.input("x", x)], "outputs": [region.output("next", x.size, 4096)]}
+    server.get("/v2/models/both/infer", body)
+    assert set(region.read(x.size, 4096)) == {2} and set(region.read(x.size)) == {0}
+
+    held = pool.submit(server.call, "grpc-raw", "both", x, gate=gate)
+    gate.wait("reached")
+    server.get("/v2/repository/models/both/unload", {"parameters": {"unload_dependents": True}})
+    assert states(server)["second"] == "READY", "the call in flight needs it"
+    gate.open()
+    assert set(held.result(30)["next"]) == {2}
+    eventually(lambda: states(server)["first"] == states(server)["second"] == "UNAVAILABLE")
+
+
+def test_a_long_reason_for_a_failed_load_reaches_a_grpc_client(server, connect):
+    server.add("wordy", source="raise ValueError('why ' * 5000)")
+    with refused(None, "failed to load", "why why"):
+        connect("grpc", server).load_model("wordy")
