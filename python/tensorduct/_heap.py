@@ -105,7 +105,7 @@ class Heap:
     def alloc(self, size: int, holding: int = 0, reserved: int = 0) -> Block | None:
         """Returns None if the budget has no room now, apart from `reserved`."""
         budget = self.budget
-        size = _round_up(size, mmap.PAGESIZE)
+        size = size + mmap.PAGESIZE - 1 & -mmap.PAGESIZE
         if budget.in_use + size + reserved > budget.limit or (self._in_use and self.over_share(size, holding)):
             return None
         # Eight sizes in each doubling let a block serve its neighbours, while there is room to waste.

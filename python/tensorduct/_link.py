@@ -292,6 +292,8 @@ class Link:
 
     def segment(self, ident: int) -> Segment | Region:
         """Returns one that the peer announced, whose descriptor was sent before any record that names it."""
+        if ident in self._mapped:
+            return self._mapped[ident]
         with contextlib.suppress(BlockingIOError):
             while ident not in self._mapped and self._read_socket() is None:
                 pass

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._datatypes import NAMES, parse_datatype
 from ._errors import invalid
@@ -67,8 +67,7 @@ class SpecList:
             raise invalid(f"shape is {show_shape(shape)}, but the model declares {show_shape(want)}")
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     """Which inputs a call sends and which outputs it wants."""
 
     inputs: frozenset[str]
