@@ -53,6 +53,7 @@ def resolve_socket(path: "str | os.PathLike[str] | None") -> str:
 def as_error(error: Exception) -> Error:
     """Takes a failure of gRPC or of the system."""
     if isinstance(error, grpc.RpcError):
+        error.__traceback__ = None  # it raises itself, a cycle that would keep its callers' descriptors open
         return Error(error.code(), error.details() or "")
     if isinstance(error, Error):
         return Error(error.code, error.message)  # with no traceback to keep alive
@@ -164,15 +165,14 @@ def attempts(stop: threading.Event) -> Iterator[None]:
 class Sessions:
     """Yields a session with one daemon after another, until `stop`."""
 
-    def __init__(self, path: str, counters_fd: int, on_refusal: Callable[[Error], None]) -> None:
-        self._on_refusal = on_refusal
+    def __init__(self, path: str, counters_fd: int) -> None:
         self.current: Session | None = None
         self.failure: Error | None = None  # why there is none
         self.stopped = threading.Event()
         self._path = path
         self._counters_fd = counters_fd
 
-    def each(self, wanted: Callable[[], bool] = lambda: True) -> Iterator[Session]:
+    def each(self, on_refusal: Callable[[Error], None], wanted: Callable[[], bool] = lambda: True) -> Iterator[Session]:
         for _ in attempts(self.stopped):
             if not wanted():
                 continue
@@ -181,7 +181,7 @@ class Sessions:
             except FAILURES as error:
                 self.failure = as_error(error)
                 if self.failure.code == Code.PERMISSION_DENIED:
-                    self._on_refusal(self.failure)
+                    on_refusal(self.failure)
                 continue
             self.failure = None
             try:

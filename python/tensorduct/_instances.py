@@ -39,7 +39,7 @@ class Instances:
         self._link_failure: Error | None = None
         self._latest: tuple[Any, Schema] | None = None
         self._request = message("WatchRequest", model=name)
-        self._sessions = Sessions(path, endpoint.counters.segment.fd, self._refuse)
+        self._sessions = Sessions(path, endpoint.counters.segment.fd)
         self._thread = _start(self._watch)
 
     def stop(self) -> None:
@@ -82,7 +82,7 @@ class Instances:
             self._endpoint.notify()
 
     def _watch(self) -> None:
-        for session in self._sessions.each():
+        for session in self._sessions.each(self._refuse):
             self._request.counters_ticket = session.counters_ticket
             try:
                 for event in session.call("Watch", self._request):

@@ -4,6 +4,7 @@ import functools
 import math
 import os
 import time
+import weakref
 from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -36,7 +37,7 @@ class Memory:
     def __init__(self, endpoint: "Endpoint", role: str, limit: int | None) -> None:
         ledger = process_ledger() if limit is None else None
         self.budget = Budget(default_budget() if limit is None else limit, endpoint.counters.words, ledger)
-        self._endpoint = endpoint
+        self._endpoint: Endpoint = weakref.proxy(endpoint)  # a cycle would keep its descriptors open
         self._setting = (
             "the daemon's --budget" if ledger else f"{VARIABLE} in the {role}'s environment, or its budget argument"
         )

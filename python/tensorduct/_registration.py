@@ -25,7 +25,7 @@ class Registration:
         self._model = message("Model", **schema.message())
         self._endpoint = endpoint
         self._calls = calls
-        self._sessions = Sessions(path, endpoint.counters.segment.fd, self._refuse)
+        self._sessions = Sessions(path, endpoint.counters.segment.fd)
         self._thread = threading.Thread(target=self._run, name="tensorduct control", daemon=True)
         self._notice = threading.Timer(1, self._log_waiting)
         self._notice.daemon = True
@@ -59,7 +59,7 @@ class Registration:
 
     def _run(self) -> None:
         instance = secrets.randbits(64) | 1
-        for session in self._sessions.each(lambda: self._offered):
+        for session in self._sessions.each(self._refuse, lambda: self._offered):
             outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
             registration = {"instance_id": instance, "model": self._model, "counters_ticket": session.counters_ticket}
             outbox.put(message("StubMessage", registration=message("Registration", **registration)))

@@ -136,3 +136,23 @@ def test_the_benchmark_has_rows_for_python(world):
     )
     assert output.stdout.count(b'"transport": "python"') == output.stdout.count(b'"transport": "python-python"') == 4
     assert output.stdout.count(b'"transport": "python-triton-api"') == 2
+
+
+def test_a_closed_handle_gives_its_descriptors_back_with_no_collection(world):
+    world.go("lab-stub")
+
+    def use():
+        with tensorduct.connect("lab", socket=world.socket) as model:
+            model.call(x(LARGE, 1))
+
+    def segments():
+        return sum("memfd:" in os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd"))
+
+    gc.collect()
+    before = segments()
+    gc.disable()
+    try:
+        use()
+        eventually(lambda: segments() <= before)
+    finally:
+        gc.enable()
