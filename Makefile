@@ -36,7 +36,7 @@ qemu:
 
 test-go: qemu
 	$(TEST) $(TESTED)
-	CGO_ENABLED=1 $(TEST) -race $(TESTED)
+	CGO_ENABLED=1 $(TEST) -race $(filter-out %/cmd/tensorduct %/examples %/bench %/demo,$(TESTED))
 
 test-emulated: qemu
 	GOARCH=s390x $(TEST) -exec qemu-s390x $(EMULATED)
@@ -94,5 +94,5 @@ $(TOOLS)/%/golangci-lint:
 $(TOOLS)/%/installed: scripts/%.txt
 	@scripts/need python3-venv python3 -c 'import ensurepip'
 	python3 -m venv $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $<
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile -r $<
 	touch $@

@@ -1,13 +1,10 @@
 """The life of one instance of a model, and its replies."""
 
-import contextlib
-import os
-import signal
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from ._call import Call
@@ -17,6 +14,7 @@ from ._endpoint import Endpoint
 from ._errors import Code, Error, invalid
 from ._link import DRAIN, FINAL, REPLY
 from ._registration import Registration
+from ._sigterm import on_sigterm
 from ._spec import Schema
 
 
@@ -46,30 +44,10 @@ class Server(ABC):
         if not self._endpoint.closed:
             self._endpoint.interrupt()
 
-    @contextlib.contextmanager
-    def _stopping_on_sigterm(self) -> Iterator[None]:
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-        pid = os.getpid()
-
-        def terminate(number: int, _: object) -> None:
-            if os.getpid() == pid:
-                self._begin_stopping()
-            else:  # a forked worker, which its pool is ending
-                signal.signal(number, previous)
-                signal.raise_signal(number)
-
-        previous = signal.signal(signal.SIGTERM, terminate) or signal.SIG_DFL
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGTERM, previous)
-
     def run(self, drain_seconds: float) -> None:
         registration, queue = self._registration, self._queue
         try:
-            with self._stopping_on_sigterm():
+            with on_sigterm(self._begin_stopping):
                 registration.start()
                 self._serve(
                     lambda: queue or self._stopping or registration.refusal,

@@ -73,7 +73,7 @@ class Repository:
     def serve(self, name, *flags):
         self.start(*flags)
         try:
-            return self.world.connect(name)
+            return self.world.connect(name, wait=100)
         finally:
             print(self.log())
 

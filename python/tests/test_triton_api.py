@@ -114,7 +114,7 @@ def test_errors_belong_to_their_request(repository, keyword):
         ("element", "INTERNAL", "returned a int"),
         ("nothing", "INTERNAL", "dropped the request"),
         ("list", "INTERNAL", "TypeError"),
-        ("bls", "INTERNAL", "BLS"),
+        ("bls", "INTERNAL", "needs inputs"),
     ]:
         with fails(code, why):
             model.call(x(LARGE), params={"do": action})

@@ -28,13 +28,13 @@ from wire import (
 )
 
 ONE = np.uint8([1])
-BULK = np.zeros(20 * LARGE, np.uint8)  # more than sockets buffer, and more than half of the strict server's budget
+BULK = np.zeros(20 * LARGE, np.uint8)  # more than sockets buffer, and over half of the strict door's and stub's budgets
 
 
 @pytest.fixture(scope="module")
 def strict(serve):
     flags = ["--max-requests", "2", "--transfer-timeout", "2s", "--http-max-input-size", str(24 * LARGE)]
-    return serve(["gopher", "count"], *flags, budget="32MiB")
+    return serve(["gopher", "count"], *flags, "--budget", "64MiB", budget="32MiB")
 
 
 def test_json_nesting(server):
