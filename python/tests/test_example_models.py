@@ -19,7 +19,7 @@ def test_the_example_models(repository):
 
     images, truth = load_digits(return_X_y=True)
     in_process = KNeighborsClassifier(algorithm="kd_tree").fit(images[:1000], truth[:1000])
-    digits = repository.world.connect("digits")
+    digits = repository.world.connect("digits", wait=100)
 
     async def classify():
         return await asyncio.gather(*(digits.acall({"image": image.reshape(1, 8, 8)}) for image in images[1000:]))
