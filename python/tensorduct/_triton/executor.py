@@ -8,11 +8,13 @@ import traceback
 from concurrent.futures import Future
 from typing import Any, NoReturn
 
+from .. import _allocator
 from .._errors import Code, Error
 from .._peer import log
 from .declaration import Declaration
-from .exchange import Exchange, Prepared
+from .exchange import CallExchange, Exchange, Prepared
 from .messages import InferenceResponse
+from .placement import Placement
 from .requests import InferenceRequest
 
 
@@ -49,6 +51,8 @@ class Executor:
         if any(inspect.iscoroutinefunction(getattr(model, hook, None)) for hook in ("execute", "is_ready")):
             self._loop = asyncio.new_event_loop()
             threading.Thread(target=_run_loop, args=[self._loop], name="model event loop", daemon=True).start()
+        self._may_place = not (declaration.decoupled or inspect.iscoroutinefunction(model.execute))
+        self._placement: Placement | None = None  # from the first large output on
 
     def execute(self, exchanges: list[Exchange], inputs: list[dict[str, Any]]) -> None:
         """Runs one batch. It empties `inputs`, so that an output that is an input can go by reference."""
@@ -61,6 +65,20 @@ class Executor:
         for exchange, reply in zip(exchanges, prepared, strict=False):
             if reply is not None:
                 exchange.deliver(reply, True)
+                if self._may_place and type(reply) is tuple:
+                    for part in reply[0]:
+                        if type(part) is not bytes and part.copied and part.size >= _allocator.LARGE:
+                            self._watch(exchange)
+        if self._placement is not None:
+            self._placement.learn()
+
+    def _watch(self, exchange: Exchange) -> None:
+        """Tries to save the copy in this caller's later calls."""
+        if self._placement is None and (allocator := _allocator.load()):
+            self._placement = Placement(allocator)
+        self._may_place = self._placement is not None
+        if self._placement is not None and type(exchange) is CallExchange:
+            self._placement.watch(exchange._call)
 
     def _prepare(self, exchanges: list[Exchange], inputs: list[dict[str, Any]]) -> list[Prepared]:
         requests = []
@@ -69,7 +87,10 @@ class Executor:
             request._exchange, request._inputs = exchange, self._declaration.tensors(arrays)
             requests.append(request)
         inputs.clear()
-        responses = self._model.execute(requests)
+        if self._placement is not None and len(exchanges) == 1 and type(only := exchanges[0]) is CallExchange:
+            responses = self._placement.execute(self._model.execute, requests, only._call)
+        else:
+            responses = self._model.execute(requests)
         if self._loop is not None and inspect.iscoroutine(responses):
             future = asyncio.run_coroutine_threadsafe(self._guarded(responses, exchanges), self._loop)
             responses = None if self._declaration.decoupled else future.result()
