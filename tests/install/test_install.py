@@ -8,6 +8,7 @@ import site
 import sys
 import sysconfig
 import venv
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +52,7 @@ class Installation:
         self.examples = unpacked / "examples"
         shutil.move(unpacked / "tensorduct", self.root / "bin")
         if arch == NATIVE:
-            self.pip_install(*dist.glob("*.whl"))
+            self.pip_install(*dist.glob("*-linux_*.whl"))
         else:
             self.command.insert(0, f"qemu-{ARCHITECTURES[arch]}")
 
@@ -87,12 +88,26 @@ def install(request, source, tmp_path_factory):
 
 def test_every_release_file_has_a_checksum(dist):
     checked = run("sha256sum", "--check", "--strict", "SHA256SUMS", cwd=dist, env={"LC_ALL": "C"})
-    (wheel,) = dist.glob("*.whl")
+    (wheel,) = dist.glob("*-any.whl")
     version = wheel.name.split("-")[1]
     names = {f"tensorduct-{version}-linux-{arch}.tar.gz" for arch in ARCHITECTURES}
-    names.add(f"tensorduct-{version}-py3-none-any.whl")
+    names |= {f"tensorduct-{version}-py3-none-{tag}.whl" for tag in ("any", f"linux_{platform.machine()}")}
     assert set(checked.splitlines()) == {f"{name}: OK" for name in names}
     assert {path.name for path in dist.iterdir()} == names | {"SHA256SUMS"}
+
+
+def test_without_a_compiler_the_wheel_is_the_pure_one(dist, source, outside):
+    build = "-m", "hatchling", "build", "--target", "wheel", "--directory", outside
+    run(sys.executable, *build, cwd=source / "python", env={"CC": outside / "absent"})
+    (wheel,) = outside.iterdir()
+    with zipfile.ZipFile(wheel) as built, zipfile.ZipFile(dist / wheel.name) as released:
+        assert built.namelist() == released.namelist()
+        assert not [name for name in built.namelist() if name.endswith(".so")]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_the_package_has_the_allocator(install, outside, way):
+    run(install(way).python, "-c", "from tensorduct._allocator import load; assert load()", cwd=outside)
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
