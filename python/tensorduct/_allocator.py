@@ -18,7 +18,7 @@ from ._buffers import Buffer
 from ._peer import log
 from ._shm import MAP_FIXED, Mapping, Segment, libc
 
-LARGE = 512 << 10  # below it, a copy costs less than an offer
+LARGE = 2 << 20  # at half of it, an offer costs about what the copy does
 _VERSION = 1
 _OFFERED, _TAKEN = 1, 2
 _SET_HANDLER, _DEFAULT_HANDLER = 304, 306  # in NumPy's table of its C API

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from conftest import LARGE, ROOT, eventually, fails
+from conftest import ROOT, eventually, fails
 from repositories import VECTORS
+from tensorduct._allocator import LARGE
 
 LEARNING = 3  # calls whose outputs are copied
 X = np.arange(LARGE).astype(np.uint8) % 100
@@ -165,7 +166,7 @@ def test_zeros_resizing_and_forking(serve):
 
 
 def test_near_the_budget_outputs_are_copied(serve):
-    model = serve("--budget", "16MiB")
+    model = serve("--budget", "32MiB")
     held = [learn(model)] + [call(model) for _ in range(7)]
     assert all((response["y"] == X + 1).all() for response in held)
     assert not held[-1].params["shared"]
