@@ -118,10 +118,11 @@ def test_a_computed_output_is_not_copied(serve, world):
 
 def test_a_kept_array_is_the_models_alone(serve, world, repository):
     model, other = serve(), world.connect("m")
+    assert not any(call(other, "keep").params["shared"] for _ in range(2 * LEARNING)), "it is always kept"
     learn(model)
     response = call(model, "keep")
     assert response.params["shared"] and (response["y"] == X + 1).all()
-    assert world.copied()[1] == (LEARNING + 1) * LARGE
+    assert world.copied()[1] == (3 * LEARNING + 1) * LARGE
     segment_of(response)[:] = 0
     del response
     learn(model)
@@ -135,11 +136,6 @@ def test_a_kept_array_is_the_models_alone(serve, world, repository):
     other.close()
     eventually(lambda: world.instances()[0]["memory_bytes"] == 0)
     assert repository.stop() == 0 and "ERROR" not in repository.log() and "signal" not in repository.log()
-
-
-def test_an_output_that_is_always_kept_is_never_shared(serve):
-    model = serve()
-    assert not any(call(model, "keep").params["shared"] for _ in range(2 * LEARNING))
 
 
 def test_a_wrong_guess_leaves_nothing_with_the_caller(serve, world):
