@@ -19,6 +19,7 @@ func newBenchCommand() *cobra.Command {
 	config := bench.Defaults()
 	var asJSON bool
 	var sizes []string
+	var external string
 	var own modelBench
 	for _, size := range config.Sizes {
 		sizes = append(sizes, strconv.Itoa(size))
@@ -28,7 +29,7 @@ func newBenchCommand() *cobra.Command {
 		Short: "Time calls between two processes, beside baselines",
 		Long: `Time echo calls through the public APIs between separate processes, beside
 baselines that are interleaved in the same run. It starts a daemon of its own,
-and takes about half a minute. Run nothing else meanwhile.
+and takes under a minute. Run nothing else meanwhile.
 
 With --model, time one of your own models instead, through the running daemon.`,
 		Example: "  tensorduct bench --case handoff --transport tensorduct,grpc --size 64,4MiB\n" +
@@ -51,6 +52,9 @@ With --model, time one of your own models instead, through the running daemon.`,
 				}
 				config.Sizes = append(config.Sizes, size)
 			}
+			if err := json.Unmarshal([]byte(external), &config.External); err != nil {
+				return fmt.Errorf("--external: %w", err)
+			}
 			rows, err := bench.Run(cmd.Context(), config)
 			if err != nil {
 				return err
@@ -69,6 +73,8 @@ With --model, time one of your own models instead, through the running daemon.`,
 	flags.StringSliceVar(&sizes, "size", sizes, "payload sizes, such as 64 or 4MiB")
 	flags.StringVar(&config.Python, "python", "", "also run the Python transports, with this interpreter (`EXE`)")
 	flags.DurationVar(&config.Duration, "duration", config.Duration, "time to measure each row for; 2s with --model")
+	flags.StringVar(&external, "external", "{}", "more transports for --transport to name: a `JSON` object of names and commands")
+	flags.Lookup("external").Hidden = true
 	own.addFlags(cmd)
 	return cmd
 }
@@ -76,7 +82,7 @@ With --model, time one of your own models instead, through the running daemon.`,
 func checkBenchFlags(cmd *cobra.Command) error {
 	wrong, format := modelFlags, "--%s needs --model"
 	if cmd.Flags().Changed("model") {
-		wrong, format = []string{"case", "transport", "size", "python"}, "--%s does not go with --model"
+		wrong, format = []string{"case", "transport", "size", "python", "external"}, "--%s does not go with --model"
 	}
 	if i := slices.IndexFunc(wrong, cmd.Flags().Changed); i >= 0 {
 		return usageError(cmd, format, wrong[i])

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"os"
 	"os/exec"
 	"testing"
 
@@ -36,7 +38,7 @@ func TestBenchPrintsARowForEveryCaseAndTransport(t *testing.T) {
 		"handoff tensorduct", "handoff floor", "handoff uds", "handoff grpc", "handoff local",
 		"touched tensorduct", "touched floor", "touched uds", "touched grpc", "touched local",
 		"sleeping tensorduct", "sleeping uds", "pipelined tensorduct", "pipelined floor", "pipelined grpc",
-		"chain tensorduct", "swap tensorduct", "swap local",
+		"wide tensorduct", "wide one-tensor", "chain tensorduct", "swap tensorduct", "swap local",
 	}, got)
 }
 
@@ -44,17 +46,42 @@ func TestBenchJudgesTheTargetsThatItsRowsCover(t *testing.T) {
 	output, err := benchCommand(t, "--case", "handoff", "--transport", "tensorduct,floor", "--size", "64").CombinedOutput()
 	require.NoError(t, err)
 	assert.Contains(t, string(output), "[1/1] handoff")
-	assert.Regexp(t, `handoff 64 B +[\d.]+x the time of floor +target: at most 5x +(met|MISSED)\n$`, string(output))
+	assert.Regexp(t, `handoff 64 B +[\d.]+x the time of floor +target: at most 3x +(met|MISSED)\n$`, string(output))
+}
+
+func TestBenchJudgesCallsUnderConditions(t *testing.T) {
+	output, err := benchCommand(t, "--case", "wide,busy,one-core,paced", "--size", "64").Output()
+	require.NoError(t, err)
+	for _, line := range []string{
+		`wide 64 B +[\d.]+x the time of one-tensor`, `busy 64 B +[\d.]+x the p99 of uds`,
+		`one-core 64 B +[\d.]+x the CPU/call of uds`, `paced 64 B +[\d.]+% of a core`,
+	} {
+		assert.Regexp(t, line, string(output))
+	}
+}
+
+func TestBenchTakesAnExternalTransportsOwnTimes(t *testing.T) {
+	// Its process id, and then every turn is one call of 1,234 ns.
+	const script = `import os, struct
+os.write(3, struct.pack("q", os.getpid()))
+while os.read(3, 8): os.write(3, struct.pack("qq", 1, 1234))`
+	external, err := json.Marshal(map[string][]string{"fixed": {cmp.Or(os.Getenv("TENSORDUCT_TEST_PYTHON"), "python3"), "-c", script}})
+	require.NoError(t, err)
+	output, err := benchCommand(t, "--external", string(external), "--case", "handoff", "--transport", "local,fixed", "--size", "64").Output()
+	require.NoError(t, err)
+	assert.Regexp(t, `handoff +64 B +fixed +1.23 µs`, string(output))
 }
 
 func TestBenchRefusesWhatItCannotRun(t *testing.T) {
 	for want, args := range map[string][]string{
-		`unknown case "fast"`:     {"--case", "fast"},
-		`unknown transport "tcp"`: {"--transport", "tcp"},
-		`"big" is not`:            {"--size", "big"},
-		"size 100 is not":         {"--size", "100"},
-		"must be positive":        {"--duration", "0s"},
-		"nothing to run":          {"--case", "swap", "--transport", "grpc"},
+		`unknown case "fast"`:      {"--case", "fast"},
+		`unknown transport "tcp"`:  {"--transport", "tcp"},
+		`"big" is not`:             {"--size", "big"},
+		"size 100 is not":          {"--size", "100"},
+		"must be positive":         {"--duration", "0s"},
+		"a name of its own":        {"--external", `{"uds": ["true"]}`},
+		"did not start its server": {"--external", `{"mute": ["true"]}`, "--transport", "mute"},
+		"nothing to run":           {"--case", "swap", "--transport", "grpc"},
 	} {
 		output, err := benchCommand(t, args...).CombinedOutput()
 		assert.Error(t, err)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,6 +22,8 @@ type Config struct {
 	Sizes             []int
 	Duration          time.Duration // of timed calls for each row
 	Python            string        // the interpreter for the Python transports, which are left out if it is empty
+	// External maps the names of more transports to their commands; see openExternal.
+	External map[string][]string
 	// PeerArgs are the arguments that make this program call [Peer] with any that follow.
 	PeerArgs []string
 	Progress io.Writer
@@ -29,8 +32,8 @@ type Config struct {
 // Defaults returns the full benchmark.
 func Defaults() Config {
 	return Config{
-		Cases:      []string{"handoff", "touched", "sleeping", "pipelined", "chain", "swap"},
-		Transports: []string{"tensorduct", "floor", "uds", "grpc", "local", "python", "python-triton-api", "python-python"},
+		Cases:      []string{"handoff", "touched", "sleeping", "pipelined", "wide", "chain", "swap", "busy", "one-core", "paced"},
+		Transports: []string{"tensorduct", "floor", "uds", "grpc", "local", "one-tensor", "python", "python-triton-api", "python-python"},
 		Sizes:      []int{64, 4 << 10, 602112, 4 << 20, 64 << 20},
 		Duration:   250 * time.Millisecond,
 		Progress:   io.Discard,
@@ -47,6 +50,8 @@ type Row struct {
 	CallsPerSec  float64 `json:"calls_per_s"`
 	CPUNanosCall int64   `json:"cpu_ns_per_call"`
 	CopiedBytes  *uint64 `json:"copied_bytes,omitempty"` // in all its calls; only chain has it
+	// PercentileNanos is keyed by percentile, from "1" to "99.9".
+	PercentileNanos map[string]int64 `json:"percentiles_ns"`
 }
 
 const (
@@ -54,11 +59,20 @@ const (
 	maxBytes          = 1 << 30
 	pipelineDepth     = 64
 	maxPipelinedBytes = 1 << 20 // of which 128 are held at once
+	maxWideBytes      = 4 << 20 // of which 10 are
+	conditionsBytes   = 64
 )
 
 // applies reports whether a case has a row for a transport and size.
 func (r Row) applies() bool {
+	if r.hasConditions() {
+		return r.Bytes == conditionsBytes && (r.Transport == "tensorduct" || r.Transport == "uds")
+	} else if r.Transport == "one-tensor" && r.Case != "wide" {
+		return false
+	}
 	switch r.Case {
+	case "wide":
+		return r.Bytes <= maxWideBytes && (r.Transport == "tensorduct" || r.Transport == "one-tensor")
 	case "sleeping":
 		return r.Transport == "tensorduct" || r.Transport == "uds"
 	case "pipelined":
@@ -76,6 +90,12 @@ func (r Row) applies() bool {
 // plan returns the rows to measure, grouped by case.
 func (c Config) plan() (groups [][]Row, err error) {
 	all := Defaults()
+	for _, name := range slices.Sorted(maps.Keys(c.External)) {
+		if slices.Contains(all.Transports, name) || len(c.External[name]) == 0 {
+			return nil, fmt.Errorf("the external transport %q needs a name of its own, and a command", name)
+		}
+		all.Transports = append(all.Transports, name)
+	}
 	if err := checkNames("case", c.Cases, all.Cases); err != nil {
 		return nil, err
 	} else if err := checkNames("transport", c.Transports, all.Transports); err != nil {
@@ -104,8 +124,9 @@ func (c Config) plan() (groups [][]Row, err error) {
 	}
 	if len(groups) == 0 {
 		return nil, fmt.Errorf("nothing to run: the Python transports need --python, sleeping has tensorduct and uds, swap has tensorduct and local, "+
-			"chain has tensorduct, "+
-			"and pipelined has tensorduct, floor and grpc up to %s", settings.FormatSize(maxPipelinedBytes))
+			"chain has tensorduct, wide has tensorduct and one-tensor up to %s, busy, one-core and paced have tensorduct and uds at %s, "+
+			"and pipelined has tensorduct, floor and grpc up to %s",
+			settings.FormatSize(maxWideBytes), settings.FormatSize(conditionsBytes), settings.FormatSize(maxPipelinedBytes))
 	}
 	return groups, nil
 }
@@ -131,7 +152,7 @@ func (s *session) daemonSocket() string { return filepath.Join(s.dir, "daemon") 
 // newName returns a name for a model or a socket.
 func (s *session) newName() string {
 	s.names++
-	return fmt.Sprint("echo", s.names)
+	return fmt.Sprint("echo", os.Getpid(), "-", s.names)
 }
 
 func (s *session) startPeer(args []string, files ...*os.File) (*child.Process, error) {
@@ -161,7 +182,11 @@ func Run(ctx context.Context, config Config) ([]Row, error) {
 	defer daemon.Stop()
 	for i, rows := range groups {
 		fmt.Fprintf(config.Progress, "[%d/%d] %-9s ", i+1, len(groups), rows[0].Case)
-		err := s.measure(ctx, rows)
+		measure := s.measure
+		if rows[0].hasConditions() {
+			measure = s.measureApart
+		}
+		err := measure(ctx, rows)
 		if fmt.Fprintln(config.Progress); err != nil {
 			return nil, err
 		}

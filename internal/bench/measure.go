@@ -76,7 +76,11 @@ func (s *session) measure(ctx context.Context, rows []Row) error {
 		r, err := s.open(ctx, row)
 		if err == nil {
 			defer r.close()
-			err = (&tally{runner: r}).take(t, warmUp)
+			length := warmUp
+			if row.Case == "paced" {
+				r.run, length = paced(r.run), max(warmUp, s.Duration/4)
+			}
+			err = (&tally{runner: r}).take(t, length)
 		}
 		if err != nil {
 			return row.failed(ctx, err)
@@ -148,6 +152,10 @@ func (y *tally) summarise(row *Row) {
 	slices.Sort(y.latencies)
 	calls := len(y.latencies)
 	row.P50Nanos, row.P99Nanos = int64(y.latencies[calls/2]), int64(y.latencies[calls*99/100])
+	row.PercentileNanos = map[string]int64{}
+	for _, perMille := range []int{10, 100, 250, 500, 750, 900, 950, 990, 999} {
+		row.PercentileNanos[fmt.Sprint(float64(perMille)/10)] = int64(y.latencies[calls*perMille/1000])
+	}
 	row.CallsPerSec = math.Round(10*float64(calls)/y.wall.Seconds()) / 10
 	row.CPUNanosCall = int64(y.cpu) / int64(calls)
 }
@@ -159,7 +167,9 @@ func (s *session) open(ctx context.Context, row Row) (runner, error) {
 		return openSwap(row), nil
 	case row.Case == "chain":
 		return s.openChain(ctx, row, w)
-	case row.Transport == "tensorduct":
+	case s.External[row.Transport] != nil:
+		return s.openExternal(row)
+	case row.Transport == "tensorduct" || row.Transport == "one-tensor":
 		return s.openTensorduct(ctx, row, w)
 	case row.Transport == "python-triton-api":
 		return s.openTriton(ctx, row, w)

@@ -35,6 +35,14 @@ func Peer(ctx context.Context, args []string) error {
 		return serveStub(ctx, args[1], answer, stub.WithSocket(args[0]), stub.WithSpin(0))
 	case role == "chain-stub" && len(args) == 2:
 		return serveStub(ctx, args[1], restamp, stub.WithSocket(args[0]))
+	case role == "wide-stub" && len(args) == 2:
+		return serveWide(ctx, args[0], args[1])
+	case role == "errand" && len(args) == 0:
+		return runErrand(ctx)
+	case role == "hog" && len(args) == 0:
+		for ctx.Err() == nil { //nolint:revive // its job is to keep a core busy
+		}
+		return nil
 	case role == "grpc" && len(args) == 1:
 		return serveGRPC(ctx, args[0])
 	case (role == "uds" || role == "floor") && len(args) == 1:

@@ -2,28 +2,29 @@ package bench
 
 import (
 	"context"
-	_ "embed"
-	"encoding/binary"
+	"embed"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/tensorduct/tensorduct/internal/child"
 	"github.com/tensorduct/tensorduct/python"
 )
 
-//go:embed python_peer.py
-var pythonPeer []byte
+//go:embed python_peer.py python_work.py
+var pythonPeer embed.FS
 
-func isPython(transport string) bool { return strings.HasPrefix(transport, "python") }
+func isPython(transport string) bool {
+	return strings.HasPrefix(transport, "python") && slices.Contains(Defaults().Transports, transport)
+}
 
 func (s *session) pythonScript() string { return filepath.Join(s.dir, "python_peer.py") }
 
-// preparePython puts the script in the run's directory, with the package beside it.
+// preparePython puts the scripts in the run's directory, with the package beside them.
 func (s *session) preparePython(ctx context.Context) error {
 	if output, err := exec.CommandContext(ctx, s.Python, "-c", "import numpy, grpc, google.protobuf").CombinedOutput(); len(output) > 0 && err != nil {
 		return fmt.Errorf("%q lacks a package; run: %s -m pip install numpy grpcio protobuf", s.Python, s.Python)
@@ -33,7 +34,7 @@ func (s *session) preparePython(ctx context.Context) error {
 	if err := os.CopyFS(s.dir, python.Files); err != nil {
 		return err
 	}
-	return os.WriteFile(s.pythonScript(), pythonPeer, 0o600)
+	return os.CopyFS(s.dir, pythonPeer)
 }
 
 // openPython has a Python stub, called from this process or from a Python backend.
@@ -52,18 +53,7 @@ func (s *session) openPython(ctx context.Context, row Row, w *work) (runner, err
 		stub.Stop()
 		return runner{}, err
 	}
-	// The backend times its own calls.
-	run := func(t *turn) error {
-		var count int64
-		if err := binary.Write(conn, binary.NativeEndian, t.end-now()); err != nil {
-			return err
-		} else if err := binary.Read(conn, binary.NativeEndian, &count); err != nil {
-			return err
-		}
-		t.latencies = append(t.latencies, make([]time.Duration, count)...)
-		return binary.Read(conn, binary.NativeEndian, t.latencies)
-	}
-	return runner{pids: []int{stub.PID(), backend.PID()}, run: run, close: func() {
+	return runner{pids: []int{stub.PID(), backend.PID()}, run: timedByPeer(conn), close: func() {
 		stopPeer(conn, backend)()
 		stub.Stop()
 	}}, nil

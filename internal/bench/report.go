@@ -15,6 +15,17 @@ import (
 // physical core, the floor is below any transport's own instructions.
 const leastFloorNanos = 400
 
+// figure is what a target compares.
+type figure int
+
+const (
+	median figure = iota
+	tail
+	cpuPerCall
+	callRate
+	coreShare // in percent, with no baseline
+)
+
 // target compares a row with a baseline of the same case.
 type target struct {
 	name          string
@@ -22,20 +33,30 @@ type target struct {
 	bytes         int
 	baseline      string
 	baselineBytes int
-	atMost        float64 // times the baseline's median, or else
-	atLeast       float64 // times quicker, or as many calls per second if pipelined
+	figure        figure
+	atMost        float64 // times the baseline's figure, or else
+	atLeast       float64 // times better
 }
 
 var targets = []target{
-	{name: "handoff", bytes: 64, baseline: "floor", baselineBytes: 64, atMost: 5},
+	{name: "handoff", bytes: 64, baseline: "floor", baselineBytes: 64, atMost: 3},
 	{name: "handoff", bytes: 64, baseline: "grpc", baselineBytes: 64, atLeast: 40},
 	{name: "handoff", bytes: 64 << 20, baseline: "tensorduct", baselineBytes: 4 << 10, atMost: 1.5},
-	{name: "touched", bytes: 4 << 20, baseline: "floor", baselineBytes: 4 << 20, atMost: 1.25},
-	{name: "touched", bytes: 64 << 20, baseline: "floor", baselineBytes: 64 << 20, atMost: 1.25},
+	{name: "touched", bytes: 602112, baseline: "floor", baselineBytes: 602112, atMost: 1.1},
+	{name: "touched", bytes: 4 << 20, baseline: "floor", baselineBytes: 4 << 20, atMost: 1.1},
+	{name: "touched", bytes: 64 << 20, baseline: "floor", baselineBytes: 64 << 20, atMost: 1.1},
 	{name: "sleeping", bytes: 64, baseline: "uds", baselineBytes: 64, atMost: 1.5},
-	{name: "pipelined", bytes: 64, baseline: "grpc", baselineBytes: 64, atLeast: 30},
+	{name: "pipelined", bytes: 64, baseline: "grpc", baselineBytes: 64, figure: callRate, atLeast: 30},
+	{name: "pipelined", bytes: 64, baseline: "floor", baselineBytes: 64, figure: callRate, atLeast: 1},
+	{name: "wide", bytes: 64, baseline: "one-tensor", baselineBytes: 64, atMost: 2},
+	{name: "wide", bytes: 4 << 20, baseline: "one-tensor", baselineBytes: 4 << 20, atMost: 2},
 	{name: "chain", bytes: 64 << 20, baseline: "tensorduct", baselineBytes: 4 << 10, atMost: 2},
 	{name: "swap", bytes: 4 << 20, baseline: "local", baselineBytes: 4 << 20, atMost: 1.25},
+	{name: "busy", bytes: 64, baseline: "uds", baselineBytes: 64, figure: tail, atMost: 1},
+	{name: "busy", bytes: 64, baseline: "uds", baselineBytes: 64, figure: cpuPerCall, atMost: 1.5},
+	{name: "one-core", bytes: 64, baseline: "uds", baselineBytes: 64, figure: tail, atMost: 1},
+	{name: "one-core", bytes: 64, baseline: "uds", baselineBytes: 64, figure: cpuPerCall, atMost: 1.5},
+	{name: "paced", bytes: 64, figure: coreShare, atMost: 2},
 	{name: "handoff", transport: "python", bytes: 64, baseline: "grpc", baselineBytes: 64, atLeast: 10},
 	{name: "handoff", transport: "python", bytes: 64 << 20, baseline: "python", baselineBytes: 4 << 10, atMost: 2},
 	{name: "handoff", transport: "python-triton-api", bytes: 64, baseline: "grpc", baselineBytes: 64, atLeast: 5},
@@ -69,29 +90,45 @@ func (t target) judge(rows []Row) (line string, covered bool) {
 		return slices.IndexFunc(rows, func(r Row) bool { return r.Case == t.name && r.Transport == transport && r.Bytes == bytes })
 	}
 	i, j := find(cmp.Or(t.transport, "tensorduct"), t.bytes), find(t.baseline, t.baselineBytes)
-	if i < 0 || j < 0 {
+	title := strings.TrimSpace(fmt.Sprint(t.name, " ", settings.FormatSize(t.bytes), " ", t.transport))
+	verdicts := map[bool]string{true: "met", false: "MISSED"}
+	if i >= 0 && t.figure == coreShare {
+		percent := float64(rows[i].CPUNanosCall) * pacedCallsPerSec / 1e9 * 100
+		return fmt.Sprintf("%s\t%.2f%% of a core at %d calls/s\ttarget: under %g%%\t%s",
+			title, percent, pacedCallsPerSec, t.atMost, verdicts[percent < t.atMost]), true
+	} else if i < 0 || j < 0 {
 		return "", false
 	}
-	ours, theirs, baseline := float64(rows[i].P50Nanos), float64(rows[j].P50Nanos), t.baseline
-	if t.baseline == "floor" {
-		theirs = max(theirs, leastFloorNanos)
-	} else if t.bytes != t.baselineBytes {
+	ratio, what := t.compare(rows[i], rows[j])
+	baseline := t.baseline
+	if t.bytes != t.baselineBytes {
 		baseline = "its own " + settings.FormatSize(t.baselineBytes)
 	}
-	ratio, what := ours/theirs, "the time of"
 	goal, met := fmt.Sprintf("at most %gx", t.atMost), ratio <= t.atMost
 	if t.atLeast > 0 {
-		if ratio, what = theirs/ours, "faster than"; t.name == "pipelined" {
-			ratio, what = rows[i].CallsPerSec/rows[j].CallsPerSec, "the calls/s of"
-		}
 		goal, met = fmt.Sprintf("at least %gx", t.atLeast), ratio >= t.atLeast
 	}
 	if copied := rows[i].CopiedBytes; copied != nil {
 		baseline, goal, met = baseline+", "+settings.FormatSize(*copied)+" copied", goal+", none copied", met && *copied == 0
 	}
-	verdict := map[bool]string{true: "met", false: "MISSED"}[met]
-	title := strings.TrimSpace(fmt.Sprint(t.name, " ", settings.FormatSize(t.bytes), " ", t.transport))
-	return fmt.Sprintf("%s\t%.2fx %s %s\ttarget: %s\t%s", title, ratio, what, baseline, goal, verdict), true
+	return fmt.Sprintf("%s\t%.2fx %s %s\ttarget: %s\t%s", title, ratio, what, baseline, goal, verdicts[met]), true
+}
+
+// compare returns the target's ratio, and the words that follow it.
+func (t target) compare(ours, theirs Row) (ratio float64, what string) {
+	switch {
+	case t.figure == tail:
+		return float64(ours.P99Nanos) / float64(theirs.P99Nanos), "the p99 of"
+	case t.figure == cpuPerCall:
+		return float64(ours.CPUNanosCall) / float64(theirs.CPUNanosCall), "the CPU/call of"
+	case t.figure == callRate:
+		return ours.CallsPerSec / theirs.CallsPerSec, "the calls/s of"
+	case t.atLeast > 0:
+		return float64(theirs.P50Nanos) / float64(ours.P50Nanos), "faster than"
+	case t.baseline == "floor":
+		theirs.P50Nanos = max(theirs.P50Nanos, leastFloorNanos)
+	}
+	return float64(ours.P50Nanos) / float64(theirs.P50Nanos), "the time of"
 }
 
 func formatNanos(nanos int64) string {

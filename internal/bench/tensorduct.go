@@ -14,6 +14,8 @@ func (s *session) openTensorduct(ctx context.Context, row Row, w *work) (runner,
 	name, role, options := s.newName(), "stub", []backend.Option{}
 	if row.Case == "sleeping" {
 		role, options = "sleeping-stub", append(options, backend.WithSpin(0))
+	} else if row.isWide() {
+		role = "wide-stub"
 	}
 	peer, err := s.startPeer([]string{role, s.daemonSocket(), name})
 	if err != nil {
@@ -36,6 +38,8 @@ func (s *session) callStub(ctx context.Context, row Row, w *work, peer *child.Pr
 	}}
 	if row.Case == "pipelined" {
 		r.run = e.pipeline
+	} else if row.isWide() {
+		r.run = oneAtATime(e.callWide)
 	}
 	return r, nil
 }
