@@ -1,0 +1,1 @@
+"""Measures tensorduct beside its peers. README.md gives the method."""

@@ -1,0 +1,93 @@
+"""Judges the results. Each ratio is taken within a repeat, and the median of those decides."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from .results import MIB, Key, Results, format_size, spread
+
+RELATIONS = {"at least": operator.ge, "over": operator.gt, "at most": operator.le, "under": operator.lt}
+UNITS = {"calls_per_s": "calls/s", "images_per_s": "images/s", "transport_percent": "%"}
+
+
+class Goal(NamedTuple):
+    case: str
+    size: int
+    peer: str
+    relation: str  # a lower bound is on how many times better; an upper bound, on how many times the cost
+    bound: float
+    figure: str = "p50_ns"
+    ours: str = "tensorduct"
+    least: float = 0  # what a smaller figure of the peer counts as
+
+
+SMALL_AND_LARGE = (64, 4 * MIB)
+GOALS = [
+    *(Goal("handoff", size, "iceoryx2", "at least", 2) for size in SMALL_AND_LARGE),
+    Goal("handoff", 64, "floor", "at most", 3),
+    Goal("handoff", 64, "floor", "at most", 3, least=400),  # as "tensorduct bench" judges it
+    *(Goal("wide", size, "one-tensor", "at most", 2) for size in SMALL_AND_LARGE),
+    Goal("pipelined", 64, "floor", "at least", 1, "calls_per_s"),
+    *(Goal("touched", size, "floor", "at most", 1.1) for size in (602112, 4 * MIB, 64 * MIB)),
+    *(
+        Goal("handoff", size, peer, "over", 1, ours="python-python")
+        for size in SMALL_AND_LARGE
+        for peer in ("iceoryx2-python", "multiprocessing-pipe", "multiprocessing-shm")
+    ),
+    Goal("stub", 64, "triton", "at least", 15, "mean_ns"),
+    Goal("stub", 4 * MIB, "triton", "at least", 100, "mean_ns"),
+    Goal("ensemble", 4 * MIB, "triton", "at least", 6),
+    Goal("pipeline", 0, "triton", "over", 1, "images_per_s"),
+    *(
+        Goal(case, 64, "uds", "at most", bound, figure)
+        for case in ("busy", "one-core")
+        for figure, bound in (("p99_ns", 1), ("cpu_ns_per_call", 1.5))
+    ),
+]
+
+
+def judge(results: Results) -> Iterator[dict[str, Any]]:
+    """Yields a verdict on each goal that the results cover."""
+
+    def values(case: str, transport: str, size: int, figure: str) -> list[float]:
+        return [figures[figure] for figures in results.get(Key(case, transport, size), [])]
+
+    def verdict(goal: Goal, ours: list[float], theirs: list[float], score: list[float], unit: str) -> dict[str, Any]:
+        met = RELATIONS[goal.relation](spread(score)["median"], goal.bound)
+        medians = {"our_median": spread(ours)["median"], "peer_median": spread(theirs)["median"]}
+        return goal._asdict() | medians | {"score": spread(score), "unit": unit, "met": met}
+
+    for goal in GOALS:
+        ours, theirs = (values(goal.case, side, goal.size, goal.figure) for side in (goal.ours, goal.peer))
+        if ours and theirs:
+            speedup = goal.relation in ("at least", "over") and goal.figure not in UNITS
+            ratios = [b / a if speedup else a / max(b, goal.least) for a, b in zip(ours, theirs, strict=True)]
+            yield verdict(goal, ours, theirs, ratios, "x as fast" if speedup else "x")
+    goal = Goal("paced", 64, "uds", "under", 2, "cpu_ns_per_call")
+    ours, theirs = (values(goal.case, side, goal.size, goal.figure) for side in (goal.ours, goal.peer))
+    if ours:
+        yield verdict(goal, ours, theirs, [100 * nanos * 100 / 1e9 for nanos in ours], "% of a core")
+
+
+def format_figure(figure: str, value: float) -> str:
+    if figure in UNITS:
+        return f"{value:,.{0 if value >= 1000 else 1}f} {UNITS[figure]}"
+    return f"{value / 1e3:.2f} µs" if value < 1e6 else f"{value / 1e6:.2f} ms"
+
+
+def markdown(results: Results) -> str:
+    lines = ["| work | figure | tensorduct | peer | result (range) | must reach | met |", "|---" * 7 + "|"]
+    for v in judge(results):
+        cells = [f"`{v['case']}` {format_size(v['size']) if v['size'] else ''}".strip(), v["figure"].replace("_ns", "")]
+        cells += [format_figure(v["figure"], v["our_median"])]
+        cells += [f"`{v['peer']}` {format_figure(v['figure'], v['peer_median'])}"]
+        cells[-1] += f", counted as at least {format_figure(v['figure'], v['least'])}" if v["least"] else ""
+        cells += ["{median:.2f}{unit} ({min:.2f} to {max:.2f})".format(**v["score"], unit=v["unit"])]
+        cells += [f"{v['relation']} {v['bound']}{v['unit'][0]}", "met" if v["met"] else "**missed**"]
+        lines.append(f"| {' | '.join(cells)} |")
+    for key, repeats in results.items():
+        if key.case == "pipeline":
+            share = spread([figures["transport_percent"] for figures in repeats])
+            text = "{median:.1f}% ({min:.1f} to {max:.1f})".format(**share)
+            lines.append(f"\nThe transport's share of the pipeline's time on `{key.transport}`: {text}.")
+    return "\n".join(lines)
