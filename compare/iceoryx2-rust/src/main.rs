@@ -25,9 +25,7 @@ fn main() -> Result<()> {
         return Err("usage: iceoryx2-peer CASE BYTES".into());
     };
     let caller = if role == "serve" { parent_id() } else { process::id() };
-    let node = NodeBuilder::new()
-        .signal_handling_mode(SignalHandlingMode::Disabled)
-        .create::<ipc::Service>()?;
+    let node = NodeBuilder::new().signal_handling_mode(SignalHandlingMode::Disabled).create::<ipc::Service>()?;
     let alignment = Alignment::new(64).expect("a power of two");
     let service = node
         .service_builder(&format!("compare-{caller}").as_str().try_into()?)
