@@ -36,8 +36,10 @@ def main(case: str, size: int) -> None:
     name = f"compare-{os.getpid()}"
     bytes_at: Any = (ctypes.c_uint8 * size).from_address
     near, far = forked.CONTEXT.Pipe()  # the server sleeps on this between turns
+    cores = sorted(os.sched_getaffinity(0))[:2]  # two ends that poll must not share one
 
     def serve() -> None:
+        os.sched_setaffinity(0, cores[-1:])
         server = open_service(name).server_builder().initial_max_slice_len(size).create()
         far.send(True)
         while far.recv():
@@ -68,6 +70,7 @@ def main(case: str, size: int) -> None:
         call(forked.STOP)
 
     with forked.server(serve):
+        os.sched_setaffinity(0, cores[:1])
         near.recv()
         client = open_service(name).client_builder().initial_max_slice_len(size).create()
         call_in_turns(case, call, turn)
