@@ -2,6 +2,7 @@
 //!
 //! iceoryx2-peer CASE BYTES, with a socket to the benchmark as descriptor 3
 
+mod cores;
 mod work;
 
 use iceoryx2::prelude::*;
@@ -60,6 +61,7 @@ fn spin<T>(mut poll: impl FnMut() -> Result<Option<T>>, mut alive: impl FnMut() 
 /// A byte on standard input begins a turn, and one on standard output confirms it.
 fn serve(service: &Service, size: usize, caller: u32) -> Result<()> {
     let server = service.server_builder().initial_max_slice_len(size).create()?;
+    cores::hold_to(1);
     while std::io::stdin().read(&mut [0])? == 1 {
         println!();
         loop {
@@ -87,6 +89,7 @@ fn drive(service: &Service, size: usize, touched: bool) -> Result<()> {
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()?;
+    cores::hold_to(0);
     let (mut wake, mut awake) = server.stdin.take().zip(server.stdout.take()).expect("both are piped");
     bench.write_all(&u64::from(server.id()).to_ne_bytes())?;
     let mut call = |stamp: u64| -> Result<()> {
