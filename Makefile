@@ -18,7 +18,7 @@ TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}
 EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e,$(TESTED))
 SUITES := go python faults clients install oldest emulated
 
-.PHONY: test $(SUITES:%=test-%) qemu lint generate dist soak fuzz conformance
+.PHONY: test $(SUITES:%=test-%) qemu lint generate dist soak fuzz conformance compare
 
 # Two at a time, since much of each is waiting.
 test:
@@ -81,6 +81,9 @@ fuzz: $(VENV)/installed
 
 conformance:
 	$(MAKE) -C conformance
+
+compare:
+	$(MAKE) -C compare
 
 # The plugins are pinned in proto/buf.gen.yaml.
 generate:

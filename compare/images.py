@@ -81,8 +81,6 @@ def pipeline(repeat: int, seconds: float) -> Rows:
         with example_packages(), tempfile.TemporaryDirectory() as directory:
             folder = Path(directory)
             repository = shutil.copytree(EXAMPLE / "models", folder / "models")
-            config = repository / "pipeline/config.pbtxt"  # served.STEPS gives the reason
-            config.write_text(config.read_text().replace("model_version: -1", "model_version: 1"))
             for step in STEPS:
                 with (repository / step / "1/model.py").open("a") as source:
                     source.write(STOPWATCH.format(step=step, log=str(folder / step)))

@@ -12,9 +12,8 @@ from . import interleaved
 from .results import MIB, Key, Rows
 
 VECTORS = models.pair("UINT8", [-1])
-# With the version -1, perf_analyzer would need statistics of each step, which tensorduct does not keep.
 STEPS = ", ".join(
-    f'{{ model_name: "step{i}" model_version: 1 input_map {{ key: "X" value: "{source}" }} '
+    f'{{ model_name: "step{i}" model_version: -1 input_map {{ key: "X" value: "{source}" }} '
     f'output_map {{ key: "X_OUT" value: "{target}" }} }}'
     for i, (source, target) in enumerate([("X", "A"), ("A", "B"), ("B", "X_OUT")])
 )

@@ -26,6 +26,8 @@ type catalog struct {
 	stop    context.CancelFunc
 	keepers sync.WaitGroup // each closes a model's handle in the end
 
+	indexing sync.Mutex // so that readings of the counters are recorded in order
+
 	mu     sync.Mutex
 	models map[string]*model // by address
 	stats  map[[2]string]*stats
@@ -136,13 +138,21 @@ func (c *catalog) statsOf(name, version string) *stats {
 }
 
 // index lists the models that are or were loaded, and the independent ones, by name.
+// It brings their statistics up to date.
 func (c *catalog) index(ctx context.Context) ([]supervisor.Entry, *controlpb.StatusResponse, error) {
+	c.indexing.Lock()
+	defer c.indexing.Unlock()
 	status, err := c.control.Status(ctx, new(controlpb.StatusRequest))
 	entries := c.stubs.Index()
 	for _, m := range status.GetModels() {
 		if name := m.GetModel().GetName(); len(m.GetAliases()) == 0 && !supervisor.IsAddress(name) {
 			entries = slices.DeleteFunc(entries, func(e supervisor.Entry) bool { return e.Name == name && !e.Loaded })
 			entries = append(entries, supervisor.Entry{Name: name, Version: supervisor.IndependentVersion, State: supervisor.Ready, Loaded: true})
+		}
+	}
+	for _, entry := range entries {
+		if err == nil && entry.Loaded {
+			c.statsOf(entry.Name, entry.Version).recordInner(readInner(status, entry))
 		}
 	}
 	slices.SortStableFunc(entries, func(a, b supervisor.Entry) int { return cmp.Compare(a.Name, b.Name) })

@@ -3,7 +3,6 @@ package frontdoor
 import (
 	"context"
 	"net/http"
-	"slices"
 	"strconv"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -73,8 +72,7 @@ func (s series) gauge(name, help string, value uint64) {
 
 func running(status *controlpb.StatusResponse, entry supervisor.Entry) (calls uint64) {
 	for _, model := range status.GetModels() {
-		name, aliases, versioned := model.GetModel().GetName(), model.GetAliases(), entry.Name+":"+entry.Version
-		if name == versioned || slices.Contains(aliases, versioned) || name == entry.Name && len(aliases) == 0 {
+		if serves(model, entry) {
 			for _, instance := range model.GetInstances() {
 				calls += instance.GetCounters().GetRunning()
 			}

@@ -92,6 +92,7 @@ func (s service) ModelStatistics(ctx context.Context, r *pb.ModelStatisticsReque
 		report, _ := s.models.statsOf(name, version).read(name, version)
 		response.ModelStats = append(response.ModelStats, report)
 	}
+	entries, _, err := s.models.index(ctx)
 	if r.GetName() != "" {
 		_, versions, err := s.describe(ctx, r.GetName(), r.GetVersion())
 		for _, version := range versions {
@@ -99,7 +100,6 @@ func (s service) ModelStatistics(ctx context.Context, r *pb.ModelStatisticsReque
 		}
 		return response, err
 	}
-	entries, _, err := s.models.index(ctx)
 	for _, entry := range entries {
 		if entry.Loaded {
 			add(entry.Name, entry.Version)

@@ -14,8 +14,8 @@ import (
 	"github.com/tensorduct/tensorduct/internal/tritonpb"
 )
 
-// stats are one model version's figures for the requests that came through the doors.
-// They are safe for concurrent use.
+// stats are one model version's figures for the requests that came through the doors,
+// and from other models. They are safe for concurrent use.
 type stats struct {
 	pending atomic.Int64 // sent, with no response yet
 
@@ -28,6 +28,8 @@ type stats struct {
 	queue         time.Duration
 	phases
 	batches map[int64]*batchStats // by rows
+
+	callers, stubs readings // the last, see inner.go
 }
 
 type phases struct{ input, infer, output time.Duration }
@@ -74,13 +76,16 @@ func (s *stats) record(c *call, code codes.Code) {
 	}
 
 	rows := min(max(int64(c.timing.BatchRows), c.rows), max(int64(c.declared.config.GetMaxBatchSize()), 1))
-	b, calls := s.batches[rows], max(c.timing.BatchCalls, 1)
-	if b == nil {
-		b = new(batchStats)
-		s.batches[rows] = b
-	}
+	b, calls := s.batch(rows), max(c.timing.BatchCalls, 1)
 	b.executions += 1 / float64(calls)
 	b.phases = phases{b.input + p.input, b.infer + p.infer/time.Duration(calls), b.output + p.output}
+}
+
+func (s *stats) batch(rows int64) *batchStats {
+	if s.batches[rows] == nil {
+		s.batches[rows] = new(batchStats)
+	}
+	return s.batches[rows]
 }
 
 // read also returns the failures by reason.

@@ -42,6 +42,7 @@ class Endpoint:
             self.__dict__.clear()  # closes what was made, though the traceback lives on
             raise Error(Code.RESOURCE_EXHAUSTED, f"starting a {role}: {error}") from None
         self.closed = False
+        self.links_ever = 0
         self.unattended = 0  # calls whose owners wait in an event loop, not here
         self._links: list[Link] = []  # replaced, never changed
         self._epoll.register(self._bell, select.EPOLLIN)
@@ -72,6 +73,7 @@ class Endpoint:
 
     def add(self, link: Link, handler: Handler) -> None:
         link.handler = handler
+        self.links_ever += 1
         self._links = [*self._links, link]
         if self.closed:
             self._remove(link, Error(Code.UNAVAILABLE, "it is closing"))

@@ -83,7 +83,8 @@ def library(tmp_path_factory):
 
 @pytest.fixture
 def serve(repository, library, monkeypatch):
-    def serve(*flags, methods=MODEL, config=VECTORS, packages=library):
+    def serve(*flags, methods=MODEL, config=VECTORS, packages=library, setting="all"):
+        monkeypatch.setenv("TENSORDUCT_ALLOCATOR", setting)
         monkeypatch.setenv("PYTHONPATH", str(packages), prepend=os.pathsep)
         repository.add("m", methods, config)
         return repository.serve("m", *flags)
@@ -109,11 +110,15 @@ def segment_of(response):
 
 
 def test_a_computed_output_is_not_copied(serve, world):
-    model = serve()
+    model = serve(setting="")
     responses = [model.call({"x": X + n}, params={"do": "steps"}) for n in range(LEARNING + 5)]
     assert all((response["y"] == X + n + 1).all() for n, response in enumerate(responses))
     assert world.copied()[1] == LEARNING * LARGE
     assert world.instances()[0]["memory_bytes"] == len(responses) * LARGE, "the steps are in private memory"
+
+    call(other := world.connect("m"))
+    other.close()
+    assert not call(model).params["shared"], "the model may now hold another caller's data"
 
 
 def test_a_kept_array_is_the_models_alone(serve, world, repository):
@@ -180,10 +185,9 @@ def test_a_batch_of_several_callers_is_private(serve, world):
 
 
 @pytest.mark.parametrize("why", ["another version", "turned off"])
-def test_without_the_allocator_outputs_are_copied(serve, world, repository, tmp_path, monkeypatch, why):
+def test_without_the_allocator_outputs_are_copied(serve, world, repository, tmp_path, why):
     if why == "turned off":
-        monkeypatch.setenv("TENSORDUCT_ALLOCATOR", "off")
-        model = serve()
+        model = serve(setting="off")
     else:
         model = serve(packages=compile_into(tmp_path, "const int td_version = 0;"))
     assert all((call(model)["y"] == X + 1).all() for _ in range(2 * LEARNING))

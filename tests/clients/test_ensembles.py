@@ -45,6 +45,20 @@ def test_an_ensemble_loads_and_unloads_its_steps(server, pool, gate, region):
     eventually(lambda: states(server)["first"] == states(server)["second"] == "UNAVAILABLE")
 
 
+def test_steps_have_statistics(server):
+    """perf_analyzer finds the version of each step by them."""
+    server.add("twice")
+    add_chain(server, "around", "twice", "twice")
+    server.get("/v2/repository/models/around/load", b"")
+    for calls in (1, 2, 3):
+        server.call("grpc-raw", "around", np.uint8([1]))
+        server.call("grpc-raw", "twice", np.uint8([1]))
+        eventually(lambda n=calls: server.metric("nv_inference_request_success", model="twice") == [3 * n])
+    times = server.get("/v2/models/twice/stats")["model_stats"][0]["inference_stats"]
+    assert times["queue"]["count"] == times["compute_infer"]["count"] == 9 and times["fail"]["count"] == 0
+    assert server.metric("nv_inference_request_success", model="around") == [3]
+
+
 def test_a_long_reason_for_a_failed_load_reaches_a_grpc_client(server, connect):
     server.add("wordy", source="raise ValueError('why ' * 5000)")
     with refused(None, "failed to load", "why why"):

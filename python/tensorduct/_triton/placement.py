@@ -1,9 +1,12 @@
 """Foresees which of a model's allocations will be outputs, and has those made in the caller's heap.
 
 The caller can reach all of that heap, so an allocation goes there only if, in the calls before,
-the one with its number and size was sent whole to the same caller, and was not kept.
+the one with its number and size was sent whole to the same caller, and was not kept. A
+wrong guess could still show it what the model has from other callers, so there must be none,
+unless the user has said that this is acceptable.
 """
 
+import os
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -36,6 +39,7 @@ class _Habit:
 class Placement:
     def __init__(self, allocator: Allocator) -> None:
         self._allocator = allocator
+        self._for_all = os.environ.get("TENSORDUCT_ALLOCATOR") == "all"
         self._habits: weakref.WeakKeyDictionary[Peer, _Habit] = weakref.WeakKeyDictionary()
         self._last: tuple[_Habit, _Owners] | None = None
 
@@ -45,7 +49,7 @@ class Placement:
     def execute(self, execute: Callable[[Any], Any], requests: list[Any], call: Call) -> Any:
         """Runs a batch of one call. In its response, an output that took an offer is a view of the block."""
         habit = self._habits.get(call._peer)
-        if habit is None or not habit.active:
+        if habit is None or not habit.active or not (self._for_all or call._peer.endpoint.links_ever == 1):
             return execute(requests)
         offers: list[Offer] = []
         owners: _Owners = {}
