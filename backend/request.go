@@ -160,7 +160,6 @@ func (r Request) submit(ctx context.Context, single bool) (Call, error) {
 		c.model.calls.Put(c)
 		return Call{}, err
 	}
-	c.model.endpoint.Poller.RequestTick()
 	return c.handle(), nil
 }
 

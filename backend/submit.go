@@ -26,9 +26,12 @@ func (m *Model) submit(ctx context.Context, c *call, single bool) error {
 	if !sent && err == nil {
 		err = m.await(ctx, func() (bool, error) { return m.trySend(c, single) })
 	}
-	if err == nil && cancellable {
+	if poller := m.endpoint.Poller; err == nil && cancellable && poller.Ticking() {
 		c.ctx, c.unwatchedAt = ctx, len(m.unwatched)
 		m.unwatched = append(m.unwatched, c)
+		poller.RequestTick() // the last may just have begun
+	} else if err == nil && cancellable {
+		c.watch(ctx)
 	}
 	m.mu.Unlock()
 	return err
@@ -80,20 +83,25 @@ func (m *Model) leastBusy(except []*conn) (best *conn) {
 	return best
 }
 
-// watchContexts has contexts cancel their calls. Watching one allocates, so it is
-// left to the poller's tick, for calls that outlast a tick.
+// watchContexts has contexts cancel their calls. Watching one allocates, so while calls
+// come often it is left to the poller's tick, for calls that outlast a tick.
 func (m *Model) watchContexts(last bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for i := len(m.unwatched) - 1; i >= 0; i-- {
 		c := m.unwatched[i]
-		if ctx, handle := c.ctx, c.handle(); c.aged || last || ctx.Err() != nil {
+		if ctx := c.ctx; c.aged || last || ctx.Err() != nil {
 			c.forgetContext()
-			c.unwatch = context.AfterFunc(ctx, func() { handle.cancel(fault.From(ctx.Err())) })
+			c.watch(ctx)
 		} else {
 			c.aged = true
 		}
 	}
+}
+
+func (c *call) watch(ctx context.Context) {
+	handle := c.handle()
+	c.unwatch = context.AfterFunc(ctx, func() { handle.cancel(fault.From(ctx.Err())) })
 }
 
 // forgetContext stops watching the call's context, or waiting to.

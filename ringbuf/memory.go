@@ -11,6 +11,8 @@ const (
 	skipMark    = 0xFFFFFFFF
 	cursorSpace = 128 // two cache lines, which processors fetch as a pair
 
+	prefetchBytes = 16 * frameAlign // about as many misses as a core keeps in flight
+
 	minDataBytes = 2 * frameAlign
 	maxDataBytes = 1 << 30
 )

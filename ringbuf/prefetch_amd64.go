@@ -1,10 +1,10 @@
 package ringbuf
 
-// These start moving a frame's first two cache lines over from the other end's
+// These start moving the cache lines of some frames over from the other end's
 // core, so that the misses overlap. A prefetch never faults.
 
 //go:noescape
-func prefetchWrite(frame *byte)
+func prefetchWrite(frame *byte, sizeBytes uint64)
 
 //go:noescape
-func prefetchRead(frame *byte)
+func prefetchRead(frame *byte, sizeBytes uint64)

@@ -2,5 +2,5 @@
 
 package ringbuf
 
-func prefetchWrite(*byte) {}
-func prefetchRead(*byte)  {}
+func prefetchWrite(*byte, uint64) {}
+func prefetchRead(*byte, uint64)  {}

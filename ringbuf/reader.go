@@ -39,7 +39,7 @@ func (r *Reader) Next() ([]byte, error) {
 				return nil, fmt.Errorf("%w: tail is %d, with %d read of a %d-byte ring", ErrCorrupt, tail, r.read, r.size)
 			}
 			r.seenTail = tail
-			prefetchRead(&r.data[r.read&(r.size-1)])
+			prefetchRead(&r.data[r.read&(r.size-1)], min(tail-r.read, prefetchBytes))
 		}
 		offset := r.read & (r.size - 1)
 		length := binary.LittleEndian.Uint32(r.data[offset:])

@@ -56,9 +56,10 @@ func (w *Writer) Reserve(sizeBytes int) ([]byte, error) {
 // Publish shows the reader every record reserved so far. It is a full memory
 // barrier, so a check for a sleeping reader may follow it.
 func (w *Writer) Publish() {
+	likely := min(w.reserved-w.published+2*frameAlign, prefetchBytes) // what comes next is often like this
 	w.published = w.reserved
 	w.tail.store(w.reserved)
-	prefetchWrite(&w.data[w.reserved&(w.size-1)])
+	prefetchWrite(&w.data[w.reserved&(w.size-1)], likely)
 }
 
 // checkRoom re-reads the reader's cursor, and fails unless the writer may now go up to end.

@@ -72,8 +72,9 @@ func (m *Message) SetIndex(i, index int) { m.places[i].index = index }
 
 // Find returns the position in Tensors of the one with a name, or -1.
 func (m *Message) Find(name string) int {
+	last := len(name) - 1 // where names such as "input0" and "input1" differ, which saves a call
 	for i := range m.Tensors {
-		if m.Tensors[i].Name == name {
+		if other := m.Tensors[i].Name; len(other) == len(name) && (last < 0 || other[last] == name[last]) && other == name {
 			return i
 		}
 	}

@@ -12,12 +12,14 @@ const tickPeriod = time.Millisecond
 // is likely to be back within microseconds, so nothing is woken to replace it.
 // Instead a timer looks in every tick, and after a whole one with no reader, it
 // arms the links, starts a listener and stops: an idle process has no timer.
+// Nor has one whose calls come seldom, since each tick costs as much as a call's wake-up.
 type standby struct {
 	onTick   func(last bool)
 	timer    *time.Timer
-	listener func()      // p.listen, bound once so that starting it does not allocate
-	ticking  atomic.Bool // the timer is set, or its function is running
-	attended atomic.Bool // the rings were read since the last tick
+	listener func()       // p.listen, bound once so that starting it does not allocate
+	ticking  atomic.Bool  // the timer is set, or its function is running
+	attended atomic.Bool  // the rings were read since the last tick
+	lastRead atomic.Int64 // when they were last read with no timer set
 }
 
 func (p *Poller) startStandby(onTick func(last bool)) {
@@ -28,11 +30,20 @@ func (p *Poller) startStandby(onTick func(last bool)) {
 
 // attend notes that the rings were just read.
 func (p *Poller) attend() {
+	if !p.Ticking() {
+		if now := Now(); now-time.Duration(p.lastRead.Swap(int64(now))) > tickPeriod {
+			p.Cover()
+			return
+		}
+	}
 	if !p.attended.Load() {
 		p.attended.Store(true)
 	}
 	p.RequestTick()
 }
+
+// Ticking reports whether the poller is in such use that a tick costs nothing more.
+func (p *Poller) Ticking() bool { return p.ticking.Load() }
 
 // RequestTick makes sure that onTick is called again.
 func (p *Poller) RequestTick() {

@@ -129,8 +129,9 @@ func (l *List) Find(name string) (index int, ok bool) {
 		index, ok = l.byName[name]
 		return index, ok
 	}
+	last := len(name) - 1 // a cheap first test; no declared name is empty
 	for i := range l.Specs {
-		if l.Specs[i].Name == name {
+		if other := l.Specs[i].Name; len(other) == len(name) && other[last] == name[last] && other == name {
 			return i, true
 		}
 	}
