@@ -5,7 +5,7 @@ its `Buffer`, and a buffer that nothing holds goes back where it came from.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +13,6 @@ from . import _fork
 from ._datatypes import Array, DType
 from ._regions import Region
 from ._shm import Segment
-
-if TYPE_CHECKING:
-    from ._private import PrivateView
 
 
 class Buffer:
@@ -44,30 +41,35 @@ class Buffer:
         self.give_back(self.out_of_reach())
 
 
-class View:
+class ArrayBase:
+    """What NumPy makes arrays from, and keeps as their base."""
+
+    __slots__ = ("__array_interface__", "address", "shared")
+    __array_interface__: dict[str, Any]
+    address: int
+    shared: bool  # others can see it, so it is read-only
+
+    def array(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        if dtype.kind == "V":  # BF16, which the array interface has no name for
+            return self.array(shape, np.dtype(np.uint16)).view(dtype)
+        data = self.address, self.shared
+        self.__array_interface__ = {"version": 3, "data": data, "shape": shape, "typestr": dtype.str}
+        return np.asarray(self)
+
+
+class View(ArrayBase):
     """The base of arrays over a buffer."""
 
-    __slots__ = ("__array_interface__", "address", "buffer", "donated", "shared")
-    __array_interface__: dict[str, Any]
+    __slots__ = ("buffer", "donated", "offset")
 
     def __init__(self, buffer: Buffer, offset: int, shared: bool) -> None:
         self.buffer = buffer
         self.address = buffer.segment.address + offset
-        self.shared = shared  # others can see it, so it is read-only
+        self.offset = offset
+        self.shared = shared
         self.donated = False
         buffer.views += 1
-
-    def array(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        return expose(self, self.shared, shape, dtype)
 
     def __del__(self) -> None:
         if not self.donated:
             self.buffer.views -= 1
-
-
-def expose(base: "View | PrivateView", read_only: bool, shape: tuple[int, ...], dtype: DType) -> Array:
-    opaque = dtype.kind == "V"  # BF16, which the array interface has no name for
-    typestr = "u2" if opaque else dtype.str
-    base.__array_interface__ = {"version": 3, "data": (base.address, read_only), "shape": shape, "typestr": typestr}
-    array = np.asarray(base)
-    return array.view(dtype) if opaque else array

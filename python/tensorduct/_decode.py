@@ -3,7 +3,7 @@
 import math
 import struct
 import weakref
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,9 +23,13 @@ _ALIGNMENTS = {code: 2 if code == BF16 else dtype_of(code).itemsize for code in 
 _PRIVATE_COPY_BYTES = 256 << 10  # below this, a copy is quicker than a mapping and its faults
 
 
-class _Layout(NamedTuple):
+@dataclass(slots=True)
+class _Layout:
     """What a tensor header says, once checked."""
 
+    header: bytes
+    length: int  # of the whole tensor in a record
+    alignment: int
     name: str
     shape: tuple[int, ...]
     dtype: DType
@@ -51,7 +55,7 @@ class Decoder:
         self._specs = specs
         self._model = model
         self._layouts: dict[bytes, _Layout] = {}
-        self._lone: tuple[int, bytes, str, tuple[int, ...], DType, int] = -1, b"", "", (), _RAW, 0
+        self._lone: _Layout | None = None  # of the last record with one plain tensor
         self.payload = 0  # bytes of the last record's tensors
         self.mappings: list[weakref.ref[PrivateView]] = []  # made since the owner last took them
         self.regions: list[Buffer] = []  # likewise
@@ -61,10 +65,15 @@ class Decoder:
 
         It raises an `Error` if the link must end.
         """
-        # One small tensor, like the last: the case in which this method's own time matters most.
-        length, header, name, shape, dtype, self.payload = self._lone
-        if count == 1 and len(body) == length and body.startswith(header):
-            return {name: np.ndarray(shape, dtype, bytearray(body), len(header))}, b"", ""
+        # One tensor, like the last: the case in which this method's own time matters most.
+        layout = self._lone
+        if count == 1 and layout and len(body) >= layout.length and body.startswith(layout.header):
+            self.payload = layout.size
+            if layout.place == INLINE:
+                array = np.ndarray(layout.shape, layout.dtype, bytearray(body), len(layout.header))
+            else:
+                array = self._view(layout, body, len(layout.header))
+            return {layout.name: array}, body[layout.length :], ""
         if count > len(self._specs.names):
             raise violation(f"a record has {count} tensors, the model declares {len(self._specs.names)}")
         arrays: dict[str, Array] = {}
@@ -75,25 +84,24 @@ class Decoder:
                 raise violation("a record ends within a tensor header")
             header = body[at:end]
             layout = self._layouts.get(header) or self._check(header)
-            name, shape, dtype, size, place, plain, _, _, _, _ = layout
+            name, size = layout.name, layout.size
             self.payload += size
             if name in arrays:
                 fault = fault or f"tensor {name!r} came twice"
-            at = end + (size + 7 & -8 if place == INLINE else REFERENCE.size)
+            at += layout.length
             if at > len(body):
                 raise violation(f"tensor {name!r} has {size} bytes, with {len(body) - end} left in the record")
-            if place == INLINE:
-                copy = copy or bytearray(body)
-                if plain:
-                    arrays[name] = np.ndarray(shape, dtype, copy, end)
-                    if count == 1:
-                        self._lone = at, header, name, shape, dtype, size
-                    continue
+            if count == 1 and layout.plain:
+                self._lone = layout
             try:
-                if place == INLINE:
-                    arrays[name] = _convert(layout, np.ndarray(size, _RAW, copy, end))
+                if layout.place != INLINE:
+                    arrays[name] = self._view(layout, body, end)
+                    continue
+                copy = copy or bytearray(body)
+                if layout.plain:
+                    arrays[name] = np.ndarray(layout.shape, layout.dtype, copy, end)
                 else:
-                    arrays[name] = self._view(layout, *self._resolve(layout, body, end))
+                    arrays[name] = _convert(layout, np.ndarray(size, _RAW, copy, end))
             except _Fault as error:
                 fault = fault or f"tensor {name!r}: {error}"
         return arrays, body[at:], fault
@@ -116,32 +124,38 @@ class Decoder:
         plain = not (fault or swapped or code in (BOOL, BYTES, BF16))
         if len(self._layouts) == MAX_LAYOUTS:
             self._layouts.clear()
+        length = len(header) + (size + 7 & -8 if place == INLINE else REFERENCE.size)
+        alignment, shared = _ALIGNMENTS.get(code, 1), bool(flags & SHARED)
         layout = self._layouts[header] = _Layout(
-            name, shape, dtype, size, place, plain, code, swapped, bool(flags & SHARED), fault
+            header, length, alignment, name, shape, dtype, size, place, plain, code, swapped, shared, fault
         )
         return layout
 
-    def _resolve(self, layout: _Layout, body: bytes, at: int) -> tuple[Buffer, int, bool]:
+    def _view(self, layout: _Layout, body: bytes, at: int) -> Array:
+        """Follows a reference."""
         ident, offset, number = REFERENCE.unpack_from(body, at)
         if layout.place == LENT:
             segment = self._link.segment(number)
-            start, end = 0 if type(segment) is Region else HEADER_BYTES, segment.size
+            region = type(segment) is Region
+            start, end = 0 if region else HEADER_BYTES, segment.size
         else:
             lease = self._link.lease(ident)
             start, end = lease.offset, lease.offset + lease.size
-        if not start <= offset <= end - layout.size or offset % _ALIGNMENTS.get(layout.code, 1):
+        if not start <= offset <= end - layout.size or offset % layout.alignment:
             raise violation(
                 f"tensor {layout.name!r} has {layout.size} bytes at {offset}: unaligned, or outside {start} to {end}"
             )
         if layout.place == LENT:
-            return self._link.borrow(segment, ident, layout.size), offset, layout.shared or type(segment) is Region
-        buffer = lease.buffer
-        return buffer, offset, layout.shared or lease.shared or bool(buffer.views) or buffer.out_of_reach()
-
-    def _view(self, layout: _Layout, buffer: Buffer, offset: int, shared: bool) -> Array:
-        base: View | PrivateView = View(buffer, offset, shared)
+            buffer, shared = self._link.borrow(segment, ident, layout.size), layout.shared or region
+        else:
+            buffer = lease.buffer
+            shared = layout.shared or lease.shared or bool(buffer.views) or buffer.out_of_reach()
         if layout.plain and not (shared and self._model):
-            return base.array(layout.shape, layout.dtype)
+            return View(buffer, offset, shared).array(layout.shape, layout.dtype)
+        return self._protect_or_convert(layout, buffer, offset, shared)
+
+    def _protect_or_convert(self, layout: _Layout, buffer: Buffer, offset: int, shared: bool) -> Array:
+        base: View | PrivateView = View(buffer, offset, shared)
         copied = shared and layout.code != BYTES and not layout.fault and (layout.swapped or self._model)
         read_only = False
         if shared and self._model:

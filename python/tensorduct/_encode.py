@@ -4,7 +4,8 @@ import struct
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -22,12 +23,14 @@ MAX_LAYOUTS = 4096
 
 INLINE, LENT, RETURNED = 0, 1, 2
 SHARED = 1
+_LENT, _RETURNED = ((bytes([place, 0]), bytes([place, SHARED])) for place in (LENT, RETURNED))  # with flags
 NATIVE_ORDER = 1 if sys.byteorder == "little" else 2
 TENSOR_HEADER = struct.Struct("<HBBBBBxQ")
 REFERENCE = struct.Struct("<QQI4x")
 
 
-class Reference(NamedTuple):
+@dataclass(slots=True)
+class Reference:
     """A tensor in shared memory, on its way out."""
 
     header: bytes
@@ -122,6 +125,8 @@ def copy_if_held(parts: list[Part], alloc: Allocator, regions: Sequence[Buffer])
 
 def join(parts: list[Any], extensions: bytes, link: Link) -> tuple[bytes, int]:
     """Lends the tensors, and returns the record's body and the bytes that were copied. It needs the lock."""
+    if len(parts) == 1 and type(only := parts[0]) is Reference and not extensions:
+        return _lend(only, link, False), only.copied and only.size
     size, copied, lent = 16 + len(extensions), 0, []
     for part in parts:
         if type(part) is bytes:
@@ -142,14 +147,10 @@ def join(parts: list[Any], extensions: bytes, link: Link) -> tuple[bytes, int]:
 
 
 def _lend(part: Reference, link: Link, repeated: bool) -> bytes:
-    header, buffer, offset, size, shared, copied = part
-    shared = shared or repeated or bool(buffer.views or buffer.loans) or (buffer.out_of_reach() and not copied)
+    header, buffer, offset = part.header, part.buffer, part.offset
+    shared = part.shared or repeated or buffer.views + buffer.loans > 0 or (buffer.out_of_reach() and not part.copied)
     if buffer.lender is link:
-        place, reference = RETURNED, REFERENCE.pack(buffer.lease, offset, 0)
-    else:
-        segment = link.announce(buffer.segment)
-        place, reference = (
-            LENT,
-            REFERENCE.pack(link.lend(Lease(buffer, offset, size, shared, time.time_ns())), offset, segment),
-        )
-    return header[:5] + bytes((place, shared)) + header[7:] + reference
+        return header[:5] + _RETURNED[shared] + header[7:] + REFERENCE.pack(buffer.lease, offset, 0)
+    segment = link.announce(buffer.segment)
+    lease = link.lend(Lease(buffer, offset, part.size, shared, time.time_ns()))
+    return header[:5] + _LENT[shared] + header[7:] + REFERENCE.pack(lease, offset, segment)

@@ -109,7 +109,7 @@ class Heap:
         if budget.in_use + size + reserved > budget.limit or (self._in_use and self.over_share(size, holding)):
             return None
         # Eight sizes in each doubling let a block serve its neighbours, while there is room to waste.
-        rounded = _round_up(size, 1 << size.bit_length() - 4)
+        rounded = -(-size & -(1 << size.bit_length() - 4))
         if 2 * (budget.in_use + 2 * rounded) <= budget.limit:
             size = rounded
         if warm := self._warm.get(size):

@@ -11,7 +11,8 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 from ._buffers import Buffer
 from ._counters import (
@@ -60,7 +61,8 @@ class Handler(Protocol):
     def closed(self, cause: Error) -> None: ...
 
 
-class Lease(NamedTuple):
+@dataclass(slots=True)
+class Lease:
     buffer: Buffer
     offset: int
     size: int
@@ -83,6 +85,7 @@ class Link:
         self.backlog: deque[bytes] = deque()
         self._later = later
         self._written = self._seen_head = self._backlog_bytes = 0
+        self._clear_to = 0  # frames that end by here need no check: they have room, and do not wrap
         self._epoch = self._woken_epoch = 0
         self._barrier = threading.Lock()  # taking or leaving it is an atomic instruction, and so a full barrier
         self._leases: dict[int, Lease] = {}
@@ -122,7 +125,7 @@ class Link:
     def close(self, cause: Error) -> None:
         """Tells the peer. The endpoint then sees the socket's end, and calls `end`."""
         if self.error is None:
-            self.error = cause
+            self.error, self._clear_to = cause, 0
             with contextlib.suppress(OSError):
                 self.socket.send((bytes([_BYE]) + cause.message.encode(errors="replace"))[:1024], _AT_ONCE)
             with contextlib.suppress(OSError):
@@ -144,10 +147,26 @@ class Link:
         self, kind: int, flags: int = 0, arg: int = 0, ident: int = 0, tensors: int = 0, body: bytes = b""
     ) -> None:
         """Never waits, and does nothing once the link has ended."""
+        frame = _FRAME.pack(16 + len(body), kind, flags, tensors, arg, ident) + body
+        start = self._written
+        end = start + len(frame)
+        if end > self._clear_to:
+            self._send_checked(frame)
+            return
+        at = _RING_OFFSET + start % _RING_BYTES
+        self._ring[at : at + end - start] = frame
+        self._written = self._words[TAIL] = end + 63 & -64
+        with self._barrier:
+            asleep = self.peer_words[_SLEEP]
+        if asleep:
+            self._wake()
+
+    def _send_checked(self, frame: bytes) -> None:
+        self._clear_to = 0
         if self.error is not None:
             return
-        frame = _FRAME.pack(16 + len(body), kind, flags, tensors, arg, ident) + body
         if not self.backlog and self._write(frame):
+            self._clear_to = min(self._seen_head + _RING_BYTES, (self._written | _RING_BYTES - 1) + 1)
             self._words[TAIL] = self._written
             self._wake()
             return
@@ -222,15 +241,15 @@ class Link:
         if not 0 <= tail - read <= size or tail & 63:
             raise violation(f"tail is {tail}, with {read} read of a {size}-byte ring")
         while read != tail:
-            offset = read & size - 1
+            offset = read % size
             length, kind, flags, tensors, arg, ident = _FRAME.unpack_from(ring, _RING_OFFSET + offset)
-            if length == _SKIP and size - offset < tail - read:
+            end = read + length + 71 & -64
+            if length & 7 or length < 16 or end > tail or offset + length >= size or 2 * length >= size:
+                if length != _SKIP or size - offset >= tail - read:
+                    raise violation(f"the record at {read} states {length} bytes")
                 read += size - offset
                 continue
-            frame = length + 71 & -64
-            if length < 16 or length & 7 or frame > tail - read or offset + frame > size or 2 * frame > size:
-                raise violation(f"the record at {read} states {length} bytes")
-            self.read = read = read + frame
+            self.read = read = end
             if kind < _RELEASE:
                 offset += _RING_OFFSET + 8
                 self.handler.receive(kind, flags, tensors, arg, ident, ring[offset + 16 : offset + length])
@@ -246,11 +265,11 @@ class Link:
 
     def _receive_own(self, kind: int, flags: int, arg: int, ident: int) -> None:
         if kind == _RELEASE:
-            lease = self.lease(ident)
-            del self._leases[ident]
+            lease = self._leases.pop(ident, None) or self.lease(ident)
             self.counters[self.row + ROW_LENT] -= lease.size
             lease.buffer.loans -= 1
-            lease.buffer.abandoned |= bool(flags & 1)
+            if flags & 1:
+                lease.buffer.abandoned = True
         elif kind == _UNMAP:
             self.segment(arg)
             del self._mapped[arg]

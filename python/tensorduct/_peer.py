@@ -53,7 +53,8 @@ class Peer:
         if kind != CALL:
             self._control(kind, arg, ident)
             return
-        inputs, extensions, fault = self._decoder.decode(tensors, body)
+        decoder = self._decoder
+        inputs, extensions, fault = decoder.decode(tensors, body)
         plan = self._plans.get(arg)
         if plan is None or slot >= MAX_CALLS or slot in self._slots:
             raise violation(
@@ -62,10 +63,10 @@ class Peer:
         call = Call(self, ident, plan, inputs)
         if extensions:
             call._extensions = Extensions(extensions)
-        if self._decoder.mappings:
-            call._mappings, self._decoder.mappings = self._decoder.mappings, []
-        if self._decoder.regions:
-            call._regions, self._decoder.regions = self._decoder.regions, []
+        if decoder.mappings:
+            call._mappings, decoder.mappings = decoder.mappings, []
+        if decoder.regions:
+            call._regions, decoder.regions = decoder.regions, []
             fault = fault or call._lost_region()
         if flags & TIMED:
             call._timed = True

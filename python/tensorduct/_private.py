@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ._buffers import Buffer, View, expose
-from ._datatypes import Array, DType
+from ._buffers import ArrayBase, Buffer, View
+from ._datatypes import Array
 from ._regions import Region
 from ._shm import Mapping, Segment
 
@@ -17,28 +17,24 @@ from ._shm import Mapping, Segment
 _PRESENT_OR_SWAPPED, _FILE_PAGE = np.uint64(3 << 62), np.uint64(1 << 61)
 
 
-class PrivateView:
+class PrivateView(ArrayBase):
     """The base of arrays over a copy-on-write mapping of a buffer. Only a region's can be read-only."""
 
-    __slots__ = ("__array_interface__", "__weakref__", "_buffer", "_mapping", "_offset", "_read_only", "address")
-    __array_interface__: dict[str, Any]
+    __slots__ = ("__weakref__", "_buffer", "_mapping", "_offset")
 
     def __init__(self, buffer: Buffer, offset: int, size: int, read_only: bool) -> None:
         self._buffer: Buffer | None = None
         skew = offset % mmap.PAGESIZE
         self._offset = offset - skew
         self._mapping = buffer.segment.map(self._offset, skew + size, writable=not read_only)
-        self._buffer, self._read_only = buffer, read_only
+        self._buffer, self.shared = buffer, read_only
         self.address = self._mapping.start + skew
         _views.add(self)
-
-    def array(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        return expose(self, self._read_only, shape, dtype)
 
     def source(self) -> View | None:
         """Returns a view of the buffer that starts where this one does, if they are known to be the same."""
         buffer = self._buffer
-        if buffer is None or not (self._read_only or (_can_tell() and not _written(self._mapping))):
+        if buffer is None or not (self.shared or (_can_tell() and not _written(self._mapping))):
             return None
         return View(buffer, self._offset + self.address - self._mapping.start, True)
 
@@ -50,20 +46,21 @@ class PrivateView:
             self._buffer = None
 
     def __del__(self, region: type[Region] = Region) -> None:  # bound early, for the interpreter's exit
-        if self._buffer is not None and self._read_only and isinstance(self._buffer.segment, region):
+        if self._buffer is not None and self.shared and isinstance(self._buffer.segment, region):
             self._buffer.segment.spare(self._offset, self._mapping)
 
 
 def locate(array: Array) -> tuple[View, int] | None:
     """Returns a view of the buffer that an array lies in, and its offset in the segment, if it can go by reference."""
     base: Any = array.base
-    direct = type(base) is View
+    if type(base) is View:  # the very array that the view made, though its shape can be assigned
+        return (base, base.offset) if array.flags.c_contiguous and not base.offset % array.itemsize else None
     while isinstance(base, np.ndarray):
         base = base.base
     view = base if type(base) is View else base.source() if type(base) is PrivateView else None
     if view is None or not array.flags.c_contiguous:
         return None
-    offset = view.address - view.buffer.segment.address + (0 if direct else array.ctypes.data - base.address)
+    offset = view.offset + array.ctypes.data - base.address
     return None if offset % array.itemsize else (view, offset)
 
 

@@ -69,7 +69,8 @@ class Declaration:
         for name, array in inputs.items():
             if name in self._input_shapes:
                 array = _reshape(array, *self._input_shapes[name], self._batched)
-            inputs[name] = Tensor._wrap(name, array)
+            tensor = inputs[name] = Tensor.__new__(Tensor)  # it needs no check
+            tensor._name, tensor._array = name, array
         return inputs
 
     def encode(self, tensors: list[Tensor], wanted: frozenset[str], alloc: Allocator) -> list[Part]:

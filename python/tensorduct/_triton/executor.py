@@ -62,13 +62,13 @@ class Executor:
             prepared = [self._failure(error)] * len(exchanges)
         except BaseException as error:
             die(error)
-        for exchange, reply in zip(exchanges, prepared, strict=False):
+        for index, reply in enumerate(prepared):
             if reply is not None:
-                exchange.deliver(reply, True)
+                exchanges[index].deliver(reply, True)
                 if self._may_place and type(reply) is tuple:
                     for part in reply[0]:
                         if type(part) is not bytes and part.copied and part.size >= _allocator.LARGE:
-                            self._watch(exchange)
+                            self._watch(exchanges[index])
         if self._placement is not None:
             self._placement.learn()
 
@@ -82,9 +82,9 @@ class Executor:
 
     def _prepare(self, exchanges: list[Exchange], inputs: list[dict[str, Any]]) -> list[Prepared]:
         requests = []
-        for exchange, arrays in zip(exchanges, inputs, strict=True):
+        for index, arrays in enumerate(inputs):
             request = InferenceRequest.__new__(InferenceRequest)
-            request._exchange, request._inputs = exchange, self._declaration.tensors(arrays)
+            request._exchange, request._inputs = exchanges[index], self._declaration.tensors(arrays)
             requests.append(request)
         inputs.clear()
         if self._placement is not None and len(exchanges) == 1 and type(only := exchanges[0]) is CallExchange:
@@ -97,10 +97,10 @@ class Executor:
         if responses is None:
             return []
         self._check_result(responses, exchanges)
-        return [
-            None if response is None else exchange.prepare(response)
-            for exchange, response in zip(exchanges, responses, strict=True)
-        ]
+        prepared = []
+        for index, response in enumerate(responses):
+            prepared.append(None if response is None else exchanges[index].prepare(response))
+        return prepared
 
     async def _guarded(self, execution: Any, exchanges: list[Exchange]) -> Any:
         try:
