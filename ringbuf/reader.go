@@ -23,7 +23,11 @@ func NewReader(m Memory) (*Reader, error) {
 
 // Ready reports whether [Reader.Next] has something to return. It is the
 // cheapest way to poll.
-func (r *Reader) Ready() bool { return r.tail.load() != r.read }
+func (r *Reader) Ready() bool {
+	// A frame is written before the tail, so its miss can overlap the tail's.
+	prefetchRead(&r.data[r.read&(r.size-1)], 2*frameAlign)
+	return r.tail.load() != r.read
+}
 
 // Next returns the next record in place. It is valid until [Reader.Release].
 // A faulty writer can still change it, so copy a field before checking it.
