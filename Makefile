@@ -1,4 +1,4 @@
-GOLANGCI_LINT := v2.15.0
+GOLANGCI_LINT := 2.12.2
 BUF           := v1.75.0
 
 TOOLS   := .cache
@@ -9,6 +9,9 @@ CLIENTS := $(TOOLS)/requirements-clients
 # Tests build as releases do, so that they share one build cache.
 export GOFLAGS     := -trimpath
 export CGO_ENABLED := 0
+# Either would add to each of hundreds of Python processes' start.
+unexport PYTHONDONTWRITEBYTECODE
+export OPENBLAS_NUM_THREADS := 1
 export TENSORDUCT_TEST_PYTHON := $(CURDIR)/$(VENV)/bin/python
 
 # Tests that start other programs would be cached without regard to them.
@@ -59,7 +62,7 @@ test-faults: $(VENV)/installed
 	PYTHONPATH=$(CURDIR)/python $(TEST) -p 1 ./internal/ordeal ./internal/badpeer
 	spec/check
 
-lint: $(TOOLS)/$(GOLANGCI_LINT)/golangci-lint $(VENV)/installed
+lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint $(VENV)/installed
 	go mod tidy -diff
 	go vet ./...
 	GOARCH=s390x go vet ./tensor ./shm ./internal/link
@@ -83,7 +86,7 @@ conformance:
 	$(MAKE) -C conformance
 
 compare:
-	$(MAKE) -C compare
+	env -u OPENBLAS_NUM_THREADS $(MAKE) -C compare
 
 # The plugins are pinned in proto/buf.gen.yaml.
 generate:
@@ -91,8 +94,13 @@ generate:
 	cd proto && go run github.com/bufbuild/buf/cmd/buf@$(BUF) build --exclude-source-info --as-file-descriptor-set -o ../python/tensorduct/control.binpb
 	cd internal/tritonpb && go run github.com/bufbuild/buf/cmd/buf@$(BUF) generate --template ../../proto/buf.gen.yaml
 
-$(TOOLS)/%/golangci-lint:
-	GOBIN=$(abspath $(@D)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
+# Building it takes minutes, so conda-forge's is preferred.
+$(TOOLS)/golangci-lint-%/bin/golangci-lint:
+ifeq ($(shell command -v micromamba),)
+	GOBIN=$(abspath $(@D)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$*
+else
+	micromamba create --quiet --yes --prefix $(abspath $(@D)/..) --channel conda-forge golangci-lint=$*
+endif
 
 $(TOOLS)/%/installed: scripts/%.txt
 	@scripts/need python3-venv python3 -c 'import ensurepip'
