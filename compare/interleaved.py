@@ -33,7 +33,7 @@ def bench(cases: str, transports: str, sizes: str, seconds: float) -> Rows:
 
 def native(_repeat: int, seconds: float) -> Rows:
     yield from bench("handoff", "tensorduct,iceoryx2,floor,uds,grpc", SIZES, seconds)
-    yield from bench("touched", "tensorduct,iceoryx2,floor", "602112,4MiB,64MiB", 4 * seconds)  # the cores' distance varies
+    yield from bench("touched", "tensorduct,iceoryx2,floor", "602112,4MiB,64MiB", 4 * seconds)  # it is noisy
     yield from bench("wide", "tensorduct,one-tensor", "64,4MiB", seconds)
     yield from bench("pipelined", "tensorduct,floor", "64", seconds)
 
