@@ -3,7 +3,9 @@
 import functools
 import mmap
 import os
+import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,9 @@ from ._datatypes import Array
 from ._regions import Region
 from ._shm import Mapping, Segment
 
-# Of an entry in /proc/self/pagemap.
-_PRESENT_OR_SWAPPED, _FILE_PAGE = np.uint64(3 << 62), np.uint64(1 << 61)
+# An entry of /proc/self/pagemap starts with the bits "present", "swapped" and "a file's".
+_TOP_BYTE = 7 if sys.byteorder == "little" else 0
+_UNWRITTEN = bytes(top for top in range(256) if not top & 0xC0 or top & 0x20)
 
 
 class PrivateView(ArrayBase):
@@ -26,15 +29,18 @@ class PrivateView(ArrayBase):
         self._buffer: Buffer | None = None
         skew = offset % mmap.PAGESIZE
         self._offset = offset - skew
-        self._mapping = buffer.segment.map(self._offset, skew + size, writable=not read_only)
+        self._mapping = buffer.segment.take(self._offset, skew + size, writable=not read_only)
         self._buffer, self.shared = buffer, read_only
         self.address = self._mapping.start + skew
         _views.add(self)
 
+    def _unwritten(self) -> bool:
+        return self.shared or (_can_tell() and not _written(self._mapping))
+
     def source(self) -> View | None:
         """Returns a view of the buffer that starts where this one does, if they are known to be the same."""
         buffer = self._buffer
-        if buffer is None or not (self.shared or (_can_tell() and not _written(self._mapping))):
+        if buffer is None or not self._unwritten():
             return None
         return View(buffer, self._offset + self.address - self._mapping.start, True)
 
@@ -45,8 +51,8 @@ class PrivateView(ArrayBase):
         if buffer is not None and (self._mapping.move() if type(buffer.segment) is Region else self._mapping.copy()):
             self._buffer = None
 
-    def __del__(self, region: type[Region] = Region) -> None:  # bound early, for the interpreter's exit
-        if self._buffer is not None and self.shared and isinstance(self._buffer.segment, region):
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:  # bound early, for that exit
+        if self._buffer is not None and not exiting() and self._unwritten():
             self._buffer.segment.spare(self._offset, self._mapping)
 
 
@@ -67,8 +73,8 @@ def locate(array: Array) -> tuple[View, int] | None:
 def _written(mapping: Mapping) -> bool:
     """Reports whether any page is this process's own, and no longer the file's."""
     size = -(-mapping.size // mmap.PAGESIZE) * 8
-    entries = np.frombuffer(os.pread(_page_map(), size, mapping.start // mmap.PAGESIZE * 8), np.uint64)
-    return entries.nbytes != size or bool(((entries & _PRESENT_OR_SWAPPED != 0) & (entries & _FILE_PAGE == 0)).any())
+    entries = os.pread(_page_map(), size, mapping.start // mmap.PAGESIZE * 8)
+    return len(entries) != size or bool(entries[_TOP_BYTE::8].translate(None, _UNWRITTEN))
 
 
 @functools.cache

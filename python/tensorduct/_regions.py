@@ -8,41 +8,29 @@ import signal
 import struct
 import weakref
 
-from ._shm import MAP_FIXED, Mapping, libc
+from ._shm import MAP_FIXED, File, Mapping, libc
 
 _SA_SIGINFO = 4
 _SA_FLAGS_OFFSET = 12 if platform.machine() == "s390x" else 136
 _SI_ADDR_OFFSET = 16
-_MAX_SPARES = 8
 
 
-class Region:
+class Region(File):
     """The start of a file, mapped read-only for as long as anything refers to this object."""
 
     def __init__(self, fd: int, size: int) -> None:
         """The caller keeps `fd`."""
         _catch_faults()
-        self.fd = os.dup(fd)
+        super().__init__(os.dup(fd), size)
         weakref.finalize(self, os.close, self.fd).atexit = False
-        self.size = size
         self.truncated = False  # a mapping of it has had zeros put in, so it is of no more use
-        self._spares: dict[tuple[int, int], Mapping] = {}
         self._whole = self.map(0, size, writable=False)
         self.address = self._whole.start
 
     def map(self, offset: int, size: int, *, writable: bool) -> Mapping:
-        """Returns a private mapping. One that is read-only may be a spare, whose pages are already there."""
-        mapping = None if writable else self._spares.pop((offset, size), None)
-        if mapping is None:
-            mapping = Mapping(self.fd, offset, size, writable)
-            _guarded[mapping] = weakref.ref(self)
+        mapping = super().map(offset, size, writable=writable)
+        _guarded[mapping] = weakref.ref(self)
         return mapping
-
-    def spare(self, offset: int, mapping: Mapping) -> None:
-        """Takes back a read-only mapping. A finalizer may call it."""
-        if len(self._spares) >= _MAX_SPARES:
-            self._spares.clear()
-        self._spares[offset, mapping.size] = mapping
 
 
 _guarded: "weakref.WeakKeyDictionary[Mapping, weakref.ref[Region]]" = weakref.WeakKeyDictionary()

@@ -19,6 +19,7 @@ _MAGIC = b"TENSDUCT"
 _MARKS = (b"\x01\x02\x03\x04", b"\x04\x03\x02\x01")
 _HEADER = struct.Struct("<8s4sIQ")
 _VERSION = 1
+_MAX_SPARES = 8
 _SIZE_SEALS = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
 _SEAL_FUTURE_WRITE = 0x10
 
@@ -69,12 +70,34 @@ class Mapping:
             unmap(self.start, self.size)
 
 
-class Segment:
+class File:
+    """Shared memory of which models get private mappings."""
+
+    def __init__(self, fd: int, size: int) -> None:
+        self.fd = fd
+        self.size = size
+        self._spares: dict[tuple[int, int, int], Mapping] = {}
+
+    def map(self, offset: int, size: int, *, writable: bool) -> Mapping:
+        return Mapping(self.fd, offset, size, writable)
+
+    def take(self, offset: int, size: int, *, writable: bool) -> Mapping:
+        """Is `map`, but prefers a spare, whose pages are already there."""
+        spare = self._spares.pop((offset, size, _READ_WRITE if writable else mmap.PROT_READ), None)
+        return spare or self.map(offset, size, writable=writable)
+
+    def spare(self, offset: int, mapping: Mapping) -> None:
+        """Takes back a mapping that was never written. A finalizer may call it."""
+        if len(self._spares) >= _MAX_SPARES:
+            self._spares.clear()
+        self._spares[offset, mapping.size, mapping.protection] = mapping
+
+
+class Segment(File):
     """A mapped memfd, which lasts as long as anything refers to this object."""
 
     def __init__(self, fd: int, size: int, writable: bool) -> None:
-        self.fd = fd
-        self.size = size
+        super().__init__(fd, size)
         self.memory = mmap.mmap(fd, size, prot=mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0))
         self.address: int = np.frombuffer(self.memory, np.uint8).ctypes.data
         weakref.finalize(self, os.close, fd).atexit = False
@@ -120,9 +143,6 @@ class Segment:
         except BaseException:
             os.close(own)
             raise
-
-    def map(self, offset: int, size: int, *, writable: bool) -> Mapping:
-        return Mapping(self.fd, offset, size, writable)
 
     def make_private(self) -> None:
         """Maps it copy-on-write where it is."""
