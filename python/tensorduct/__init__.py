@@ -4,6 +4,7 @@
 handle that calls one. Either side may be written in Go instead.
 """
 
+from . import _express
 from ._backend import Model, connect
 from ._call import Call
 from ._conn import Response
@@ -12,3 +13,6 @@ from ._spec import Spec
 from ._stub import Stub, model
 
 __all__ = ["Call", "Error", "Model", "Response", "Spec", "Stub", "connect", "model"]
+
+if _express.express:
+    _express.express.start()

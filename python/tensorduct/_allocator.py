@@ -4,7 +4,6 @@ import ctypes
 import importlib
 import mmap
 import os
-import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ._buffers import Buffer
+from ._express import find
 from ._peer import log
 from ._shm import MAP_FIXED, Mapping, Segment, libc
 
@@ -150,9 +150,7 @@ class Allocator:
 
 
 def load() -> Allocator | None:
-    """Searches the path, since the daemon runs models on a copy of this package that has only its Python."""
-    paths = (os.path.join(os.path.abspath(directory), "tensorduct", "liballocator.so") for directory in sys.path)
-    path = next(filter(os.path.isfile, paths), None)
+    path = find("liballocator.so")
     if path is None or os.environ.get("TENSORDUCT_ALLOCATOR") == "off":
         return None
     try:

@@ -14,6 +14,7 @@ from ._control import resolve_socket
 from ._datatypes import Array
 from ._endpoint import WAIT_LIMIT
 from ._errors import Code, Error, WouldBlock
+from ._express import express
 from ._extensions import Param
 from ._spec import Spec
 
@@ -64,7 +65,9 @@ class Model:
 
     def empty(self, shape: int | Sequence[int], dtype: Any) -> Array:
         """Returns an array in shared memory to fill in, which may hold old bytes."""
-        return empty(shape, dtype, self._caller.alloc)
+        caller = self._caller
+        array = express.empty(caller.endpoint, caller.heap, shape, dtype) if express else None
+        return empty(shape, dtype, caller.alloc) if array is None else array
 
     def call(
         self,

@@ -4,8 +4,7 @@ Python's own reference counts do the work: an array holds its `View`, a view or 
 its `Buffer`, and a buffer that nothing holds goes back where it came from.
 """
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,18 +14,21 @@ from ._regions import Region
 from ._shm import Segment
 
 
+class Owner(Protocol):
+    def take_back(self, token: Any, size: int, abandon: bool) -> None:
+        """A finalizer calls it."""
+
+
 class Buffer:
-    """A block of our own heap, or a range that a peer has lent."""
+    """A block of an endpoint's own heap, or a range that a link has borrowed under a lease's id."""
 
-    __slots__ = ("abandoned", "forks", "give_back", "lease", "lender", "loans", "retained", "segment", "views")
+    __slots__ = ("abandoned", "forks", "loans", "owner", "retained", "segment", "size", "token", "views")
 
-    def __init__(
-        self, segment: Segment | Region, give_back: Callable[[bool], None], lender: object = None, lease: int = 0
-    ) -> None:
+    def __init__(self, segment: Segment | Region, owner: Owner, token: Any, size: int) -> None:
         self.segment = segment
-        self.give_back = give_back
-        self.lender = lender  # the link, if it is borrowed
-        self.lease = lease
+        self.owner = owner
+        self.token = token  # the block, or the id
+        self.size = size
         self.views = 0
         self.loans = 0  # leases that we have granted on it
         self.abandoned = False  # a peer that is out of reach may still use it
@@ -38,7 +40,7 @@ class Buffer:
         return self.abandoned or self.forks != forks[0]
 
     def __del__(self) -> None:
-        self.give_back(self.out_of_reach())
+        self.owner.take_back(self.token, self.size, self.out_of_reach())
 
 
 class ArrayBase:

@@ -15,6 +15,7 @@ from ._datatypes import Array, dtype_of, parse_datatype
 from ._encode import INLINE_BYTES, Allocator
 from ._endpoint import WAIT_LIMIT
 from ._errors import Code, Error
+from ._express import express
 from ._extensions import Extensions, Param
 from ._link import WINDOW
 from ._private import PrivateView
@@ -77,7 +78,8 @@ class Call:
 
         Returned as an output it costs no copy, unless the model still refers to it then.
         """
-        return empty(shape, dtype, self._alloc)
+        array = express.empty(self._peer.endpoint, self._peer.heap, shape, dtype) if express else None
+        return empty(shape, dtype, self._alloc) if array is None else array
 
     @property
     def params(self) -> dict[str, Param]:

@@ -14,6 +14,7 @@ from ._counters import COPIED
 from ._encode import MAX_LAYOUTS, Encoder, Part, join, payload_of
 from ._endpoint import Endpoint
 from ._errors import Code, Error, WouldBlock, invalid
+from ._express import express
 from ._extensions import Param
 from ._heap import Heap
 from ._instances import PATIENCE, Instances
@@ -77,8 +78,8 @@ class Caller:
         self._name = name
         self._wait = wait
         self._closing = False
-        self._endpoint = endpoint = Endpoint("backend", budget)
-        self._heap = Heap(endpoint.memory.budget)  # one for all instances, so that the choice can follow the writing
+        self.endpoint = endpoint = Endpoint("backend", budget)
+        self.heap = Heap(endpoint.memory.budget)  # one for all instances, so that the choice can follow the writing
         self._instances = instances = Instances(name, path, endpoint)
         try:
             with endpoint.lock:
@@ -99,30 +100,24 @@ class Caller:
         return conns[0].schema if conns else self._dialect.schema
 
     def close(self) -> None:
-        with self._endpoint.lock:
-            if self._closing or self._endpoint.closed:
+        with self.endpoint.lock:
+            if self._closing or self.endpoint.closed:
                 return
             self._closing = True
-            self._heap.close()
+            self.heap.close()
         self._instances.stop()
-        self._endpoint.close(self._closed())
+        self.endpoint.close(self._closed())
 
     def _closed(self) -> Error:
         _fork.check_usable()
         return Error(Code.FAILED_PRECONDITION, f"the handle on model {self._name!r} is closed")
 
     def alloc(self, size: int, holding: int) -> tuple[Buffer, int]:
-        return self._endpoint.memory.alloc(self._heap, size, time.monotonic() + self._wait, holding)
+        return self.endpoint.memory.alloc(self.heap, size, time.monotonic() + self._wait, holding)
 
     def submit(self, request: Request, block: bool = True) -> Pending:
         """Sends a call. Without `block`, it raises `WouldBlock` in place of any wait."""
-        endpoint, instances = self._endpoint, self._instances
-
-        def alloc(size: int, holding: int) -> tuple[Buffer, int]:
-            return endpoint.memory.alloc(
-                self._heap, size, (request.until or time.monotonic() + self._wait) if block else None, holding
-            )
-
+        endpoint, instances = self.endpoint, self._instances
         while True:
             conns = instances.conns[-1:]
             if not (block and conns and conns[0].schema is self._dialect.schema):
@@ -131,14 +126,25 @@ class Caller:
                     self._await_conn(request, None, block)
             dialect = self._dialect
             plan = dialect.plan(request)
-            parts: list[Part] = []
-            for name, value in request.inputs.items():
-                dialect.encoder.add(parts, name, value, alloc)
+            usual = express and express.encode(dialect.encoder, request.inputs, endpoint, self.heap)
+            parts = usual or self._encode(dialect.encoder, request, block)
             with endpoint.lock:
                 conn = instances.choose(dialect.schema, plan) if not endpoint.closed else None
                 conn = conn or self._await_conn(request, dialect, block)
                 if conn is not None:
-                    return self._send(conn, request, plan, parts)
+                    donated = request.inputs if request.donate else False
+                    sent = express and usual and express.call(conn, plan, parts, request.extensions, donated)
+                    return sent or self._send(conn, request, plan, parts)
+
+    def _encode(self, encoder: Encoder, request: Request, block: bool) -> list[Part]:
+        def alloc(size: int, holding: int) -> tuple[Buffer, int]:
+            until = (request.until or time.monotonic() + self._wait) if block else None
+            return self.endpoint.memory.alloc(self.heap, size, until, holding)
+
+        parts: list[Part] = []
+        for name, value in request.inputs.items():
+            encoder.add(parts, name, value, alloc)
+        return parts
 
     def _send(self, conn: Conn, request: Request, plan: Plan, parts: list[Any]) -> Pending:
         if len(parts) == 1 and type(parts[0]) is bytes:
@@ -151,7 +157,7 @@ class Caller:
 
     def _await_conn(self, request: Request, dialect: _Dialect | None, block: bool) -> Conn | None:
         """Returns a link that can take the call, or None if the metadata is no longer `dialect`."""
-        endpoint, instances = self._endpoint, self._instances
+        endpoint, instances = self.endpoint, self._instances
 
         def choose() -> Conn | None:
             if endpoint.closed:
@@ -171,8 +177,8 @@ class Caller:
     def check_patience(self, request: Request, reason: Error, locked: bool = False) -> None:
         """Raises if a call that cannot be sent yet has waited long enough."""
         now = time.monotonic()
-        with contextlib.nullcontext() if locked else self._endpoint.lock:
-            self._endpoint.poll()
+        with contextlib.nullcontext() if locked else self.endpoint.lock:
+            self.endpoint.poll()
             if request.blocked_since is None or self._instances.saturated():  # the model is there, only busy
                 request.blocked_since = now
         if request.until is not None and now >= request.until:
@@ -182,9 +188,9 @@ class Caller:
 
     def next(self, pending: Pending, request: Request) -> Response | None:
         """Returns the next response, or None after the last. Any exception cancels the call."""
-        with self._endpoint.lock:
+        with self.endpoint.lock:
             try:
-                if self._endpoint.wait(pending.ready, request.until):
+                if self.endpoint.wait(pending.ready, request.until):
                     return pending.take()
                 raise Error(Code.DEADLINE_EXCEEDED, "the call timed out")
             except BaseException:
@@ -193,9 +199,9 @@ class Caller:
 
     def cancel(self, pending: Pending, failure: Error | None = None) -> None:
         """A finalizer may call it. With a failure, a thread that waits for the call gets that."""
-        self._endpoint.later(pending.cancel, failure)
+        self.endpoint.later(pending.cancel, failure)
         if failure is not None:
-            self._endpoint.later(self._endpoint.notify)
+            self.endpoint.later(self.endpoint.notify)
 
     def linked(self) -> bool:
         return bool(self._instances.conns)
@@ -203,7 +209,7 @@ class Caller:
     @contextlib.contextmanager
     def watching(self, pending: Pending, wake: Callable[[], None]) -> Iterator[bool]:
         """Yields whether the call is ready. If not, `wake` is called when it is. Any exception cancels the call."""
-        endpoint = self._endpoint
+        endpoint = self.endpoint
         with endpoint.lock:
             pending.waker = wake
             endpoint.unattended += 1
@@ -220,7 +226,7 @@ class Caller:
     def _unwatch(self, pending: Pending, wake: Callable[[], None]) -> None:
         if pending.waker is wake:
             pending.waker = None
-        self._endpoint.unattended -= 1
+        self.endpoint.unattended -= 1
 
 
 def _give_up(inputs: Mapping[str, Any]) -> None:

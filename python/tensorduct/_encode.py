@@ -149,8 +149,8 @@ def join(parts: list[Any], extensions: bytes, link: Link) -> tuple[bytes, int]:
 def _lend(part: Reference, link: Link, repeated: bool) -> bytes:
     header, buffer, offset = part.header, part.buffer, part.offset
     shared = part.shared or repeated or buffer.views + buffer.loans > 0 or (buffer.out_of_reach() and not part.copied)
-    if buffer.lender is link:
-        return header[:5] + _RETURNED[shared] + header[7:] + REFERENCE.pack(buffer.lease, offset, 0)
+    if buffer.owner is link:
+        return header[:5] + _RETURNED[shared] + header[7:] + REFERENCE.pack(buffer.token, offset, 0)
     segment = link.announce(buffer.segment)
     lease = link.lend(Lease(buffer, offset, part.size, shared, time.time_ns()))
     return header[:5] + _LENT[shared] + header[7:] + REFERENCE.pack(lease, offset, segment)

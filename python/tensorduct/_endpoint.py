@@ -11,8 +11,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import _fork
+from ._buffers import Buffer
 from ._counters import Counters
 from ._errors import Code, Error
+from ._express import express
+from ._heap import Block
 from ._link import TAIL, Handler, Link
 from ._memory import Memory
 
@@ -21,6 +24,20 @@ _SPIN_NS = 200_000  # about what a sleep costs two Python ends
 _SPIN_ROUND = range(16)
 _MAX_SPIN_SKIPS = 128
 _CHORE_SECONDS = 0.25
+
+
+def _watch(links: list[Link], nanoseconds: int) -> Link | None:
+    """Spins until a link has records."""
+    if express:
+        return express.spin(links, nanoseconds)
+    give_up = time.monotonic_ns() + nanoseconds
+    while time.monotonic_ns() < give_up:
+        for link in links:
+            words, read = link.peer_words, link.read
+            for _ in _SPIN_ROUND:
+                if words[TAIL] != read:
+                    return link
+    return None
 
 
 class Endpoint:
@@ -129,6 +146,12 @@ class Endpoint:
                 finally:
                     self.lock.release()
 
+    def own(self, block: Block, size: int) -> Buffer:
+        return Buffer(block.arena.segment, self, block, size)
+
+    def take_back(self, token: Block, size: int, abandon: bool) -> None:
+        self.later(self.memory.free, token, abandon)
+
     def settle(self) -> None:
         """Runs what finalizers have left."""
         while self._deferred:
@@ -179,15 +202,10 @@ class Endpoint:
             self._armed = False
             for link in links:
                 link.disarm()
-        give_up = time.monotonic_ns() + _SPIN_NS
-        while time.monotonic_ns() < give_up:
-            for link in links:
-                words, read = link.peer_words, link.read
-                for _ in _SPIN_ROUND:
-                    if words[TAIL] != read:
-                        self._misses = 0
-                        self._guard(link, link.drain)
-                        return True
+        if arrived := _watch(links, _SPIN_NS):
+            self._misses = 0
+            self._guard(arrived, arrived.drain)
+            return True
         self._skips = min((1 << self._misses) // 4, _MAX_SPIN_SKIPS)
         self._misses += self._skips < _MAX_SPIN_SKIPS
         return False

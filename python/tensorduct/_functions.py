@@ -11,6 +11,7 @@ from ._call import Call
 from ._counters import BUSY_NS, RUNNING
 from ._encode import Encoder, Part
 from ._errors import Code, Error
+from ._express import express
 from ._link import FINAL, RESPONSE
 from ._peer import log
 from ._server import Server, emit, stage
@@ -93,6 +94,10 @@ class FunctionServer(Server):
         start = time.monotonic_ns() if call._timed else 0
         parts = self._encode(call, self._start(call))
         timing = _extensions.encode_timing(time.monotonic_ns() - start, 1, 0) if start else b""
+        if express and not call._response_params:
+            with self._endpoint.lock:
+                if express.reply(call, parts, timing):
+                    return
         self._reply(call, parts, FINAL | RESPONSE, timing)
 
     def _step(self, call: Call) -> None:
@@ -120,6 +125,9 @@ class FunctionServer(Server):
                         Code.INTERNAL, f"model {schema.name!r} must return a dict with any of {schema.outputs.names}"
                     )
                 result = {} if result is None else {schema.outputs.names[0]: result}
+            if express and result.keys() == wanted:
+                if usual := express.encode(self._encoder, result, self._endpoint, call._peer.heap):
+                    return usual
             for name, value in result.items():
                 if name in wanted and value is not None:
                     self._encoder.add(parts, name, value, call._alloc)

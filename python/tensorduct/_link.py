@@ -28,6 +28,7 @@ from ._counters import (
     row_start,
 )
 from ._errors import Code, Error, violation
+from ._express import express
 from ._regions import Region
 from ._shm import Segment
 from ._sockets import receive_message, send_message
@@ -236,6 +237,8 @@ class Link:
 
     def drain(self) -> None:
         """Handles the records that have arrived. An exception ends the link."""
+        if express and express.drain(self):
+            return
         ring, size, read = self._peer_ring, self._peer_size, self.read
         tail = self.peer_words[TAIL]
         if not 0 <= tail - read <= size or tail & 63:
@@ -327,7 +330,10 @@ class Link:
 
     def borrow(self, segment: Segment | Region, ident: int, size: int) -> Buffer:
         self.counters[self.row + ROW_BORROWED] += size
-        return Buffer(segment, functools.partial(self._later, self._repay, ident, size), self, ident)
+        return Buffer(segment, self, ident, size)
+
+    def take_back(self, token: int, size: int, abandon: bool) -> None:
+        self._later(self._repay, token, size, abandon)
 
     def _repay(self, ident: int, size: int, abandon: bool) -> None:
         if self.error is None:

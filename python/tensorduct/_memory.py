@@ -1,6 +1,5 @@
 """Allocation within an endpoint's budget, and waiting for room."""
 
-import functools
 import math
 import os
 import time
@@ -61,7 +60,7 @@ class Memory:
                 block = self._try_or_line_up(heap, size, holding)
             else:
                 block = self._try(heap, size, holding, None) or self._await_room(heap, size, holding, until)
-            return Buffer(block.arena.segment, functools.partial(self._endpoint.later, self._free, block)), block.offset
+            return self._endpoint.own(block, size), block.offset
 
     def _try(self, heap: Heap, size: int, holding: int, waiter: _Waiter | None) -> Block | None:
         if self._endpoint.closed or heap.closed:
@@ -139,7 +138,7 @@ class Memory:
             f"of the shared-memory budget of {budget.limit} ({holders}); raise {self._setting}",
         )
 
-    def _free(self, block: Block, abandon: bool) -> None:
+    def free(self, block: Block, abandon: bool) -> None:
         block.heap.free(block, abandon)
         if self._waiters:
             self._endpoint.notify()

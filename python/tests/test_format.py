@@ -5,6 +5,7 @@ import random
 import re
 import socket
 import struct
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -73,7 +74,12 @@ def test_what_a_backend_writes(pair):
     encoder.add(parts, "a", np.array([[1, -2, 0.5]], "<f4"), None)
     encoder.add(parts, "b", np.array(-441, ">i2"), None)
     encoder.add(parts, "words", [b"ab", b"", b""], None)
-    encoder.add(parts, "c", View(Buffer(backend.segment, bool), 65536, False).array((1000,), np.dtype("u1")), None)
+    encoder.add(
+        parts,
+        "c",
+        View(Buffer(backend.segment, mock.Mock(), None, 1000), 65536, False).array((1000,), np.dtype("u1")),
+        None,
+    )
     extensions = bytearray(_extensions.encode(PARAMS, "r1", 1_700_000_000_000_000_001))
     extensions[104] = 3  # Python has one integer type, and sends a small one as signed
     backend.link._last_lease = (1 << 32) - 1

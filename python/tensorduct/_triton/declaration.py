@@ -4,9 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .._call import Call
 from .._datatypes import Array
-from .._encode import Allocator, Encoder, Part
+from .._encode import Encoder, Part
 from .._errors import Code, Error
+from .._express import express
 from .._peer import log
 from .._spec import Schema, Spec, SpecList
 from .tensors import Tensor
@@ -73,20 +75,22 @@ class Declaration:
             tensor._name, tensor._array = name, array
         return inputs
 
-    def encode(self, tensors: list[Tensor], wanted: frozenset[str], alloc: Allocator) -> list[Part]:
+    def encode(self, tensors: list[Tensor], call: Call) -> list[Part]:
         """Drops, untouched, the outputs that were not requested or not declared."""
-        parts: list[Part] = []
-        if len(tensors) > 1:
-            tensors = list({tensor._name: tensor for tensor in tensors}.values())
+        arrays, peer = {}, call._peer
         for tensor in tensors:
             name, array = tensor._name, tensor._array
-            if name in wanted:
-                if name in self._output_shapes:
-                    array = _reshape(array, *self._output_shapes[name], self._batched)
-                try:
-                    self._encoder.add(parts, name, array, alloc)
-                except Error as error:
-                    raise (
-                        Error(Code.INTERNAL, f"wrong output: {error}") if error.code == Code.INVALID_ARGUMENT else error
-                    ) from None
+            if name in call._plan.outputs:
+                shapes = self._output_shapes.get(name)
+                arrays[name] = _reshape(array, *shapes, self._batched) if shapes else array
+        if express and (usual := express.encode(self._encoder, arrays, peer.endpoint, peer.heap)):
+            return usual
+        parts: list[Part] = []
+        try:
+            for name, array in arrays.items():
+                self._encoder.add(parts, name, array, call._alloc)
+        except Error as error:
+            raise (
+                Error(Code.INTERNAL, f"wrong output: {error}") if error.code == Code.INVALID_ARGUMENT else error
+            ) from None
         return parts

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from .. import _extensions
 from .._call import EXPIRED, Call
 from .._errors import Code, Error
+from .._express import express
 from .._extensions import Param
 from .._link import FINAL, RESPONSE
 from .._server import emit, stage
@@ -79,7 +80,7 @@ class CallExchange(Exchange):
         if response._error is not None:
             return response._error._error()
         try:
-            parts = self._declaration.encode(response._tensors, self.wanted, self._call._alloc)
+            parts = self._declaration.encode(response._tensors, self._call)
             extensions = _extensions.encode(response._params) if response._params else b""
             if self._call._timed and not self.decoupled:
                 start, calls, rows = self._batch
@@ -98,6 +99,11 @@ class CallExchange(Exchange):
                     _fail(call, prepared)
             return
         parts, extensions = prepared or ([], b"")
+        if express and prepared and not self.decoupled:
+            with call._peer.endpoint.lock:
+                if self.ended or express.reply(call, parts, extensions):
+                    self.ended = True
+                    return
         flags = (FINAL if final else 0) | (0 if prepared is None else RESPONSE)
         try:
             stage(call, parts)
