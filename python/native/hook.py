@@ -25,7 +25,11 @@ class Hook(BuildHookInterface):  # type: ignore[type-arg]
             build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_").replace(".", "_")
         digest = runpy.run_path(str(root / "tensorduct/_sources.py"))["digest"]()
         arguments = [f"-I{sysconfig.get_path('include')}", f"-I{numpy.get_include()}", f'-DSOURCES="{digest}"']
-        arguments += ["-fvisibility=hidden", *sorted(str(path.relative_to(root)) for path in root.glob("native/*/*.c"))]
+        arguments += [
+            "-fvisibility=hidden",
+            "-fno-plt",
+            *sorted(str(path.relative_to(root)) for path in root.glob("native/*/*.c")),
+        ]
         if self._compile(files, "_native" + importlib.machinery.EXTENSION_SUFFIXES[0], *arguments):
             build_data.pop("tag", None)
             build_data["pure_python"], build_data["infer_tag"] = False, True

@@ -80,8 +80,9 @@ class Model:
         donate: bool = False,
     ) -> Response:
         """Calls an ordinary model, and returns its outputs."""
-        caller, request = self._caller, Request(inputs, outputs, params, id, timeout, donate, single=True)
-        return self._only(caller.next(caller.submit(request), request))
+        caller, request = self._caller, Request(inputs, outputs, params, id, timeout, donate, True)
+        pending = (express and caller.submit_usual(request)) or caller.submit(request)
+        return self._only(caller.next(pending, request))
 
     def stream(
         self,

@@ -43,12 +43,12 @@ class Request:
         self.outputs = () if outputs is None else tuple(outputs)
         self.donate = donate
         self.single = single
-        deadline_ns = 0
         if timeout is not None:
             timeout = min(timeout, 1e9)
-            deadline_ns, self.until = time.time_ns() + int(timeout * 1e9), time.monotonic() + timeout
-        if params or ident or deadline_ns:
-            self.extensions = _extensions.encode(params, ident, deadline_ns)
+            self.until = time.monotonic() + timeout
+            self.extensions = _extensions.encode(params, ident, time.time_ns() + int(timeout * 1e9))
+        elif params or ident:
+            self.extensions = _extensions.encode(params, ident, 0)
 
 
 class _Dialect:
@@ -126,15 +126,27 @@ class Caller:
                     self._await_conn(request, None, block)
             dialect = self._dialect
             plan = dialect.plan(request)
-            usual = express and express.encode(dialect.encoder, request.inputs, endpoint, self.heap)
-            parts = usual or self._encode(dialect.encoder, request, block)
+            parts = self._encode(dialect.encoder, request, block)
             with endpoint.lock:
                 conn = instances.choose(dialect.schema, plan) if not endpoint.closed else None
                 conn = conn or self._await_conn(request, dialect, block)
                 if conn is not None:
-                    donated = request.inputs if request.donate else False
-                    sent = express and usual and express.call(conn, plan, parts, request.extensions, donated)
-                    return sent or self._send(conn, request, plan, parts)
+                    return self._send(conn, request, plan, parts)
+
+    def submit_usual(self, request: Request) -> Pending | None:
+        """Is `submit` through the C shortcuts, if they take the call. It never waits for an instance or for room."""
+        endpoint, dialect, inputs = self.endpoint, self._dialect, request.inputs
+        plan = dialect.plans.get((tuple(inputs), request.outputs))
+        parts = express and plan and express.encode(dialect.encoder, inputs, endpoint, self.heap)
+        if not (express and plan and parts) or dialect.schema.decoupled:
+            return None
+        with endpoint.lock:
+            conns = self._instances.conns
+            if not conns or conns[-1].schema is not dialect.schema:
+                return None
+            conn = conns[0] if len(conns) == 1 else self._instances.choose(dialect.schema, plan)
+            donated = inputs if request.donate else False
+            return express.call(conn, plan, parts, request.extensions, donated) if conn else None
 
     def _encode(self, encoder: Encoder, request: Request, block: bool) -> list[Part]:
         def alloc(size: int, holding: int) -> tuple[Buffer, int]:

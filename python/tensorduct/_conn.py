@@ -64,6 +64,8 @@ class Pending:
 
 
 class Conn:
+    __slots__ = ("__dict__", "_decoder", "_free_slots", "_on_retire", "_sent_at", "_serial", "calls", "link", "plans")
+
     def __init__(
         self, link: Link, schema: Schema, instance: int, ident: int, pid: int, on_retire: Callable[["Conn"], None]
     ) -> None:

@@ -8,7 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from . import _fork
 from ._buffers import Buffer
@@ -26,26 +26,14 @@ _MAX_SPIN_SKIPS = 128
 _CHORE_SECONDS = 0.25
 
 
-def _watch(links: list[Link], nanoseconds: int) -> Link | None:
-    """Spins until a link has records."""
-    if express:
-        return express.spin(links, nanoseconds)
-    give_up = time.monotonic_ns() + nanoseconds
-    while time.monotonic_ns() < give_up:
-        for link in links:
-            words, read = link.peer_words, link.read
-            for _ in _SPIN_ROUND:
-                if words[TAIL] != read:
-                    return link
-    return None
-
-
 class Endpoint:
     """A waiting thread reads the links for all, first spinning and then asleep on their sockets.
 
     One lock guards the endpoint and all that belongs to it. Methods need it held, unless they
     say otherwise. A thread of its own does the chores when nobody waits.
     """
+
+    __slots__ = ("__dict__", "__weakref__", "_deferred", "_links", "closed", "lock", "memory")
 
     def __init__(self, role: str, budget: int | None, chore: Callable[[], None] = lambda: None) -> None:
         _fork.check_usable()
@@ -57,6 +45,7 @@ class Endpoint:
             self._bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         except OSError as error:
             self.__dict__.clear()  # closes what was made, though the traceback lives on
+            self.memory = cast(Memory, None)
             raise Error(Code.RESOURCE_EXHAUSTED, f"starting a {role}: {error}") from None
         self.closed = False
         self.links_ever = 0
@@ -197,18 +186,28 @@ class Endpoint:
         if self._skips:
             self._skips -= 1
             return False
-        links = self._links
         if self._armed:
             self._armed = False
-            for link in links:
+            for link in self._links:
                 link.disarm()
-        if arrived := _watch(links, _SPIN_NS):
+        if arrived := express.spin(self, _SPIN_NS) if express else self._watch():
             self._misses = 0
             self._guard(arrived, arrived.drain)
             return True
         self._skips = min((1 << self._misses) // 4, _MAX_SPIN_SKIPS)
         self._misses += self._skips < _MAX_SPIN_SKIPS
         return False
+
+    def _watch(self) -> Link | None:
+        """Spins until a link has records."""
+        give_up = time.monotonic_ns() + _SPIN_NS
+        while time.monotonic_ns() < give_up:
+            for link in self._links:
+                words, read = link.peer_words, link.read
+                for _ in _SPIN_ROUND:
+                    if words[TAIL] != read:
+                        return link
+        return None
 
     def _sleep(self, ready: Callable[[], object], seconds: float | None) -> None:
         self._armed = True

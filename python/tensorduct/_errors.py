@@ -47,3 +47,8 @@ class WouldBlock(Exception):
 
     def __init__(self, reason: Error) -> None:
         self.reason = reason
+
+
+def wrong_output(error: Error) -> Error:
+    """A fault in an output is the model's, not the caller's."""
+    return Error(Code.INTERNAL, f"wrong output: {error}") if error.code == Code.INVALID_ARGUMENT else error

@@ -10,7 +10,7 @@ from . import _extensions
 from ._call import Call
 from ._counters import BUSY_NS, RUNNING
 from ._encode import Encoder, Part
-from ._errors import Code, Error
+from ._errors import Code, Error, wrong_output
 from ._express import express
 from ._link import FINAL, RESPONSE
 from ._peer import log
@@ -125,18 +125,16 @@ class FunctionServer(Server):
                         Code.INTERNAL, f"model {schema.name!r} must return a dict with any of {schema.outputs.names}"
                     )
                 result = {} if result is None else {schema.outputs.names[0]: result}
-            if express and result.keys() == wanted:
-                if usual := express.encode(self._encoder, result, self._endpoint, call._peer.heap):
-                    return usual
+            exact = result.keys() == wanted
+            if express and exact and (usual := express.encode(self._encoder, result, self._endpoint, call._peer.heap)):
+                return usual
             for name, value in result.items():
                 if name in wanted and value is not None:
                     self._encoder.add(parts, name, value, call._alloc)
                 else:
                     schema.outputs.find(name)
         except Error as error:
-            raise (
-                Error(Code.INTERNAL, f"wrong output: {error}") if error.code == Code.INVALID_ARGUMENT else error
-            ) from None
+            raise wrong_output(error) from None
         if len(parts) != len(wanted) and not schema.decoupled:
             missing = [name for name in wanted & schema.outputs.required if result.get(name) is None]
             if missing:

@@ -16,6 +16,8 @@ _IDLE_SECONDS = 4.0  # that a freed block stays warm
 class Budget:
     """Limits the blocks in use, plus the warm free ones, of an endpoint's heaps."""
 
+    __slots__ = ("_counters", "heaps", "held", "in_use", "ledger", "limit")
+
     def __init__(self, limit: int, counters: Words, ledger: Ledger | None = None) -> None:
         self.ledger = ledger
         self.limit = _round_up(limit, mmap.PAGESIZE)
@@ -50,6 +52,8 @@ class Budget:
 
 
 class _Arena:
+    __slots__ = ("blocks", "cold", "end", "retired", "segment")
+
     def __init__(self, size: int) -> None:
         self.segment = Segment.create(mmap.PAGESIZE + size, peers_write=True)
         self.end = mmap.PAGESIZE  # of what was ever allocated
@@ -79,6 +83,8 @@ class Block:
 
 class Heap:
     """Allocates page-aligned blocks, and prefers warm ones."""
+
+    __slots__ = ("_arenas", "_in_use", "_warm", "budget", "closed", "rivals", "stuck_since")
 
     def __init__(self, budget: Budget, rivals: "Callable[[Heap], bool] | None" = None) -> None:
         """A heap for one of several peers has `rivals`, which says whether the others have calls waiting.

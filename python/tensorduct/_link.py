@@ -72,6 +72,10 @@ class Lease:
 
 
 class Link:
+    __slots__ = (
+        "__dict__", "_announced", "_clear_to", "_last_lease", "_later", "_leases", "_mapped", "_peer_size", "_words",
+        "_written", "backlog", "counters", "error", "handler", "peer_words", "read", "row",
+    )  # fmt: skip
     handler: Handler
     accepts_regions = False  # only a stub does, so that no stub can make a backend fault
 

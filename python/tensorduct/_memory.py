@@ -33,6 +33,8 @@ class _Waiter:
 class Memory:
     """The endpoint's lock guards it."""
 
+    __slots__ = ("_endpoint", "_setting", "_waiters", "budget")
+
     def __init__(self, endpoint: "Endpoint", role: str, limit: int | None) -> None:
         ledger = process_ledger() if limit is None else None
         self.budget = Budget(default_budget() if limit is None else limit, endpoint.counters.words, ledger)

@@ -19,6 +19,8 @@ _MAX_PLANS = 1024
 
 
 class Peer:
+    __slots__ = ("__dict__", "__weakref__", "_decoder", "_plans", "_queue", "_slots", "link")
+
     def __init__(
         self,
         endpoint: Endpoint,

@@ -73,6 +73,9 @@ class Mapping:
 class File:
     """Shared memory of which models get private mappings."""
 
+    __slots__ = ("__dict__", "__weakref__", "address", "size")
+    address: int
+
     def __init__(self, fd: int, size: int) -> None:
         self.fd = fd
         self.size = size
@@ -99,7 +102,7 @@ class Segment(File):
     def __init__(self, fd: int, size: int, writable: bool) -> None:
         super().__init__(fd, size)
         self.memory = mmap.mmap(fd, size, prot=mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0))
-        self.address: int = np.frombuffer(self.memory, np.uint8).ctypes.data
+        self.address = np.frombuffer(self.memory, np.uint8).ctypes.data
         weakref.finalize(self, os.close, fd).atexit = False
         if writable:
             writable_segments.add(self)

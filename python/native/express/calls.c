@@ -2,18 +2,17 @@
 
 #include "express.h"
 
-// Caller._send and Conn.send. `donated` is the dict of inputs, or False. Returns a Pending, or None.
+// Caller._send and Conn.send. Returns a Pending, or None.
 PyObject *send_call(PyObject *conn, PyObject *plan, PyObject *parts, PyObject *extensions, PyObject *donated) {
 	PyObject *link = GET(conn, link), *calls = GET(conn, calls), *free = GET(conn, _free_slots);
 	Py_ssize_t spare = PyList_GET_SIZE(free);
-	if (!spare || (donated != Py_False && !PyDict_CheckExact(donated)))
+	PyObject *plan_id = PyDict_GetItem(GET(conn, plans), plan);
+	if (!spare || !plan_id || GET(conn, _on_retire) == Py_None)
 		Py_RETURN_NONE;
-	if (donated != Py_False && !(PyList_GET_SIZE(parts) == 1 && PyBytes_CheckExact(PyList_GET_ITEM(parts, 0))))
-		give_up(donated);
 	int64_t serial = INT(conn, _serial) + 1, now = nanoseconds(CLOCK_MONOTONIC);
 	struct frame header = {.kind = CALL, .id = serial << 16 | as_int(PyList_GET_ITEM(free, spare - 1))};
-	header.arg = as_int(must(PyDict_GetItem(GET(conn, plans), plan)));
-	int64_t payload = send_parts(link, header, parts, extensions);
+	header.arg = as_int(plan_id);
+	int64_t payload = send_parts(link, header, parts, extensions, donated);
 	if (payload < 0)
 		Py_RETURN_NONE;
 
@@ -41,13 +40,17 @@ int receive_call(PyObject *link, PyObject *peer, const struct frame *header, con
 		return 0;
 	PyObject *names = PyTuple_GET_ITEM(plan, 0);
 	SCOPED inputs = must(PyDict_New());
-	if (header->tensors != PySet_GET_SIZE(names) || decode(link, GET(peer, _decoder), header, body, names, inputs) < 0)
+	SCOPED rest = NULL;
+	if (header->tensors != PySet_GET_SIZE(names) || decode(link, GET(peer, _decoder), header, body, names, inputs, &rest) < 0)
 		return 0;
 	SCOPED id = number(header->id);
 	SCOPED slot = number(index);
 	SCOPED call = PyObject_CallFunctionObjArgs((PyObject *)Call, peer, id, plan, inputs, NULL);
-	if (!call)
+	SCOPED extensions = call && rest ? PyObject_CallOneArg((PyObject *)Extensions, rest) : NULL;
+	if (!call || (rest && !extensions))
 		return -1;
+	if (extensions)
+		SET(call, _extensions, extensions);
 	if (header->flags & TIMED)
 		SET(call, _timed, Py_True);
 	check(PyDict_SetItem(slots, slot, call));
@@ -80,7 +83,7 @@ bool send_reply(PyObject *call, PyObject *parts, PyObject *extensions) {
 	}
 	PyObject *peer = GET(call, _peer), *link = GET(peer, link);
 	struct frame header = {.kind = REPLY, .flags = FINAL_RESPONSE, .id = PyLong_AsUnsignedLongLongMask(GET(call, _ident))};
-	if (GET(link, error) != Py_None || send_parts(link, header, parts, extensions) < 0)
+	if (GET(link, error) != Py_None || send_parts(link, header, parts, extensions, Py_False) < 0)
 		return false;
 	SCOPED slot = number((uint16_t)header.id);
 	check(PyDict_DelItem(GET(peer, _slots), slot));
@@ -104,7 +107,8 @@ bool receive_reply(PyObject *link, PyObject *conn, const struct frame *header, c
 	    GET(pending, waker) != Py_None || GET(conn, _on_retire) == Py_None)
 		return false;
 	SCOPED response = must(PyObject_CallNoArgs((PyObject *)Response));
-	int64_t payload = decode(link, GET(conn, _decoder), header, body, PyTuple_GET_ITEM(GET(pending, plan), 1), response);
+	PyObject *names = PyTuple_GET_ITEM(GET(pending, plan), 1);
+	int64_t payload = decode(link, GET(conn, _decoder), header, body, names, response, NULL);
 	if (payload < 0)
 		return false;
 	Py_DECREF(must(invoke(GET(pending, responses), SITE(append), response)));

@@ -63,9 +63,10 @@ static PyObject *make_array(PyObject *link, const struct tensor *t) {
 	return array;
 }
 
-// Decoder.decode, for a record with no extensions, whose tensors have distinct names in a set.
-// It fills a dict, and returns the bytes of the payloads, or -1 to decline.
-int64_t decode(PyObject *link, PyObject *decoder, const struct frame *header, const char *body, PyObject *names, PyObject *arrays) {
+// Decoder.decode, for a record whose tensors have distinct names in a set. It fills a dict, and sets
+// the extensions if there are any; with no place for those, it declines. Returns the bytes of the payloads, or -1.
+int64_t decode(PyObject *link, PyObject *decoder, const struct frame *header, const char *body, PyObject *names,
+               PyObject *arrays, PyObject **extensions) {
 	struct tensor tensors[MAX_TENSORS];
 	const char *end = body + header->length - 16;
 	for (int i = 0; i < header->tensors; i++) {
@@ -78,8 +79,10 @@ int64_t decode(PyObject *link, PyObject *decoder, const struct frame *header, co
 			    (tensors[i].header[5] == RETURNED && tensors[i].source == tensors[j].source))
 				return -1;
 	}
-	if (body != end)
+	if (body != end && !extensions)
 		return -1;
+	if (body != end)
+		*extensions = must(PyBytes_FromStringAndSize(body, end - body));
 	int64_t payload = 0;
 	for (int i = 0; i < header->tensors; i++) {
 		SCOPED array = make_array(link, &tensors[i]);

@@ -73,8 +73,8 @@ PyObject *encode(PyObject *encoder, PyObject *arrays, PyObject *endpoint, PyObje
 	return Py_NewRef(parts);
 }
 
-// _caller._give_up, for plain arrays. Doing it again changes nothing.
-void give_up(PyObject *arrays) {
+// _caller._give_up, for a dict that encode has taken.
+static void give_up(PyObject *arrays) {
 	PyObject *value;
 	for (Py_ssize_t at = 0; PyDict_Next(arrays, &at, NULL, &value);) {
 		PyObject *view = is_plain(value) ? root_of((PyArrayObject *)value) : Py_None;
@@ -128,8 +128,9 @@ static bool can_lend(PyObject *link, PyObject *parts, Py_ssize_t index, uint32_t
 	return id != NULL;
 }
 
-// join and Link.send, under the lock. Returns the bytes of the payloads, or -1 to decline.
-int64_t send_parts(PyObject *link, struct frame header, PyObject *parts, PyObject *extensions) {
+// join and Link.send, under the lock. `donated` is the dict that the parts came from, or False.
+// Returns the bytes of the payloads, or -1 to decline.
+int64_t send_parts(PyObject *link, struct frame header, PyObject *parts, PyObject *extensions, PyObject *donated) {
 	uint32_t segments[MAX_TENSORS] = {0};
 	int64_t count = PyList_GET_SIZE(parts), length = PyBytes_GET_SIZE(extensions), payload = 0, size;
 	if (count > MAX_TENSORS)
@@ -147,6 +148,8 @@ int64_t send_parts(PyObject *link, struct frame header, PyObject *parts, PyObjec
 	char *out = length <= MAX_BODY_BYTES ? reserve(link, length) : NULL;
 	if (!out)
 		return -1;
+	if (donated != Py_False && !(count == 1 && PyBytes_CheckExact(PyList_GET_ITEM(parts, 0))))
+		give_up(donated);
 	for (Py_ssize_t i = 0; i < count; i++) {
 		PyObject *part = PyList_GET_ITEM(parts, i);
 		out = PyBytes_CheckExact(part) ? mempcpy(out, PyBytes_AS_STRING(part), PyBytes_GET_SIZE(part))

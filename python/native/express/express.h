@@ -49,11 +49,12 @@ enum { INLINE_BYTES = 512, MAX_TENSORS = 16, MAX_BODY_BYTES = 16 << 10 }; // pas
 
 // objects.c: the package's classes, and their attributes.
 
-extern PyTypeObject *Buffer, *Call, *Conn, *Lease, *Peer, *Pending, *PrivateView, *Reference, *Response, *Segment, *View;
+extern PyTypeObject *Buffer, *Call, *Conn, *Extensions, *Lease, *Peer, *Pending, *PrivateView, *Reference, *Response, *Segment, *View;
 extern PyObject *forks;
 bool find_classes(void);
 
-// One place in this code that names an attribute. It remembers where a slot is.
+// One place in this code that names an attribute. It remembers where a slot is, so the
+// classes have slots for what is read here on every call.
 struct site {
 	const char *text;
 	PyObject *name;
@@ -64,7 +65,7 @@ struct site {
 #define SITE(name) ({ static struct site site = {#name}; &site; })
 #define GET(object, name) must(find(object, SITE(name))) // borrowed
 #define HAS(object, name) (find(object, SITE(name)) != NULL)
-#define IS(object, name) (PyObject_IsTrue(GET(object, name)) == 1)
+#define IS(object, name) is_true(GET(object, name))
 #define INT(object, name) as_int(GET(object, name))
 #define SET(object, name, value) put(object, SITE(name), Py_NewRef(value))
 #define SET_NEW(object, name, value) put(object, SITE(name), must(value)) // takes the reference
@@ -73,7 +74,7 @@ struct site {
 #define WORDS(object, name) ((volatile uint64_t *)PyMemoryView_GET_BUFFER(GET(object, name))->buf)
 #define SCOPED __attribute__((cleanup(drop))) PyObject * // a new reference, dropped at the end of its block
 
-PyObject *find(PyObject *object, struct site *site);
+PyObject *search(PyObject *object, struct site *site);
 void put(PyObject *object, struct site *site, PyObject *value);
 PyObject *invoke(PyObject *object, struct site *method, PyObject *argument); // which may be NULL
 int64_t as_int(PyObject *number);
@@ -88,6 +89,11 @@ static inline PyObject *must(PyObject *object) {
 	return object;
 }
 
+static inline PyObject *find(PyObject *object, struct site *site) {
+	return site->type == Py_TYPE(object) && site->offset ? *(PyObject **)((char *)object + site->offset) : search(object, site);
+}
+
+static inline bool is_true(PyObject *value) { return value == Py_True || (value != Py_False && PyObject_IsTrue(value) == 1); }
 static inline void check(int status) { must(status < 0 ? NULL : Py_None); }
 static inline PyObject *blank(PyTypeObject *type) { return must(type->tp_alloc(type, 0)); }
 static inline PyObject *number(uint64_t value) { return must(PyLong_FromUnsignedLongLong(value)); }
@@ -97,8 +103,8 @@ static inline volatile uint64_t *row(PyObject *link) { return WORDS(link, counte
 // ring.c
 char *reserve(PyObject *link, size_t body_bytes);
 void publish(PyObject *link, struct frame header, size_t body_bytes);
-PyObject *spin(PyObject *links, int64_t limit_ns);
-int drain(PyObject *link);
+int drain(PyObject *link, bool releases_only);
+PyObject *spin(PyObject *endpoint, int64_t limit_ns);
 
 // memory.c
 PyObject *new_buffer(PyObject *segment, PyObject *owner, PyObject *token, int64_t size);
@@ -111,11 +117,11 @@ void take_over_finalizers(void);
 
 // encode.c
 PyObject *encode(PyObject *encoder, PyObject *arrays, PyObject *endpoint, PyObject *heap);
-void give_up(PyObject *arrays);
-int64_t send_parts(PyObject *link, struct frame header, PyObject *parts, PyObject *extensions);
+int64_t send_parts(PyObject *link, struct frame header, PyObject *parts, PyObject *extensions, PyObject *donated);
 
 // decode.c
-int64_t decode(PyObject *link, PyObject *decoder, const struct frame *header, const char *body, PyObject *names, PyObject *arrays);
+int64_t decode(PyObject *link, PyObject *decoder, const struct frame *header, const char *body, PyObject *names,
+               PyObject *arrays, PyObject **extensions);
 
 // calls.c
 PyObject *send_call(PyObject *conn, PyObject *plan, PyObject *parts, PyObject *extensions, PyObject *donated);

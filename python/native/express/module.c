@@ -13,7 +13,7 @@ ENTRY(start) {
 }
 
 ENTRY(drain) {
-	int done = drain(a[0]);
+	int done = drain(a[0], false);
 	return done < 0 ? NULL : PyBool_FromLong(done);
 }
 

@@ -4,7 +4,7 @@
 
 #include <structmember.h>
 
-PyTypeObject *Buffer, *Call, *Conn, *Lease, *Peer, *Pending, *PrivateView, *Reference, *Response, *Segment, *View;
+PyTypeObject *Buffer, *Call, *Conn, *Extensions, *Lease, *Peer, *Pending, *PrivateView, *Reference, *Response, *Segment, *View;
 PyObject *forks;
 
 static PyObject *import(const char *module, const char *name) {
@@ -18,7 +18,7 @@ bool find_classes(void) {
 	return CLASS(_buffers, Buffer) && CLASS(_buffers, View) && CLASS(_call, Call) && CLASS(_conn, Conn) &&
 	       CLASS(_conn, Pending) && CLASS(_conn, Response) && CLASS(_encode, Reference) && CLASS(_link, Lease) &&
 	       CLASS(_peer, Peer) && CLASS(_private, PrivateView) && CLASS(_shm, Segment) &&
-	       (forks = import("tensorduct._fork", "forks"));
+	       CLASS(_extensions, Extensions) && (forks = import("tensorduct._fork", "forks"));
 }
 
 static PyObject *name_of(struct site *site) {
@@ -36,7 +36,7 @@ static PyObject **slot(PyObject *object, struct site *site) {
 	return site->offset ? (PyObject **)((char *)object + site->offset) : NULL;
 }
 
-PyObject *find(PyObject *object, struct site *site) {
+PyObject *search(PyObject *object, struct site *site) {
 	PyObject **place = slot(object, site);
 	if (place)
 		return *place;

@@ -37,21 +37,6 @@ void publish(PyObject *link, struct frame header, size_t body_bytes) {
 	wake(link);
 }
 
-// Endpoint._watch
-PyObject *spin(PyObject *links, int64_t limit_ns) {
-	int rounds = 1 + 32 / (1 + PyList_GET_SIZE(links));
-	for (int64_t end = nanoseconds(CLOCK_MONOTONIC) + limit_ns; nanoseconds(CLOCK_MONOTONIC) < end;)
-		for (Py_ssize_t i = 0; i < PyList_GET_SIZE(links); i++) {
-			PyObject *link = PyList_GET_ITEM(links, i);
-			volatile uint64_t *tail = WORDS(link, peer_words) + TAIL;
-			uint64_t read = INT(link, read);
-			for (int round = 0; round < rounds; round++, __builtin_ia32_pause())
-				if (*tail != read)
-					return Py_NewRef(link);
-		}
-	Py_RETURN_NONE;
-}
-
 // Returns 1 if it took the record, 0 if it declined, or -1 with an exception.
 static int dispatch(PyObject *link, const struct frame *header, const char *body) {
 	PyObject *handler = GET(link, handler);
@@ -63,7 +48,7 @@ static int dispatch(PyObject *link, const struct frame *header, const char *body
 }
 
 // Link.drain, up to the first record that it declines. Returns 1 if that leaves nothing to do.
-int drain(PyObject *link) {
+int drain(PyObject *link, bool releases_only) {
 	if (!PyMemoryView_Check(GET(link, peer_words)) || GET(link, error) != Py_None)
 		return 0;
 	volatile uint64_t *peer = WORDS(link, peer_words);
@@ -81,6 +66,8 @@ int drain(PyObject *link) {
 		uint64_t length = header.length, end = (read + length + 71) & -64;
 		if (length % 8 || length < 16 || length > sizeof body || end > tail || (read & (size - 1)) + length >= size)
 			return 0;
+		if (releases_only && header.kind != RELEASE)
+			return 0;
 		memcpy(body, start + sizeof header, length - 16);
 		atomic_signal_fence(memory_order_seq_cst);
 		int taken = dispatch(link, &header, body);
@@ -92,4 +79,21 @@ int drain(PyObject *link) {
 	WORDS(link, _words)[HEAD] = read;
 	atomic_thread_fence(memory_order_seq_cst);
 	return !peer[WANT_ROOM] && !IS(link, backlog);
+}
+
+// Endpoint._watch. It goes on past releases, since one that somebody waits for is deferred.
+PyObject *spin(PyObject *endpoint, int64_t limit_ns) {
+	PyObject *links = GET(endpoint, _links);
+	int rounds = 1 + 32 / (1 + PyList_GET_SIZE(links));
+	for (int64_t end = nanoseconds(CLOCK_MONOTONIC) + limit_ns; nanoseconds(CLOCK_MONOTONIC) < end;)
+		for (Py_ssize_t i = 0; i < PyList_GET_SIZE(links); i++) {
+			PyObject *link = PyList_GET_ITEM(links, i);
+			volatile uint64_t *tail = WORDS(link, peer_words) + TAIL;
+			uint64_t read = INT(link, read);
+			for (int round = 0; round < rounds && *tail == read; round++)
+				__builtin_ia32_pause();
+			if (*tail != read && (!drain(link, true) || IS(endpoint, _deferred)))
+				return Py_NewRef(link);
+		}
+	Py_RETURN_NONE;
 }

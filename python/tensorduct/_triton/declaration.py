@@ -7,7 +7,7 @@ from typing import Any
 from .._call import Call
 from .._datatypes import Array
 from .._encode import Encoder, Part
-from .._errors import Code, Error
+from .._errors import Error, wrong_output
 from .._express import express
 from .._peer import log
 from .._spec import Schema, Spec, SpecList
@@ -90,7 +90,5 @@ class Declaration:
             for name, array in arrays.items():
                 self._encoder.add(parts, name, array, call._alloc)
         except Error as error:
-            raise (
-                Error(Code.INTERNAL, f"wrong output: {error}") if error.code == Code.INVALID_ARGUMENT else error
-            ) from None
+            raise wrong_output(error) from None
         return parts
