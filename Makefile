@@ -5,6 +5,9 @@ TOOLS   := .cache
 VENV    := $(TOOLS)/requirements
 OLDEST  := $(TOOLS)/requirements-oldest
 CLIENTS := $(TOOLS)/requirements-clients
+# The package with its C parts. The oldest and the clients' environments test it without them.
+NATIVE  := $(TOOLS)/native
+WITH_NATIVE := PYTHONPATH=$(CURDIR)/python:$(CURDIR)/$(NATIVE)
 
 # Tests build as releases do, so that they share one build cache.
 export GOFLAGS     := -trimpath
@@ -31,7 +34,7 @@ test:
 	@scripts/need openssl openssl version
 	@scripts/need spin spin -V
 	@scripts/need bash-completion test -r /usr/share/bash-completion/bash_completion
-	@$(MAKE) --no-print-directory $(VENV)/installed
+	@$(MAKE) --no-print-directory $(NATIVE)/installed
 	@$(MAKE) --no-print-directory -j2 --output-sync $(SUITES:%=test-%)
 
 qemu:
@@ -45,12 +48,13 @@ test-emulated: qemu
 	GOARCH=s390x $(TEST) -exec qemu-s390x $(EMULATED)
 	GOARCH=arm64 $(TEST) -exec qemu-aarch64 $(EMULATED)
 
-test-python: qemu $(VENV)/installed
-	PYTHONPATH=$(CURDIR)/python $(VENV)/bin/pytest -q python
+test-python: qemu $(NATIVE)/installed
+	$(WITH_NATIVE) $(VENV)/bin/pytest -q python
 
-test-oldest: qemu $(OLDEST)/installed
-	$(OLDEST)/bin/pip install --quiet --disable-pip-version-check --no-deps --force-reinstall ./python
-	$(OLDEST)/bin/pytest -q python $(addprefix --ignore python/tests/test_,example_models.py supervisor.py ensembles.py)
+test-oldest: qemu $(OLDEST)/installed $(NATIVE)/installed
+	TENSORDUCT_NATIVE=off $(OLDEST)/bin/pip install --quiet --disable-pip-version-check --no-deps --force-reinstall ./python
+	$(OLDEST)/bin/pytest -q python $(addprefix --ignore python/tests/test_,example_models.py supervisor.py ensembles.py express.py)
+	$(WITH_NATIVE) $(OLDEST)/bin/pytest -q python/tests/test_express.py -k 'not faulty'
 
 test-clients: qemu $(CLIENTS)/installed
 	$(CLIENTS)/bin/pytest -q tests/clients
@@ -58,8 +62,8 @@ test-clients: qemu $(CLIENTS)/installed
 test-install: qemu $(VENV)/installed
 	$(VENV)/bin/pytest -q tests/install
 
-test-faults: $(VENV)/installed
-	PYTHONPATH=$(CURDIR)/python $(TEST) -p 1 ./internal/ordeal ./internal/badpeer
+test-faults: $(NATIVE)/installed
+	$(WITH_NATIVE) $(TEST) -p 1 ./internal/ordeal ./internal/badpeer
 	spec/check
 
 lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint $(VENV)/installed
@@ -76,11 +80,11 @@ lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint $(VENV)/installe
 dist: $(VENV)/installed
 	PYTHON=$(VENV)/bin/python scripts/dist
 
-soak: $(VENV)/installed
-	PYTHONPATH=$(CURDIR)/python go test -count=1 -v -timeout 1h ./internal/ordeal -full -kills 1000 -calls 10000000 $(ARGS)
+soak: $(NATIVE)/installed
+	$(WITH_NATIVE) go test -count=1 -v -timeout 1h ./internal/ordeal -full -kills 1000 -calls 10000000 $(ARGS)
 
-fuzz: $(VENV)/installed
-	PYTHONPATH=$(CURDIR)/python scripts/fuzz $(TIME)
+fuzz: $(NATIVE)/installed
+	$(WITH_NATIVE) scripts/fuzz $(TIME)
 
 conformance:
 	$(MAKE) -C conformance
@@ -101,6 +105,13 @@ ifeq ($(shell command -v micromamba),)
 else
 	micromamba create --quiet --yes --prefix $(abspath $(@D)/..) --channel conda-forge golangci-lint=$*
 endif
+
+$(NATIVE)/installed: $(VENV)/installed $(shell find python/native python/tensorduct -name '*.[ch]' -o -name '*.py')
+	@scripts/need build-essential cc --version
+	@scripts/need python3-dev $(VENV)/bin/python -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
+	CC="$(CC) -Wall -Werror" $(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation \
+		--upgrade --target $(@D) ./python
+	touch $@
 
 $(TOOLS)/%/installed: scripts/%.txt
 	@scripts/need python3-venv python3 -c 'import ensurepip'

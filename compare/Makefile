@@ -11,6 +11,8 @@ compare: install
 	@cd .. && $(VENV)/bin/python -m compare $(ARGS)
 
 install: $(VENV)/installed $(COMMAND)
+	@../scripts/need python3-dev $(PYTHON) -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
+	@$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --force-reinstall ../python
 	@command -v cargo >/dev/null || { echo "iceoryx2 needs Rust and cargo" >&2; exit 1; }
 	@cd iceoryx2-rust && RUSTFLAGS="-C target-cpu=native" cargo build --release --locked --target-dir $(CACHE)/compare/target
 

@@ -34,8 +34,11 @@ GOALS = [
         for size in SMALL_AND_LARGE
         for peer in ("iceoryx2-python", "multiprocessing-pipe", "multiprocessing-shm")
     ),
-    Goal("stub", 64, "triton", "at least", 15, "mean_ns"),
-    Goal("stub", 4 * MIB, "triton", "at least", 100, "mean_ns"),
+    *(
+        Goal("stub", size, "triton", "at least", bound, figure)
+        for size, bound in ((64, 15), (4 * MIB, 100))
+        for figure in ("p50_ns", "mean_ns")
+    ),
     Goal("ensemble", 4 * MIB, "triton", "at least", 6),
     Goal("pipeline", 0, "triton", "over", 1, "images_per_s"),
     *(

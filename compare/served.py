@@ -55,7 +55,8 @@ def identity(repeat: int, seconds: float) -> Rows:
                 yield Key("ensemble", name, 4 * MIB), {"p50_ns": 1000 * float(report["p50 latency"])}
                 for size in (64, 4 * MIB) if name == "triton" else ():
                     inline, shared = (stub_nanos(analyze(server, "step0", size, way, seconds)) for way in (False, True))
-                    yield Key("stub", name, size), dict(mean_ns=min(inline, shared), inline_ns=inline, shared_ns=shared)
+                    mean = min(inline, shared)  # which stands for the median too, since Triton keeps none
+                    yield Key("stub", name, size), dict(mean_ns=mean, p50_ns=mean, inline_ns=inline, shared_ns=shared)
             if name == "tensorduct":
                 for key, figures in interleaved.bench("handoff", "python-triton-api", "64,4MiB", 4 * seconds):
                     yield Key("stub", name, key.bytes), figures | {"mean_ns": 1e9 / figures["calls_per_s"]}

@@ -8,6 +8,7 @@ RUN   := cd .. && $(CACHE)/venv/bin/python -m conformance
 all: compare big-endian
 
 compare speed: $(CACHE)/venv/installed $(CACHE)/tensorduct
+	$(CACHE)/venv/bin/pip install --quiet --disable-pip-version-check --no-deps --force-reinstall ../python
 	$(RUN).$@ $(ARGS)
 
 big-endian: $(CACHE)/venv/installed $(CACHE)/tensorduct $(CACHE)/s390x/python

@@ -35,7 +35,7 @@ func setting(t *testing.T, name string, usual int) int {
 func python(t *testing.T, script string) []string {
 	path, err := filepath.Abs("../../python")
 	require.NoError(t, err)
-	return []string{"env", "PYTHONPATH=" + path, cmp.Or(os.Getenv("TENSORDUCT_TEST_PYTHON"), "python3"), "-B", script}
+	return []string{"env", "PYTHONPATH=" + path + ":" + os.Getenv("PYTHONPATH"), cmp.Or(os.Getenv("TENSORDUCT_TEST_PYTHON"), "python3"), "-B", script}
 }
 
 // world is a daemon, one real stub or backend, and the mocks that are linked to it.

@@ -96,7 +96,7 @@ func (w *world) end() {
 func (w *world) environment() []string {
 	library, err := filepath.Abs("../../python")
 	require.NoError(w, err)
-	return append(os.Environ(), "TENSORDUCT_SOCKET="+w.socket, "TENSORDUCT_BUDGET=", "PYTHONPATH="+library,
+	return append(os.Environ(), "TENSORDUCT_SOCKET="+w.socket, "TENSORDUCT_BUDGET=", "PYTHONPATH="+library+":"+os.Getenv("PYTHONPATH"),
 		"TMPDIR="+filepath.Dir(w.socket), "OPENBLAS_NUM_THREADS=1")
 }
 

@@ -91,7 +91,8 @@ def test_every_release_file_has_a_checksum(dist):
     (wheel,) = dist.glob("*-any.whl")
     version = wheel.name.split("-")[1]
     names = {f"tensorduct-{version}-linux-{arch}.tar.gz" for arch in ARCHITECTURES}
-    names |= {f"tensorduct-{version}-py3-none-{tag}.whl" for tag in ("any", f"linux_{platform.machine()}")}
+    python = f"cp{sys.version_info.major}{sys.version_info.minor}"
+    names |= {f"tensorduct-{version}-{tag}.whl" for tag in ("py3-none-any", f"{python}-{python}-linux_x86_64")}
     assert set(checked.splitlines()) == {f"{name}: OK" for name in names}
     assert {path.name for path in dist.iterdir()} == names | {"SHA256SUMS"}
 
@@ -106,8 +107,9 @@ def test_without_a_compiler_the_wheel_is_the_pure_one(dist, source, outside):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_the_package_has_the_allocator(install, outside, way):
-    run(install(way).python, "-c", "from tensorduct._allocator import load; assert load()", cwd=outside)
+def test_the_package_has_its_c_parts(install, outside, way):
+    check = "from tensorduct import _allocator, _express; assert _allocator.load() and _express.express"
+    run(install(way).python, "-c", check, cwd=outside)
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
