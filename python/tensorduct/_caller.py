@@ -137,8 +137,9 @@ class Caller:
         """Is `submit` through the C shortcuts, if they take the call. It never waits for an instance or for room."""
         endpoint, dialect, inputs = self.endpoint, self._dialect, request.inputs
         plan = dialect.plans.get((tuple(inputs), request.outputs))
-        parts = express and plan and express.encode(dialect.encoder, inputs, endpoint, self.heap)
-        if not (express and plan and parts) or dialect.schema.decoupled:
+        if not (express and plan) or endpoint.closed or dialect.schema.decoupled:
+            return None
+        if not (parts := express.encode(dialect.encoder, inputs, endpoint, self.heap)):
             return None
         with endpoint.lock:
             conns = self._instances.conns

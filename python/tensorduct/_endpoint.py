@@ -120,7 +120,7 @@ class Endpoint:
         self.closed = self._disowned = True
         self.lock._at_fork_reinit()  # type: ignore[attr-defined]
         for link in self._links:
-            link.socket.close()
+            link.disown()
         self._links = []
 
     # Finalizers.

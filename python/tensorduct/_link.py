@@ -136,6 +136,11 @@ class Link:
             with contextlib.suppress(OSError):
                 self.socket.shutdown(socket.SHUT_RDWR)
 
+    def disown(self) -> None:
+        """Keeps a forked child out of the ring, which is still its parent's."""
+        self.error, self._clear_to = Error(Code.FAILED_PRECONDITION, "the link is the parent process's"), 0
+        self.socket.close()
+
     def end(self) -> None:
         # A link's end is no release: the peer may be alive and hold a view.
         for lease in self._leases.values():

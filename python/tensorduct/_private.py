@@ -23,10 +23,11 @@ _UNWRITTEN = bytes(top for top in range(256) if not top & 0xC0 or top & 0x20)
 class PrivateView(ArrayBase):
     """The base of arrays over a copy-on-write mapping of a buffer. Only a region's can be read-only."""
 
-    __slots__ = ("__weakref__", "_buffer", "_mapping", "_offset")
+    __slots__ = ("__weakref__", "_buffer", "_detached", "_mapping", "_offset")
 
     def __init__(self, buffer: Buffer, offset: int, size: int, read_only: bool) -> None:
         self._buffer: Buffer | None = None
+        self._detached = False
         skew = offset % mmap.PAGESIZE
         self._offset = offset - skew
         self._mapping = buffer.segment.take(self._offset, skew + size, writable=not read_only)
@@ -46,14 +47,17 @@ class PrivateView(ArrayBase):
 
     def detach(self) -> None:
         """Becomes a real copy, so that the owner's later writes do not show, and lets go of the buffer."""
+        self._detached = True  # first: see __del__
         buffer = self._buffer
         # Truncating a file takes away even the pages that were copied on a write.
         if buffer is not None and (self._mapping.move() if type(buffer.segment) is Region else self._mapping.copy()):
             self._buffer = None
 
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:  # bound early, for that exit
-        if self._buffer is not None and not exiting() and self._unwritten():
-            self._buffer.segment.spare(self._offset, self._mapping)
+        # A weak reference lets another thread detach even now. Each writes before it reads, so one gives way.
+        buffer, self._buffer = self._buffer, None
+        if buffer is not None and not self._detached and not exiting() and self._unwritten():
+            buffer.segment.spare(self._offset, self._mapping)
 
 
 def locate(array: Array) -> tuple[View, int] | None:

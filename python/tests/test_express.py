@@ -164,6 +164,26 @@ def test_calls_leave_no_objects_behind(world):
     assert all(abs(late - early) < 500 for early, late in zip(before, after, strict=True)), (before, after)
 
 
+RECURSION = """
+import sys, numpy as np, tensorduct as td
+model = td.connect("lab", socket=sys.argv[1])
+def descend(depth, work):
+    work()
+    descend(depth + 1, work)
+for work in lambda: model.empty(5000, np.dtype("u1")), lambda: model.call({"x": np.uint8([1])}, timeout=10):
+    try:
+        descend(0, work)
+    except RecursionError:
+        print("too deep")
+"""
+
+
+def test_too_deep_a_recursion_is_an_exception(world):
+    world.serve("lab")
+    result = subprocess.run([sys.executable, "-c", RECURSION, world.socket], capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, "too deep\n" * 2), result.stderr
+
+
 def test_the_shortcuts_of_other_sources_are_refused(tmp_path):
     shutil.copytree(ROOT / "python/tensorduct", tmp_path / "tensorduct")
     command = sys.executable, "-c", "from tensorduct._express import express; print(bool(express))"

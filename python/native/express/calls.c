@@ -83,9 +83,10 @@ bool send_reply(PyObject *call, PyObject *parts, PyObject *extensions) {
 	}
 	PyObject *peer = GET(call, _peer), *link = GET(peer, link);
 	struct frame header = {.kind = REPLY, .flags = FINAL_RESPONSE, .id = PyLong_AsUnsignedLongLongMask(GET(call, _ident))};
-	if (GET(link, error) != Py_None || send_parts(link, header, parts, extensions, Py_False) < 0)
-		return false;
 	SCOPED slot = number((uint16_t)header.id);
+	if (GET(link, error) != Py_None || PyDict_GetItem(GET(peer, _slots), slot) != call ||
+	    send_parts(link, header, parts, extensions, Py_False) < 0)
+		return false;
 	check(PyDict_DelItem(GET(peer, _slots), slot));
 	count_end(link, GET(peer, _slots));
 	return true;

@@ -80,6 +80,7 @@ PyObject *invoke(PyObject *object, struct site *method, PyObject *argument); // 
 int64_t as_int(PyObject *number);
 PyObject *lookup(PyObject *dict, uint64_t key); // borrowed, or NULL
 int64_t nanoseconds(clockid_t clock);
+bool can_recurse(void);
 
 static inline void drop(PyObject **object) { Py_XDECREF(*object); }
 

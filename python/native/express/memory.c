@@ -136,7 +136,7 @@ bool end_lease(PyObject *link, uint64_t id) {
 
 // Buffer.__del__
 static bool give_back(PyObject *buffer, PyObject *locked) {
-	if (PyErr_Occurred() || !HAS(buffer, forks) || out_of_reach(buffer))
+	if (PyErr_Occurred() || !can_recurse() || !HAS(buffer, forks) || out_of_reach(buffer))
 		return false;
 	PyObject *owner = GET(buffer, owner), *token = GET(buffer, token);
 	bool borrowed = PyLong_CheckExact(token);

@@ -13,15 +13,17 @@ ENTRY(start) {
 }
 
 ENTRY(drain) {
-	int done = drain(a[0], false);
+	int done = can_recurse() ? drain(a[0], false) : 0;
 	return done < 0 ? NULL : PyBool_FromLong(done);
 }
 
-ENTRY(spin) { return spin(a[0], as_int(a[1])); }
-ENTRY(empty) { return empty(a[0], a[1], a[2], a[3]); }
-ENTRY(encode) { return encode(a[0], a[1], a[2], a[3]); }
-ENTRY(call) { return send_call(a[0], a[1], a[2], a[3], a[4]); }
-ENTRY(reply) { return PyBool_FromLong(send_reply(a[0], a[1], a[2])); }
+#define SHORTCUT(name, result) ENTRY(name) { return can_recurse() ? result : Py_NewRef(Py_None); }
+
+SHORTCUT(spin, spin(a[0], as_int(a[1])))
+SHORTCUT(empty, empty(a[0], a[1], a[2], a[3]))
+SHORTCUT(encode, encode(a[0], a[1], a[2], a[3]))
+SHORTCUT(call, send_call(a[0], a[1], a[2], a[3], a[4]))
+ENTRY(reply) { return PyBool_FromLong(can_recurse() && send_reply(a[0], a[1], a[2])); }
 
 #define METHOD(name) {#name, (PyCFunction)(void *)name##_entry, METH_FASTCALL}
 

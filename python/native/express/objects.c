@@ -75,3 +75,16 @@ int64_t nanoseconds(clockid_t clock) {
 	clock_gettime(clock, &now);
 	return now.tv_sec * 1000000000 + now.tv_nsec;
 }
+
+// Even a comparison of keys counts as recursion, and would fail halfway through a shortcut.
+bool can_recurse(void) {
+	enum { NEEDED = 4 };
+	int depth = 0;
+	while (depth < NEEDED && !Py_EnterRecursiveCall(""))
+		depth++;
+	for (int i = 0; i < depth; i++)
+		Py_LeaveRecursiveCall();
+	if (depth < NEEDED)
+		PyErr_Clear();
+	return depth == NEEDED;
+}
