@@ -124,7 +124,7 @@ func extensionsOf(in []byte) (last map[uint32][]byte, params map[string]any, tex
 	last, params = map[uint32][]byte{}, map[string]any{}
 	for len(in) > 0 {
 		kind, size := le.Uint32(in), int(le.Uint32(in[4:]))
-		if size > len(in)-8 || size < map[uint32]int{1: 8, 3: 16, 5: 16}[kind] {
+		if size > len(in)-8 || size < map[uint32]int{1: 8, 3: 16, 5: 24}[kind] {
 			return nil, nil, nil, false
 		}
 		body := in[8:][:size]
@@ -160,6 +160,7 @@ func FuzzExtensions(f *testing.F) {
 	f.Add(seed.extensions)
 	f.Add(seed.extensions[:len(seed.extensions)-8])
 	f.Add(littleWords(1<<32|extensionRequestID, 0xff))
+	f.Add(littleWords(16<<32|extensionTiming, 1, 2))
 	f.Fuzz(func(t *testing.T, in []byte) {
 		m, again := new(Message), new(Message)
 		in = in[:min(len(in), maxExtensionBytes/2)&^7]

@@ -86,6 +86,7 @@ func (p *Poller) remove(l *Link, cause error) {
 }
 
 // Poll handles the records that have arrived, unless another goroutine is doing so.
+// Like Cover, it must be called with no lock held.
 func (p *Poller) Poll() {
 	if p.mu.TryLock() {
 		p.drain()

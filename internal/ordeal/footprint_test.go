@@ -17,6 +17,9 @@ const (
 	slackKiB     = 96 << 10
 )
 
+// A Go stub's first call starts a worker, which stays. Whether a listener waits beside it depends on who slept last.
+const slackTasks = 1
+
 // footprint is what a process could leak.
 type footprint struct {
 	Descriptors, Segments, Children, Tasks, Objects, PrivateKiB int
@@ -39,7 +42,7 @@ func (p *process) returnsTo(start footprint) {
 	for began := time.Now(); ; time.Sleep(100 * time.Millisecond) {
 		now := p.footprint()
 		if now.Descriptors <= start.Descriptors && now.Segments <= start.Segments && now.Children <= start.Children &&
-			now.Tasks <= start.Tasks && now.Objects <= start.Objects*3/2+slackObjects && now.PrivateKiB <= start.PrivateKiB+slackKiB {
+			now.Tasks <= start.Tasks+slackTasks && now.Objects <= start.Objects*3/2+slackObjects && now.PrivateKiB <= start.PrivateKiB+slackKiB {
 			p.w.Logf("%q went from %+v to %+v", p.cmd.Args[:2], start, now)
 			return
 		} else if time.Since(began) > *hangLimit {
