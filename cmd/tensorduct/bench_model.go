@@ -88,11 +88,14 @@ func (b *modelBench) run(cmd *cobra.Command, duration time.Duration, asJSON bool
 
 // makeInputs makes up any required input that was not given, if its shape is fixed but for a first dimension.
 func (b *modelBench) makeInputs(specs []tensor.Spec) (inputs []tensor.Tensor, err error) {
-	shapes := map[string]tensor.Shape{}
+	shapes, names := map[string]tensor.Shape{}, make([]string, len(specs))
+	for i, spec := range specs {
+		names[i] = spec.Name
+	}
 	for _, arg := range b.shapes {
 		name, dims, ok := strings.Cut(arg, "=")
-		if shapes[name] = (tensor.Shape{}); !ok || !slices.ContainsFunc(specs, func(s tensor.Spec) bool { return s.Name == name }) {
-			return nil, fmt.Errorf("--shape %q is not NAME=DIMENSIONS for an input of the model", arg)
+		if shapes[name] = (tensor.Shape{}); !ok || !slices.Contains(names, name) {
+			return nil, fmt.Errorf("--shape %q is not NAME=DIMENSIONS for one of the model's inputs, %q", arg, names)
 		}
 		for _, text := range strings.FieldsFunc(dims, func(r rune) bool { return strings.ContainsRune(",x []()", r) }) {
 			dim, err := strconv.ParseInt(text, 10, 64)

@@ -29,7 +29,7 @@ func TestBenchMeasuresAModelBesideAKServeServer(t *testing.T) {
 
 	s.fails(`input "x" has no fixed shape`, "bench", "--model", "scale")
 	s.fails(`no output "z"`, "bench", "--model", "scale", "--shape", "x=1", "-o", "z")
-	s.fails(`--shape "z=1" is not`, "bench", "--model", "scale", "--shape", "z=1")
+	s.fails(`--shape "z=1" is not NAME=DIMENSIONS for one of the model's inputs, ["x"`, "bench", "--model", "scale", "--shape", "z=1")
 	s.fails("is a URL", "bench", "--model", "scale", "--shape", "x=1", "--kserve", "http://"+address)
 	s.fails("--concurrency needs --model", "bench", "--concurrency", "2")
 	s.fails("--case does not go with --model", "bench", "--model", "scale", "--case", "swap")
