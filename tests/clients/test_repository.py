@@ -53,6 +53,17 @@ def test_load_and_unload(server, client, name):
         client.load_model("absent")
 
 
+def test_a_reload_sees_edits_that_keep_the_size_and_the_time(server, name):
+    for own, imported in (1, 10), (2, 10), (2, 20):
+        server.add(name, source=MODEL.replace("STEP = 1", f"import helper\nSTEP = {own} + helper.MORE"))
+        (version := server.directory / "models" / name / "1").joinpath("helper.py").write_text(f"MORE = {imported}")
+        for file in version.glob("*.py"):
+            os.utime(file, (1e9, 1e9))
+        load(server, name)
+        assert step_of(server, name) == own + imported
+    assert list(version.glob("__pycache__/helper*")) or os.environ.get("PYTHONDONTWRITEBYTECODE")
+
+
 def test_reloads_lose_no_call(server, pool, name):
     load(server, name)
     done, latest = threading.Event(), {}

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from .._errors import Error
 from .._peer import log
-from . import bls, utils
+from . import bls, sources, utils
 from .config import ModelConfig
 from .daemon import DESCRIPTOR, connect
 from .declaration import Declaration
@@ -39,6 +39,7 @@ def main(modules_dir: str) -> NoReturn:
     log.propagate = False
     utils._model_dir = os.path.join(job["directory"], job["version"])
     sys.path += [utils._model_dir, job["directory"], modules_dir]
+    sources.watch(job["directory"])
 
     def answer(**fields: Any) -> None:
         daemon.sendall(json.dumps(fields, default=lambda value: value.tolist()).encode())
