@@ -10,6 +10,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from tensorduct._express import express
+
 from conformance.servers import ROOT
 
 
@@ -38,6 +40,7 @@ def versions() -> dict[str, Any]:
         "rust": output("rustc", "--version"),
         "python": sys.version,
         "python_build": sysconfig.get_config_var("CONFIG_ARGS"),
+        "c_shortcuts": bool(express),
         "numpy": metadata.version("numpy"),
         "iceoryx2": pin("compare/iceoryx2-rust/Cargo.lock", r'name = "iceoryx2"\nversion = "(.*)"'),
         "iceoryx2-python": metadata.version("iceoryx2"),

@@ -24,8 +24,11 @@ class Hook(BuildHookInterface):  # type: ignore[type-arg]
             build_data["pure_python"] = False
             build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_").replace(".", "_")
         digest = runpy.run_path(str(root / "tensorduct/_sources.py"))["digest"]()
-        arguments = [f"-I{sysconfig.get_path('include')}", f"-I{numpy.get_include()}", f'-DSOURCES="{digest}"']
-        arguments += [
+        arguments = [
+            f"-I{numpy.get_include()}",  # first: Debian puts its own NumPy's headers among Python's
+            f"-I{sysconfig.get_path('include')}",
+            f'-DSOURCES="{digest}"',
+            "-Werror=implicit-function-declaration",
             "-fvisibility=hidden",
             "-fno-plt",
             *sorted(str(path.relative_to(root)) for path in root.glob("native/*/*.c")),
