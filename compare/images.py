@@ -1,9 +1,10 @@
-"""examples/pipeline on real Triton and on tensorduct, one server at a time."""
+"""examples/pipeline on real Triton and on tensorduct, which take short turns."""
 
 import base64
 import contextlib
 import io
 import json
+import os
 import shutil
 import struct
 import subprocess
@@ -19,15 +20,16 @@ from PIL import Image
 from conformance import servers, triton
 
 from . import served
-from .results import Figures, Key, Rows
+from .results import Key, Rows
 
 EXAMPLE = servers.ROOT / "examples/pipeline"
 STEPS = ("decode", "classify", "label")
-WARM_UP_CALLS = 10
+TURNS = 8  # and one to warm up
+WARM_UP_CALLS = 2  # of each turn
 # Each step has a method of its own name, which does its computing and uses no server's API.
 STOPWATCH = """
 
-def _timed(self, data, work=TritonPythonModel.{step}, log=open({log!r}, "wb", buffering=0)):
+def _timed(self, data, work=TritonPythonModel.{step}, log=open({log!r}, "ab", buffering=0)):
     import struct, time
     start = time.monotonic_ns()
     result = work(self, data)
@@ -64,33 +66,45 @@ def picture() -> bytes:
     return file.getvalue()
 
 
-def read_stopwatches(folder: Path) -> Figures:
-    """Covers whole cycles, from one image's arrival in the first step to a later one's."""
+def timed_repository(folder: Path) -> Path:
+    repository = shutil.copytree(EXAMPLE / "models", folder / "models")
+    for step in STEPS:
+        with (repository / step / "1/model.py").open("a") as source:
+            source.write(STOPWATCH.format(step=step, log=str(folder / step)))
+    return repository
+
+
+def take_turn(server: servers.Server, folder: Path, data: Path, seconds: float) -> tuple[int, int, int]:
+    """Returns the whole cycles, from one image's arrival to the next's, their time, and how much of it computed."""
+    program, env = triton.perf_analyzer()
+    command = [str(program), "-m", "pipeline", "-i", "grpc", "-u", server.address("grpc"), f"--input-data={data}"]
+    command += ["--stability-percentage=999", f"--measurement-interval={round(1600 * seconds)}"]
+    for step in STEPS:
+        os.truncate(folder / step, 0)
+    result = subprocess.run(command, env=env, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(f"{result.stdout}{result.stderr}\nperf_analyzer failed; see {server.log}")
     logs = [np.fromfile(folder / step, np.int64).reshape(-1, 2)[WARM_UP_CALLS:] for step in STEPS]
     images = min(map(len, logs)) - 1
     if images < 1:
         sys.exit("the pipeline served too few images; raise --seconds")
-    cycle = float(logs[0][images, 0] - logs[0][0, 0]) / images
-    outside = cycle - sum(float(np.diff(log[:images]).mean()) for log in logs)
-    return {"images_per_s": 1e9 / cycle, "transport_ns": outside, "transport_percent": 100 * outside / cycle}
+    return images, logs[0][images, 0] - logs[0][0, 0], sum(np.diff(log[:images]).sum() for log in logs)
 
 
 def pipeline(repeat: int, seconds: float) -> Rows:
-    image, (program, env) = picture(), triton.perf_analyzer()
-    for name, start in served.in_order(repeat):
-        with example_packages(), tempfile.TemporaryDirectory() as directory:
-            folder = Path(directory)
-            repository = shutil.copytree(EXAMPLE / "models", folder / "models")
-            for step in STEPS:
-                with (repository / step / "1/model.py").open("a") as source:
-                    source.write(STOPWATCH.format(step=step, log=str(folder / step)))
-            element = base64.b64encode(struct.pack("<I", len(image)) + image).decode()
-            (folder / "input.json").write_text(json.dumps({"data": [{"image": {"b64": element}}]}))
-            with start(repository) as server:
-                command = [str(program), "-m", "pipeline", "-i", "grpc", "-u", server.address("grpc")]
-                command += [f"--input-data={folder}/input.json", "--stability-percentage=999"]
-                command += [f"--measurement-interval={round(12000 * seconds)}"]
-                result = subprocess.run(command, env=env, capture_output=True, text=True)
-                if result.returncode:
-                    sys.exit(f"{result.stdout}{result.stderr}\nperf_analyzer failed; see {server.log}")
-            yield Key("pipeline", name, 0), read_stopwatches(folder)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(example_packages())
+        root, image = Path(stack.enter_context(tempfile.TemporaryDirectory())), picture()
+        element = base64.b64encode(struct.pack("<I", len(image)) + image).decode()
+        (data := root / "input.json").write_text(json.dumps({"data": [{"image": {"b64": element}}]}))
+        running = {
+            name: stack.enter_context(start(timed_repository(root / name))) for name, start in served.in_order(repeat)
+        }
+        turns = [
+            [take_turn(server, root / name, data, seconds) for name, server in running.items()]
+            for _ in range(1 + TURNS)
+        ]
+    for name, (images, nanos, computing) in zip(running, np.sum(turns[1:], axis=0).tolist(), strict=True):
+        outside = nanos - computing
+        figures = {"images_per_s": 1e9 * images / nanos, "transport_percent": 100 * outside / nanos}
+        yield Key("pipeline", name, 0), figures | {"transport_ns": outside / images}
