@@ -13,6 +13,7 @@ import sysconfig
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from PIL import Image
@@ -26,6 +27,8 @@ EXAMPLE = servers.ROOT / "examples/pipeline"
 STEPS = ("decode", "classify", "label")
 TURNS = 8  # and one to warm up
 WARM_UP_CALLS = 2  # of each turn
+# Left to adapt, glibc makes each PyTorch process take anything from 50 to 3,000 page faults an image.
+MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 # Each step has a method of its own name, which does its computing and uses no server's API.
 STOPWATCH = """
 
@@ -94,6 +97,7 @@ def take_turn(server: servers.Server, folder: Path, data: Path, seconds: float) 
 def pipeline(repeat: int, seconds: float) -> Rows:
     with contextlib.ExitStack() as stack:
         stack.enter_context(example_packages())
+        stack.enter_context(mock.patch.dict(os.environ, MALLOC))
         root, image = Path(stack.enter_context(tempfile.TemporaryDirectory())), picture()
         element = base64.b64encode(struct.pack("<I", len(image)) + image).decode()
         (data := root / "input.json").write_text(json.dumps({"data": [{"image": {"b64": element}}]}))
