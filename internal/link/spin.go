@@ -20,6 +20,9 @@ func usefulSpin(spin time.Duration) time.Duration {
 	return spin
 }
 
+// loneYield is more than a yield takes if nothing else wants the core. If something does, the spin kept it waiting.
+const loneYield = 10 * time.Microsecond
+
 // spin reads the rings until w is signalled or the time is up, and reports which.
 func (p *Poller) spin(w *Waiter, payloadBytes int) bool {
 	// A caller that always spins never yields its thread, and would starve those it has woken.
@@ -31,6 +34,7 @@ func (p *Poller) spin(w *Waiter, payloadBytes int) bool {
 		p.disarm()
 		// Most waits end within the first round, and never read the clock.
 		var start time.Duration
+		crowded := false
 		for !p.spinRound(w) {
 			if now := Now(); start == 0 {
 				start = now
@@ -39,11 +43,12 @@ func (p *Poller) spin(w *Waiter, payloadBytes int) bool {
 			} else if now-start >= p.spinFor {
 				// The kernel may have woken the peer on this very core.
 				_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+				crowded = crowded || Now()-now > loneYield
 			}
 			p.mu.Unlock() // let a new link, or a peer's death, in
 			p.mu.Lock()
 		}
-		p.pacing.record(w.signalled())
+		p.pacing.record(w.signalled() && !crowded)
 	}
 	p.mu.Unlock()
 	spinner.Store(nil)
