@@ -1,4 +1,4 @@
-# Run as "make -C compare [PYTHON=EXE] [ARGS=...]". README.md gives the method.
+# Run as "make compare [PYTHON=EXE] [ARGS=...]". docs/comparison.md gives the method.
 PYTHON  ?= python3
 CACHE   := $(abspath ../.cache)
 # One environment for each interpreter.

@@ -1,1 +1,1 @@
-"""Measures tensorduct beside its peers. README.md gives the method."""
+"""Measures tensorduct beside its peers. docs/comparison.md gives the method."""
