@@ -72,6 +72,7 @@ func (d *Door) serveGRPC(listener net.Listener) error {
 			response, err := handler(ctx, request)
 			return response, brief(err)
 		}),
+		grpc.StatsHandler(connectionEnds{}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 	}
 	if d.TLS.On || d.TLS.Mutual {
@@ -105,6 +106,8 @@ func (d *Door) grpcInfer(_ any, stream grpc.ServerStream) error {
 	}
 	defer d.leave()
 	client, message := clientOf(stream.Context()), new(received)
+	client.enter()
+	defer client.leave()
 	defer message.free()
 	message.limit = client.limit()
 	err := stream.RecvMsg(message)

@@ -2,22 +2,27 @@ package frontdoor
 
 import (
 	"context"
+	"maps"
 	"net"
-	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/peer"
+	grpcstats "google.golang.org/grpc/stats"
 )
 
 // client is one gRPC connection. Closing it is the only way to take back what gRPC
 // has queued for a client that does not read.
 type client struct {
 	*net.TCPConn
-	door  *Door
-	loans atomic.Int64
+	door *Door
+
+	mu    sync.Mutex
+	users int // handlers, and the connection's writer: whatever may read a loan
+	loans map[*loan]struct{}
 }
 
 type clientListener struct {
@@ -30,7 +35,7 @@ func (l clientListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &client{TCPConn: conn.(*net.TCPConn), door: l.door}, nil
+	return &client{TCPConn: conn.(*net.TCPConn), door: l.door, users: 1, loans: map[*loan]struct{}{}}, nil
 }
 
 // clientAddress is how gRPC carries a client to the handlers.
@@ -51,40 +56,65 @@ func (c *client) limit() *time.Timer {
 	return time.AfterFunc(c.door.TransferTimeout, func() { _ = c.Close() })
 }
 
-// Close has the garbage collector find the loans that gRPC drops, unfreed, with a
-// connection. Nothing else shows that its writer has stopped reading them.
-func (c *client) Close() error {
-	go func() {
-		for pause := 50 * time.Millisecond; pause < time.Minute; pause *= 2 {
-			if time.Sleep(pause); c.loans.Load() == 0 {
-				return
-			}
-			runtime.GC()
-		}
-	}()
-	return c.TCPConn.Close()
+func (c *client) enter() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.users++
 }
 
+// leave has the last user end the loans that gRPC drops, unfreed, with a connection.
+func (c *client) leave() {
+	var dropped []*loan
+	c.mu.Lock()
+	if c.users--; c.users == 0 {
+		dropped = slices.Collect(maps.Keys(c.loans))
+	}
+	c.mu.Unlock()
+	for _, l := range dropped {
+		l.end()
+	}
+}
+
+// connectionEnds is a [grpcstats.Handler], which is how gRPC tells that a connection's writer has stopped.
+type connectionEnds struct{}
+
+func (connectionEnds) HandleConn(ctx context.Context, event grpcstats.ConnStats) {
+	if _, ended := event.(*grpcstats.ConnEnd); ended {
+		clientOf(ctx).leave()
+	}
+}
+
+func (connectionEnds) TagConn(ctx context.Context, _ *grpcstats.ConnTagInfo) context.Context {
+	return ctx
+}
+func (connectionEnds) TagRPC(ctx context.Context, _ *grpcstats.RPCTagInfo) context.Context {
+	return ctx
+}
+func (connectionEnds) HandleRPC(context.Context, grpcstats.RPCStats) {}
+
 // loan is a reply's shared memory in gRPC's hands. As a [mem.BufferPool], it hears
-// when each of its buffers has been written. Only those buffers refer to it.
+// when each of its buffers has been written.
 type loan struct {
 	buffers atomic.Int32
 	end     func()
-	cleanup runtime.Cleanup
 }
 
+// lend is for a handler that has entered.
 func (c *client) lend(r *reply, buffers int) *loan {
-	c.loans.Add(1)
 	c.door.loans.Add(1)
-	limit := c.limit()
-	l := &loan{end: sync.OnceFunc(func() {
+	l, limit := new(loan), c.limit()
+	l.buffers.Store(int32(buffers))
+	l.end = sync.OnceFunc(func() {
 		limit.Stop()
 		r.release()
-		c.loans.Add(-1)
+		c.mu.Lock()
+		delete(c.loans, l)
+		c.mu.Unlock()
 		c.door.loans.Add(-1)
-	})}
-	l.buffers.Store(int32(buffers))
-	l.cleanup = runtime.AddCleanup(l, func(end func()) { end() }, l.end)
+	})
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.loans[l] = struct{}{}
 	return l
 }
 
@@ -92,7 +122,6 @@ func (*loan) Get(length int) *[]byte { return mem.NopBufferPool{}.Get(length) }
 
 func (l *loan) Put(*[]byte) {
 	if l.buffers.Add(-1) == 0 {
-		l.cleanup.Stop()
 		l.end()
 	}
 }

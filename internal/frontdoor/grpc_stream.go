@@ -34,6 +34,8 @@ type stream struct {
 
 func (d *Door) grpcStream(_ any, rpc grpc.ServerStream) error {
 	s := &stream{door: d, client: clientOf(rpc.Context()), rpc: rpc, room: make(chan struct{}, d.MaxRequests), turn: make(chan struct{})}
+	s.client.enter()
+	defer s.client.leave()
 	s.endsOnError = slices.Contains(metadata.ValueFromIncomingContext(rpc.Context(), "triton_grpc_error"), "true")
 	s.ctx, s.end = context.WithCancelCause(rpc.Context())
 	defer s.end(nil)
