@@ -145,7 +145,8 @@ class Caller:
             conns = self._instances.conns
             if not conns or conns[-1].schema is not dialect.schema:
                 return None
-            conn = conns[0] if len(conns) == 1 else self._instances.choose(dialect.schema, plan)
+            alone = len(conns) == 1 and conns[0].link.error is None
+            conn = conns[0] if alone else self._instances.choose(dialect.schema, plan)
             donated = inputs if request.donate else False
             return express.call(conn, plan, parts, request.extensions, donated) if conn else None
 

@@ -99,9 +99,10 @@ class Conn:
         self._serial += 1
         ident = self._serial << 16 | (self._free_slots.pop() if self._free_slots else len(calls))
         self._sent_at[ident] = time.monotonic_ns()
+        calls[ident] = None  # if the rest is interrupted, it stands as a call that was given up
+        link.counters[IN_FLIGHT] += 1
         link.send(CALL, 0, self.plans[plan], ident, tensors, body)
         pending = calls[ident] = Pending(self, ident, plan)
-        link.counters[IN_FLIGHT] += 1
         link.counters[link.row + ROW_PAYLOAD] += payload
         link.counters[link.row + ROW_IN_FLIGHT] = len(calls)
         return pending
@@ -153,7 +154,8 @@ class Conn:
                 pending.waker()
 
     def _finish(self, ident: int, failure: Error | None) -> None:
-        pending = self.calls.pop(ident)
+        if (pending := self.calls.pop(ident)) is not None:  # at once, or an exception below would let it end twice
+            pending.conn, pending.failure = None, failure
         self._free_slots.append(ident & 0xFFFF)
         counters, row = self.link.counters, self.link.row
         counters[IN_FLIGHT] -= 1
@@ -163,10 +165,8 @@ class Conn:
         counters[row + latency_word(time.monotonic_ns() - self._sent_at.pop(ident))] += 1
         if failure is not None:
             counters[FAILED] += 1
-        if pending is not None:
-            pending.conn, pending.failure = None, failure
-            if pending.waker is not None:
-                pending.waker()
+        if pending is not None and pending.waker is not None:
+            pending.waker()
 
     def closed(self, cause: Error) -> None:
         if cause.code != Code.FAILED_PRECONDITION:

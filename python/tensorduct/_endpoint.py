@@ -24,6 +24,13 @@ _SPIN_NS = 200_000  # about what a sleep costs two Python ends
 _SPIN_ROUND = range(16)
 _MAX_SPIN_SKIPS = 128
 _CHORE_SECONDS = 0.25
+_TOO_DEEP = Error(Code.UNAVAILABLE, "reading it was interrupted by a RecursionError")
+
+
+def _need_frames(count: int) -> None:
+    """Raises RecursionError now, if it would come within that many calls."""
+    if count:
+        _need_frames(count - 1)
 
 
 class Endpoint:
@@ -88,6 +95,7 @@ class Endpoint:
         self.notify()
 
     def _remove(self, link: Link, cause: Error) -> None:
+        _need_frames(30)  # half a removal would leave the model with no link, and none on its way
         self._links = [other for other in self._links if other is not link]
         if not self.closed:
             self._epoll.unregister(link.socket)
@@ -253,10 +261,15 @@ class Endpoint:
                 self._guard(link, link.serve_socket)
 
     def _guard(self, link: Link, read: Callable[[], None]) -> None:
+        if link.error is _TOO_DEEP:
+            return self._remove(link, _TOO_DEEP)
         try:
             read()
         except Error as error:
             self._remove(link, error.with_traceback(None))
+        except RecursionError:  # with no room for a call, removal is left to the next reader, or to the chores
+            link.error = _TOO_DEEP
+            raise
         except BaseException as error:  # such as KeyboardInterrupt, in the middle of a record
             self._remove(link, Error(Code.UNAVAILABLE, f"reading it was interrupted by {error!r}"))
             if not isinstance(error, OSError):
@@ -276,5 +289,5 @@ class Endpoint:
                 self.poll()
                 self.memory.budget.trim()
                 for link in self._links:
-                    link.publish_oldest()
+                    self._guard(link, link.publish_oldest)
                 self._chore()

@@ -175,11 +175,20 @@ for work in lambda: model.empty(5000, np.dtype("u1")), lambda: model.call({"x": 
         descend(0, work)
     except RecursionError:
         print("too deep")
+def at(depth):
+    return at(depth - 1) if depth else model.call({"x": np.uint8([1])}, timeout=10)
+for spare in range(18):
+    try:
+        at(sys.getrecursionlimit() - spare)
+    except RecursionError:
+        assert at(0)["next"] == 2
 """
 
 
-def test_too_deep_a_recursion_is_an_exception(world):
+@pytest.mark.parametrize("native", ["", "off"])
+def test_too_deep_a_recursion_is_an_exception(world, monkeypatch, native):
     world.serve("lab")
+    monkeypatch.setenv("TENSORDUCT_NATIVE", native)
     result = subprocess.run([sys.executable, "-c", RECURSION, world.socket], capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (0, "too deep\n" * 2), result.stderr
 

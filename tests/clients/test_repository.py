@@ -53,9 +53,15 @@ def test_load_and_unload(server, client, name):
         client.load_model("absent")
 
 
-def test_a_reload_sees_edits_that_keep_the_size_and_the_time(server, name):
+BY_LOCATION = """import importlib.util as u, os
+spec = u.spec_from_file_location("helper", os.path.realpath(__file__ + "/../helper.py"))
+spec.loader.exec_module(helper := u.module_from_spec(spec))"""
+
+
+@pytest.mark.parametrize("way", ["import helper", BY_LOCATION], ids=["name", "location"])
+def test_a_reload_sees_edits_that_keep_the_size_and_the_time(server, name, way):
     for own, imported in (1, 10), (2, 10), (2, 20):
-        server.add(name, source=MODEL.replace("STEP = 1", f"import helper\nSTEP = {own} + helper.MORE"))
+        server.add(name, source=MODEL.replace("STEP = 1", f"{way}\nSTEP = {own} + helper.MORE"))
         (version := server.directory / "models" / name / "1").joinpath("helper.py").write_text(f"MORE = {imported}")
         for file in version.glob("*.py"):
             os.utime(file, (1e9, 1e9))

@@ -7,29 +7,23 @@ edit can leave both so, and so can any tool that sets the times of the files tha
 import os
 import sys
 from collections.abc import Mapping
-from importlib import machinery
-from pathlib import Path
-
-
-class _Loader(machinery.SourceFileLoader):
-    def path_stats(self, path: str) -> Mapping[str, int]:
-        status = os.stat(path)
-        return {"mtime": status.st_ctime_ns & 0xFFFFFFFF, "size": status.st_size}
+from importlib.machinery import SourceFileLoader
+from typing import Any
 
 
 def watch(directory: str) -> None:
     """Applies to all under the directory but the interpreter's own environment, which is large and compiled."""
-    environment = sys.prefix if Path(sys.prefix).is_relative_to(directory) else os.devnull
+    roots = tuple({os.path.join(path, "") for path in (directory, os.path.realpath(directory))})
+    environment = os.path.join(sys.prefix, "")
+    exempt = (environment,) if environment.startswith(roots) else ()
+    usual = SourceFileLoader.path_stats
 
-    def finder(path: str) -> machinery.FileFinder:
-        place = Path(path)
-        if not place.is_relative_to(directory) or place.is_relative_to(environment) or not place.is_dir():
-            raise ImportError  # the next hook takes it
-        return machinery.FileFinder(
-            path,
-            (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
-            (_Loader, machinery.SOURCE_SUFFIXES),
-            (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
-        )
+    def path_stats(loader: SourceFileLoader, path: str) -> Mapping[str, Any]:
+        place = os.path.abspath(path)
+        if not place.startswith(roots) or place.startswith(exempt):
+            return usual(loader, path)
+        status = os.stat(path)
+        return {"mtime": status.st_ctime_ns & 0xFFFFFFFF, "size": status.st_size}
 
-    sys.path_hooks.insert(0, finder)
+    # A path hook would miss the files that a model loads by their location.
+    SourceFileLoader.path_stats = path_stats  # type: ignore[method-assign, assignment]
