@@ -77,14 +77,11 @@ def timed_repository(folder: Path) -> Path:
     return repository
 
 
-def take_turn(server: servers.Server, folder: Path, data: Path, seconds: float) -> tuple[int, int, int]:
+def take_turn(server: servers.Server, folder: Path, command: list[str], env: dict[str, str]) -> tuple[int, int, int]:
     """Returns the whole cycles, from one image's arrival to the next's, their time, and how much of it computed."""
-    program, env = triton.perf_analyzer()
-    command = [str(program), "-m", "pipeline", "-i", "grpc", "-u", server.address("grpc"), f"--input-data={data}"]
-    command += ["--stability-percentage=999", f"--measurement-interval={round(1600 * seconds)}"]
     for step in STEPS:
         os.truncate(folder / step, 0)
-    result = subprocess.run(command, env=env, capture_output=True, text=True)
+    result = subprocess.run([*command, "-u", server.address("grpc")], env=env, capture_output=True, text=True)
     if result.returncode:
         sys.exit(f"{result.stdout}{result.stderr}\nperf_analyzer failed; see {server.log}")
     logs = [np.fromfile(folder / step, np.int64).reshape(-1, 2)[WARM_UP_CALLS:] for step in STEPS]
@@ -101,12 +98,14 @@ def pipeline(repeat: int, seconds: float) -> Rows:
         root, image = Path(stack.enter_context(tempfile.TemporaryDirectory())), picture()
         element = base64.b64encode(struct.pack("<I", len(image)) + image).decode()
         (data := root / "input.json").write_text(json.dumps({"data": [{"image": {"b64": element}}]}))
+        program, env = triton.perf_analyzer()
+        command = [str(program), "-m", "pipeline", "-i", "grpc", f"--input-data={data}"]
+        command += ["--stability-percentage=999", f"--measurement-interval={round(1600 * seconds)}"]
         running = {
             name: stack.enter_context(start(timed_repository(root / name))) for name, start in served.in_order(repeat)
         }
         turns = [
-            [take_turn(server, root / name, data, seconds) for name, server in running.items()]
-            for _ in range(1 + TURNS)
+            [take_turn(server, root / name, command, env) for name, server in running.items()] for _ in range(1 + TURNS)
         ]
     for name, (images, nanos, computing) in zip(running, np.sum(turns[1:], axis=0).tolist(), strict=True):
         outside = nanos - computing
