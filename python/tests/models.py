@@ -73,6 +73,8 @@ def act(action, x, call):
     elif action == "block":
         while not call.cancelled():
             time.sleep(0.001)
+        if call.deadline:  # an answer could reach the caller before its own timer does
+            raise td.Error(grpc.StatusCode.DEADLINE_EXCEEDED, "out of time")
     elif action == "sleep":
         time.sleep(0.3)
     elif action == "describe":
