@@ -86,7 +86,8 @@ func (f *serveFlags) shareBudget(cmd *cobra.Command) (err error) {
 			return usageError(cmd, "--budget: %w", err)
 		}
 	}
-	f.Environment, err = settings.ShareBudget(limit)
+	f.doors.Memory, err = settings.ShareBudget(limit)
+	f.Environment = f.doors.Memory.Environment
 	return err
 }
 

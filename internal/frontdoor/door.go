@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/settings"
 	"github.com/tensorduct/tensorduct/internal/supervisor"
 	"github.com/tensorduct/tensorduct/tensor"
 )
@@ -34,6 +35,7 @@ type Options struct {
 	TransferTimeout     time.Duration // for a client to send one request, or take one reply
 	AllowClientShm      bool
 	RawOrder            tensor.ByteOrder
+	Memory              settings.Daemon
 }
 
 // Address is where one door listens, if it is allowed to.

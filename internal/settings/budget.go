@@ -42,29 +42,7 @@ func (s Settings) ResolveBudget(role string) (budget *shm.Budget, setting string
 	return budget, setting, err
 }
 
-var (
-	processBudget = sync.OnceValues(budgetFromEnvironment)
-	daemonBudget  *shm.Budget
-)
-
-// ShareBudget is for a daemon, before it opens any model. It sets one limit, or the
-// default if that is 0, on this process and those that have the returned environment.
-// The daemon's inputs get at most half, so that they cannot leave no room for outputs.
-func ShareBudget(limit int) (environment []string, err error) {
-	if limit == 0 {
-		if limit, err = defaultLimit(); err != nil {
-			return nil, err
-		}
-	}
-	ledger, err := shm.NewLedger(limit)
-	if err != nil {
-		return nil, err
-	}
-	daemonBudget = shm.NewBudget(limit / 2)
-	return []string{
-		fmt.Sprintf("%s=%d", BudgetVariable, limit), fmt.Sprintf("%s=/proc/%d/fd/%d", ledgerVariable, os.Getpid(), ledger.Fd()),
-	}, daemonBudget.Join(ledger)
-}
+var processBudget = sync.OnceValues(budgetFromEnvironment)
 
 func budgetFromEnvironment() (*shm.Budget, error) {
 	limit, err := defaultLimit()

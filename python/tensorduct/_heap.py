@@ -181,7 +181,7 @@ class Heap:
             self.discard_warm(lambda block: block.arena is arena)
 
     def _discard(self, block: Block) -> None:
-        block.arena.segment.memory.madvise(mmap.MADV_REMOVE, block.offset, block.size)
+        block.arena.segment.discard(block.offset, block.size)
         block.arena.cold[block.size].append(block.offset)
         self._forget(block)
 

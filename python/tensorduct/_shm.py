@@ -147,6 +147,10 @@ class Segment(File):
             os.close(own)
             raise
 
+    def discard(self, offset: int, size: int) -> bool:
+        """Gives a range's pages back to the kernel, and reports whether it could. gVisor refuses."""
+        return bool(libc.madvise(self.address + offset, size, mmap.MADV_REMOVE) == 0)
+
     def make_private(self) -> None:
         """Maps it copy-on-write where it is."""
         _map(self.address, self.size, _READ_WRITE, MAP_FIXED, self.fd, 0)

@@ -1,0 +1,56 @@
+package settings
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/tensorduct/tensorduct/shm"
+)
+
+// Daemon is the memory of a daemon and of the stubs that it starts.
+type Daemon struct {
+	// BudgetBytes is the shared memory past which the edges wait.
+	BudgetBytes int
+	// DoorBytes is what the requests and replies in the doors may hold together.
+	DoorBytes int
+	// Environment holds the variables that make a child process share the budget.
+	Environment []string
+
+	budget *shm.Budget
+}
+
+// Overdrawn reports whether the processes together hold all the budget, or more.
+// It takes a few system calls for each process. The zero Daemon is never overdrawn.
+func (d Daemon) Overdrawn() bool {
+	if d.budget == nil {
+		return false
+	}
+	used := d.budget.InUse()
+	for _, held := range d.budget.Others() {
+		used += held
+	}
+	return used >= d.BudgetBytes
+}
+
+// daemonBudget is nil unless this process is a daemon.
+var daemonBudget *shm.Budget
+
+// ShareBudget is for a daemon, before it opens any model. It sets one limit, or the
+// default if that is 0, on this process and on those that it starts.
+func ShareBudget(limit int) (d Daemon, err error) {
+	if limit == 0 {
+		if limit, err = defaultLimit(); err != nil {
+			return d, err
+		}
+	}
+	ledger, err := shm.NewLedger(limit)
+	if err != nil {
+		return d, err
+	}
+	daemonBudget = shm.NewBudget(limit)
+	d = Daemon{BudgetBytes: limit, DoorBytes: limit / 2, budget: daemonBudget}
+	d.Environment = []string{
+		fmt.Sprintf("%s=%d", BudgetVariable, limit), fmt.Sprintf("%s=/proc/%d/fd/%d", ledgerVariable, os.Getpid(), ledger.Fd()),
+	}
+	return d, daemonBudget.Join(ledger)
+}
