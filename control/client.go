@@ -107,7 +107,7 @@ func (c *Client) Unreachable() error {
 	return fault.New(code, "cannot reach the daemon at %q: %w", c.socket, cause)
 }
 
-// WaitReady waits until the daemon is up and, unless model is empty, has an
+// WaitReady waits until the daemon is up and, unless model is empty, has a ready
 // instance of that model. If ctx ends first, the error says which was missing.
 // It fails at once if this user is not admitted.
 func (c *Client) WaitReady(ctx context.Context, model string) error {

@@ -31,6 +31,7 @@ type service struct {
 	mu        sync.Mutex
 	instances map[uint64]*instance
 	watchers  map[*watcher]struct{}
+	listed    map[string]bool // the names that had instances at the last updateHealth
 }
 
 // watcher is a backend's handle on a model.
@@ -124,13 +125,17 @@ func (s *service) remove(inst *instance) {
 func (s *service) changed(inst *instance, listed bool) {
 	if inst.ward != nil {
 		inst.ward.Listed(listed)
+	} else if s.supervisor != nil {
+		independent := func(other *instance) bool { return other.ward == nil }
+		s.supervisor.Independent(inst.model.Name, slices.ContainsFunc(s.instancesOf(inst.model.Name), independent))
 	}
 	for _, name := range inst.names {
 		s.announce(name)
 	}
+	s.updateHealth()
 }
 
-// relist takes in the supervisor's new names, all at once.
+// relist takes in the supervisor's new names and readiness, all at once.
 func (s *service) relist() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -147,15 +152,34 @@ func (s *service) relist() {
 	for _, name := range slices.Compact(changed) {
 		s.announce(name)
 	}
+	s.updateHealth()
 }
 
-// announce tells watchers and health checks that a model's instances have changed.
-func (s *service) announce(model string) {
-	state := healthpb.HealthCheckResponse_NOT_SERVING
-	if len(s.instancesOf(model)) > 0 {
-		state = healthpb.HealthCheckResponse_SERVING
+// updateHealth looks at every model, since an ensemble's readiness follows that of its steps.
+func (s *service) updateHealth() {
+	healthy := map[string]bool{}
+	for name := range s.listed {
+		healthy[name] = false
 	}
-	s.health.SetServingStatus(model, state)
+	s.listed = map[string]bool{}
+	for _, inst := range s.instances {
+		ready := inst.ward == nil || inst.ward.Ready()
+		for _, name := range inst.names {
+			s.listed[name] = true
+			healthy[name] = healthy[name] || ready
+		}
+	}
+	for name, passes := range healthy {
+		state := healthpb.HealthCheckResponse_NOT_SERVING
+		if passes {
+			state = healthpb.HealthCheckResponse_SERVING
+		}
+		s.health.SetServingStatus(name, state)
+	}
+}
+
+// announce tells watchers that a model's instances have changed.
+func (s *service) announce(model string) {
 	for w := range s.watchers {
 		if w.model == model {
 			select {

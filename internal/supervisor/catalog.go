@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 
@@ -43,10 +42,9 @@ func (s *Supervisor) Index() (entries []Entry) {
 		for i, number := range slices.Backward(slot.versions) {
 			entry := Entry{name, number, slot.state, slot.reason, slot.current != nil, slot.restarts[number]}
 			if slot.current != nil {
-				if entry.State, entry.Reason = Ready, ""; !slot.current.versions[i].Ready() {
-					entry.State, entry.Reason = Unavailable, "it has no ready instance"
-				} else if step := s.missingStep(slot.current.model); step != "" {
-					entry.State, entry.Reason = Unavailable, fmt.Sprintf("its step %q is not loaded", step)
+				entry.State, entry.Reason = Ready, ""
+				if outage := s.condition(slot.current.versions[i]).outage; outage != "" {
+					entry.State, entry.Reason = Unavailable, "it "+outage
 				}
 			}
 			entries = append(entries, entry)
@@ -72,11 +70,9 @@ func (s *Supervisor) Hold(name, number string) (*Version, error) {
 	case slot.current != nil && s.missingStep(slot.current.model) != "":
 		return nil, fault.New(codes.Unavailable, "ensemble %q needs model %q, which is not loaded", name, s.missingStep(slot.current.model))
 	case slot.current != nil:
-		for _, v := range slot.current.versions {
-			if number == "" || number == v.Number {
-				v.generation.holds.Add(1)
-				return v, nil
-			}
+		if v := s.served(name, number); v != nil {
+			v.generation.holds.Add(1)
+			return v, nil
 		}
 		return nil, fault.New(codes.NotFound, "model %q has no version %.50q; it serves %q", name, number, slot.versions)
 	case slot.state == Loading:

@@ -193,7 +193,7 @@ func (s *Supervisor) install(slot *slot, g *generation) bool {
 		s.mu.Unlock()
 		return false
 	}
-	old, retired, relist := slot.current, make(chan struct{}), s.relist
+	old, retired := slot.current, make(chan struct{})
 	slot.current, slot.state, slot.reason, slot.missed = g, Unavailable, "unloaded", false
 	if g != nil {
 		g.publish(true)
@@ -215,9 +215,7 @@ func (s *Supervisor) install(slot *slot, g *generation) bool {
 		close(retired)
 	})
 	s.mu.Unlock()
-	if relist != nil {
-		relist()
-	}
+	s.announce()
 	close(relisted)
 	select {
 	case <-retired:

@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 
 	"github.com/tensorduct/tensorduct/internal/counters"
 	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/internal/repository"
 )
 
 // finalizeTime is what a stopping process gets after its calls have had the exit timeout.
@@ -28,9 +30,11 @@ type process struct {
 	version *Version
 	pid     int
 	output  *output
-	loaded  chan struct{}
-	isUp    func()        // closes loaded, once
-	exited  chan struct{} // fate and answer are set
+	loaded  chan struct{}         // closed once a Python model has loaded
+	listed  chan struct{}         // closed once it has joined the daemon's list
+	joined  func()                // closes listed, once
+	probe   atomic.Pointer[probe] // nil unless it has is_ready
+	exited  chan struct{}         // fate and answer are set
 	fate    string
 	answer  answer
 
@@ -44,8 +48,11 @@ type process struct {
 // startProcess gives a Python or ensemble process its job, and takes its answer, on descriptor 3,
 // and serves its requests on descriptor 4.
 func startProcess(v *Version, label string, cmd *exec.Cmd, work any) (*process, error) {
-	p := &process{version: v, output: &output{label: label, to: v.supervisor.Output}, loaded: make(chan struct{}), exited: make(chan struct{})}
-	p.isUp = sync.OnceFunc(func() { close(p.loaded) })
+	p := &process{
+		version: v, output: &output{label: label, to: v.supervisor.Output},
+		loaded: make(chan struct{}), listed: make(chan struct{}), exited: make(chan struct{}),
+	}
+	p.joined = sync.OnceFunc(func() { close(p.listed) })
 	ours, theirs, err := streamPair()
 	if err != nil {
 		return nil, err
@@ -97,10 +104,20 @@ func streamPair() (a, b *os.File, err error) {
 
 func (p *process) talk(socket *os.File, work any) {
 	// A process that dies first, or has nothing to say, ends this with an error.
-	if json.NewEncoder(socket).Encode(work) == nil && json.NewDecoder(socket).Decode(&p.answer) == nil &&
-		p.answer.Config == nil && p.answer.Error == "" {
-		p.isUp()
+	answers := json.NewDecoder(socket)
+	if json.NewEncoder(socket).Encode(work) != nil || answers.Decode(&p.answer) != nil || !p.answer.Loaded {
+		return
 	}
+	if !p.answer.HasIsReady {
+		close(p.loaded)
+		_ = answers.Decode(&p.answer) // why it could not register, if it could not
+		return
+	}
+	probe := &probe{questions: socket, answers: answers, changed: p.version.supervisor.announce}
+	p.probe.Store(probe)
+	close(p.loaded)
+	p.version.supervisor.announce()
+	go probe.poll(p.exited)
 }
 
 // reap waits for the process, ends the rest of its group, and tells its backends.
@@ -158,16 +175,25 @@ func (p *process) stop() {
 }
 
 // awaitLoad waits for as long as the process lives: a slow import is not death.
-func (p *process) awaitLoad(ctx context.Context) error {
-	select {
-	case <-p.loaded:
-		return nil
-	case <-p.exited:
-		return p.loadFailure()
-	case <-ctx.Done():
-		p.stop()
-		return ctx.Err()
+func (p *process) awaitLoad(ctx context.Context, instance repository.Instance) error {
+	var stages []chan struct{}
+	if p.version.python != nil {
+		stages = append(stages, p.loaded)
 	}
+	if p.version.python == nil || !instance.Passive {
+		stages = append(stages, p.listed)
+	}
+	for _, stage := range stages {
+		select {
+		case <-stage:
+		case <-p.exited:
+			return p.loadFailure()
+		case <-ctx.Done():
+			p.stop()
+			return ctx.Err()
+		}
+	}
+	return nil
 }
 
 func (p *process) loadFailure() error {
@@ -227,12 +253,16 @@ func (p *process) watchCounters(lent *os.File) error {
 func (p *process) Names() []string { return *p.version.names.Load() }
 
 func (p *process) Listed(listed bool) {
-	if !listed {
-		p.version.listed.Add(-1)
-		return
+	v := p.version
+	v.supervisor.mu.Lock()
+	defer v.supervisor.mu.Unlock()
+	if listed {
+		v.listed = append(v.listed, p)
+		p.joined()
+	} else {
+		at := slices.Index(v.listed, p)
+		v.listed = slices.Delete(v.listed, at, at+1)
 	}
-	p.version.listed.Add(1)
-	p.isUp()
 }
 
 func (p *process) Linked(socket *os.File) {

@@ -5,9 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"maps"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -53,6 +51,7 @@ type Supervisor struct {
 	mu          sync.Mutex
 	processes   map[int]*process // by process group
 	slots       map[string]*slot // by model
+	independent map[string]bool  // the models that have instances which it did not start
 	generations int
 	loading     int // of the initial models
 }
@@ -62,7 +61,7 @@ func New(models []*repository.Model, options Options) *Supervisor {
 	s := &Supervisor{
 		Options: options, Metrics: modelmetrics.New(), initial: models, loading: len(models),
 		runtime: &pythonRuntime{interpreter: options.Python}, processes: map[int]*process{}, slots: map[string]*slot{},
-		overdue: make(chan struct{}),
+		independent: map[string]bool{}, overdue: make(chan struct{}),
 	}
 	s.alive, s.stop = context.WithCancel(context.Background())
 	for _, model := range models {
@@ -104,6 +103,16 @@ func (s *Supervisor) Attach(relist func()) {
 	s.relist = relist
 }
 
+// announce tells the control channel that wards' names or readiness have changed. Call it with no lock held.
+func (s *Supervisor) announce() {
+	s.mu.Lock()
+	relist := s.relist
+	s.mu.Unlock()
+	if relist != nil {
+		relist()
+	}
+}
+
 // Admit implements [custody.Supervisor]. A stub is known by its process group, so a
 // wrapper script may start it.
 func (s *Supervisor) Admit(pid int, model string, counters *os.File) (custody.Ward, error) {
@@ -117,30 +126,4 @@ func (s *Supervisor) Admit(pid int, model string, counters *os.File) (custody.Wa
 		return nil, fmt.Errorf("it declares the model %q, but its directory is %q", model, want)
 	}
 	return p, p.watchCounters(counters)
-}
-
-// NotReady implements [custody.Supervisor].
-func (s *Supervisor) NotReady() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var failed, down []string
-	for _, name := range slices.Sorted(maps.Keys(s.slots)) {
-		if slot := s.slots[name]; slot.missed {
-			failed = append(failed, name)
-		} else if g := slot.current; g != nil && (s.missingStep(g.model) != "" || slices.ContainsFunc(g.versions, func(v *Version) bool { return !v.Ready() })) {
-			down = append(down, name)
-		}
-	}
-	switch {
-	case s.alive.Err() != nil:
-		return "it is stopping"
-	case s.loading > 0:
-		return fmt.Sprintf("%d of its %d models are still loading", s.loading, len(s.initial))
-	case !s.StrictReadiness:
-	case len(failed) > 0:
-		return fmt.Sprintf("the models %q failed to load", failed)
-	case len(down) > 0:
-		return fmt.Sprintf("model %q has no ready instance", down[0])
-	}
-	return ""
 }

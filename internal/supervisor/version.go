@@ -38,7 +38,7 @@ type Version struct {
 	python     *interpreter  // if it is a Python model
 	ensemble   *ensemble.Job // if it is an ensemble
 	names      atomic.Pointer[[]string]
-	listed     atomic.Int32 // instances that take calls
+	listed     []*process // instances that take calls; Supervisor.mu guards them
 }
 
 var versionSuffix = regexp.MustCompile(`:\d+(@\d+)?$`)
@@ -48,9 +48,6 @@ func IsAddress(name string) bool { return strings.Contains(versionSuffix.FindStr
 
 // ModelOf returns the model's own name, given one with a version or an address.
 func ModelOf(name string) string { return versionSuffix.ReplaceAllString(name, "") }
-
-// Ready reports whether it has an instance that takes calls.
-func (v *Version) Ready() bool { return v.listed.Load() > 0 }
 
 // Release ends a [Supervisor.Hold].
 func (v *Version) Release() { v.generation.holds.Done() }
@@ -72,10 +69,12 @@ type job struct {
 	SoleVersions  []string            `json:"sole_versions"` // that mean this very process
 }
 
-// answer is what a Python process may say before it exits.
+// answer is what a Python or ensemble process may say about its job.
 type answer struct {
-	Config json.RawMessage `json:"config"`
-	Error  string          `json:"error"`
+	Loaded     bool            `json:"loaded"`
+	HasIsReady bool            `json:"has_is_ready"`
+	Config     json.RawMessage `json:"config"`
+	Error      string          `json:"error"`
 }
 
 // prepare finds a version's interpreter and completes its config.
@@ -156,7 +155,7 @@ func (v *Version) keep(ctx context.Context, instance repository.Instance, loaded
 	for delay := firstDelay; ; delay = min(2*delay, maxDelay) {
 		p, err := v.start("serve", instance)
 		if err == nil {
-			err = p.awaitLoad(ctx)
+			err = p.awaitLoad(ctx, instance)
 		}
 		if loaded != nil {
 			if loaded <- err; err != nil {

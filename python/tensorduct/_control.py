@@ -172,10 +172,8 @@ class Sessions:
         self._path = path
         self._counters_fd = counters_fd
 
-    def each(self, on_refusal: Callable[[Error], None], wanted: Callable[[], bool] = lambda: True) -> Iterator[Session]:
+    def each(self, on_refusal: Callable[[Error], None]) -> Iterator[Session]:
         for _ in attempts(self.stopped):
-            if not wanted():
-                continue
             try:
                 session = self.current = Session(self._path, self._counters_fd)
             except FAILURES as error:
@@ -185,7 +183,7 @@ class Sessions:
                 continue
             self.failure = None
             try:
-                if wanted() and not self.stopped.is_set():
+                if not self.stopped.is_set():
                     yield session
             finally:
                 self.current = None

@@ -29,17 +29,10 @@ class Registration:
         self._thread = threading.Thread(target=self._run, name="tensorduct control", daemon=True)
         self._notice = threading.Timer(1, self._log_waiting)
         self._notice.daemon = True
-        self._offered = True
 
     def start(self) -> None:
         self._thread.start()
         self._notice.start()
-
-    def offer(self, offered: bool) -> None:
-        """Takes the instance off the daemon's list, or puts it back. Its links stay."""
-        self._offered = offered
-        if not offered and (session := self._sessions.current):
-            session.close()
 
     def stop(self) -> None:
         """Call it without the lock."""
@@ -59,7 +52,7 @@ class Registration:
 
     def _run(self) -> None:
         instance = secrets.randbits(64) | 1
-        for session in self._sessions.each(self._refuse, lambda: self._offered):
+        for session in self._sessions.each(self._refuse):
             outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
             registration = {"instance_id": instance, "model": self._model, "counters_ticket": session.counters_ticket}
             outbox.put(message("StubMessage", registration=message("Registration", **registration)))

@@ -146,20 +146,17 @@ def test_which_models_load_and_what_ready_means(repository):
         assert not repository.not_ready("--wait", "30s")
 
 
-def test_is_ready_decides_whether_an_instance_is_listed(repository):
+def test_is_ready_decides_readiness_and_not_who_may_call(repository):
     flag = (
         repository.add("m", "async def is_ready(self): return os.path.exists(pb.get_model_dir() + '/ready')") / "ready"
     )
-    repository.start("--strict-readiness=false")
-    assert not repository.not_ready("--wait", "30s") and repository.not_ready("m")
+    assert repository.serve("m").call(ONE)["y"].tolist() == [1]
+    eventually(lambda: 'is_ready says that model "m" is not ready' in repository.not_ready())
     flag.touch()
-    model = repository.world.connect("m")
-    model.call(ONE)
+    assert not repository.not_ready("--wait", "30s")
     flag.unlink()
-    eventually(lambda: repository.not_ready("m"))
-    assert model.call(ONE)["y"].tolist() == [1]
-    flag.touch()
-    assert not repository.not_ready("m", "--wait", "30s")
+    eventually(repository.not_ready)
+    assert repository.world.connect("m").call(ONE)["y"].tolist() == [1]
 
 
 def test_versions(repository):

@@ -18,6 +18,7 @@ from .config import ModelConfig
 from .daemon import DESCRIPTOR, connect
 from .declaration import Declaration
 from .executor import Executor, describe, die
+from .readiness import answer_probes
 from .server import TritonServer
 from .warmup import warm_up
 
@@ -49,7 +50,7 @@ def main(modules_dir: str) -> NoReturn:
         if job["action"] == "auto_complete":
             answer(config=_complete(model_class, job["config"]))
         else:
-            _serve(model_class(), job, answer)
+            _serve(model_class(), job, daemon, answer)
     except Exception as error:
         text = str(error) if isinstance(error, Error) else describe(error)
         log.error("%s", text)
@@ -82,7 +83,7 @@ def _complete(model_class: Any, config: dict[str, Any]) -> dict[str, Any]:
     return completed.as_dict()
 
 
-def _serve(model: Any, job: dict[str, Any], answer: Any) -> None:
+def _serve(model: Any, job: dict[str, Any], daemon: socket.socket, answer: Any) -> None:
     config, instance = job["config"], job["instance"]
     declaration = Declaration(config, job["strict_outputs"])
     bls.own_names = {(config["name"], version): declaration.decoupled for version in job["sole_versions"] or ()}
@@ -101,8 +102,9 @@ def _serve(model: Any, job: dict[str, Any], answer: Any) -> None:
     executor = Executor(model, declaration, instance["Name"])
     try:
         warm_up(config["model_warmup"], Path(job["directory"]), declaration, executor)
-        if instance["Passive"] or executor.has_readiness():
-            answer()  # it has loaded, though it may not register
+        answer(loaded=True, has_is_ready=executor.has_readiness())
+        if executor.has_readiness():
+            answer_probes(daemon, executor)
         if instance["Passive"]:
             stopped = threading.Event()
             signal.signal(signal.SIGTERM, lambda *_: stopped.set())

@@ -1,6 +1,5 @@
 """Feeds a Triton model its batches."""
 
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,8 +14,6 @@ from .declaration import Declaration
 from .exchange import CallExchange, Exchange
 from .executor import Executor
 
-_READINESS_SECONDS = 0.5
-
 
 class TritonServer(Server):
     def __init__(self, config: dict[str, Any], declaration: Declaration, executor: Executor) -> None:
@@ -28,17 +25,9 @@ class TritonServer(Server):
             with self._endpoint.lock:
                 self._endpoint.unattended += 1
                 self._endpoint.attend()
-        if executor.has_readiness():
-            self._registration.offer(False)
-            threading.Thread(target=self._probe, name="model readiness", daemon=True).start()
 
     def _chore(self) -> None:
         self._batches.expire()
-
-    def _probe(self) -> None:
-        while not self._stopping:
-            self._registration.offer(self._executor.is_ready())
-            time.sleep(_READINESS_SECONDS)
 
     def _serve(self, ready: Callable[[], object], done: Callable[[], object], until: float | None) -> None:
         lock, counters = self._endpoint.lock, self._endpoint.counters.words
