@@ -15,14 +15,17 @@ import numpy as np
 
 from ._buffers import Buffer
 from ._express import find
+from ._linux import MAP_FIXED, libc
 from ._peer import log
-from ._shm import MAP_FIXED, Mapping, Segment, libc
+from ._shm import Mapping, Segment
 
 LARGE = 2 << 20  # at half of it, an offer costs about what the copy does
 _VERSION = 1
 _OFFERED, _TAKEN = 1, 2
 _SET_HANDLER, _DEFAULT_HANDLER = 304, 306  # in NumPy's table of its C API
 _MAX_IDLE_MAPPINGS = 32  # of each segment
+_VARIABLE = "TENSORDUCT_ALLOCATOR"
+_SETTING_AT_IMPORT = os.environ.get(_VARIABLE)  # a model may clear its environment
 
 
 @dataclass(eq=False)
@@ -132,15 +135,14 @@ class Allocator:
                     if len(idle) > _MAX_IDLE_MAPPINGS:
                         del idle[next(iter(idle))]
                 if offer.taken and not offer.claimed:
-                    offer.segment.memory.madvise(mmap.MADV_REMOVE, offer.offset, offer.mapping.size)
+                    offer.segment.erase(offer.offset, offer.mapping.size)
 
     def _move(self, offer: Offer) -> None:
         """Makes a living array private where it is. Copying on write loses no write of another thread's."""
         mapping = offer.mapping
         try:
-            if not (
-                (_remap(mapping, mmap.MAP_PRIVATE, offer.segment, offer.offset) and mapping.copy()) or mapping.move()
-            ):
+            copy_on_write = _remap(mapping, mmap.MAP_PRIVATE, offer.segment, offer.offset)
+            if not (mapping.copy() if copy_on_write else mapping.move()):
                 raise MemoryError
         except Exception:
             log.critical("no memory to move a kept array of %d bytes out of its caller's reach", mapping.size)
@@ -151,7 +153,7 @@ class Allocator:
 
 def load() -> Allocator | None:
     path = find("liballocator.so")
-    if path is None or os.environ.get("TENSORDUCT_ALLOCATOR") == "off":
+    if path is None or os.environ.get(_VARIABLE, _SETTING_AT_IMPORT) == "off":
         return None
     try:
         library = ctypes.PyDLL(path)

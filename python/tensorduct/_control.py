@@ -33,6 +33,8 @@ _DESCRIPTOR = descriptor_pb2.FileDescriptorSet.FromString(
 _MESSAGES: Any = message_factory.GetMessages([_DESCRIPTOR])
 _METHODS = {method.name: method for method in _DESCRIPTOR.service[0].method}
 
+supervisor_socket: str | None = None  # in a model of a repository, whatever it does to its environment
+
 
 def message(name: str, /, **fields: Any) -> Any:
     return _MESSAGES[f"tensorduct.v1.{name}"](**fields)
@@ -44,7 +46,8 @@ def _private_dir() -> str:
 
 
 def resolve_socket(path: "str | os.PathLike[str] | None") -> str:
-    path = os.path.abspath(path or os.environ.get("TENSORDUCT_SOCKET") or os.path.join(_private_dir(), "control.sock"))
+    given = path or supervisor_socket or os.environ.get("TENSORDUCT_SOCKET")
+    path = os.path.abspath(given or os.path.join(_private_dir(), "control.sock"))
     if len(os.fsencode(path)) > _MAX_PATH_BYTES:
         raise invalid(f"socket path {path!r} has {len(os.fsencode(path))} bytes, the limit is {_MAX_PATH_BYTES}")
     return path

@@ -1,13 +1,17 @@
 """Keeps a forked child, such as a worker of `multiprocessing`, from harming its parent's links."""
 
-import contextlib
+import ctypes
 import os
 import socket
+import sys
 import weakref
 from typing import Protocol
 
 from ._errors import Code, Error
+from ._linux import libc
 from ._shm import writable_segments
+
+_ADDRESS_BYTES = 128  # struct sockaddr_storage
 
 
 class Inheritable(Protocol):
@@ -50,13 +54,18 @@ def _drop_daemon_connections() -> None:
     """An inherited connection would hide the parent's death from the daemon. gRPC does not say which they are."""
     with open(os.devnull) as null:
         for fd in map(int, os.listdir("/proc/self/fd")):
-            with contextlib.suppress(OSError):
-                connection = socket.socket(fileno=fd)
-                try:
-                    if connection.family == socket.AF_UNIX and connection.getpeername() in daemon_sockets:
-                        os.dup2(null.fileno(), fd, inheritable=False)
-                finally:
-                    connection.detach()
+            if _peer_path(fd) in daemon_sockets:
+                os.dup2(null.fileno(), fd, inheritable=False)
+
+
+def _peer_path(fd: int) -> str | None:
+    """Makes no socket object: given a default timeout, that would turn the parent's socket non-blocking."""
+    address = ctypes.create_string_buffer(_ADDRESS_BYTES)
+    if libc.getpeername(fd, address, ctypes.byref(ctypes.c_uint32(_ADDRESS_BYTES))) != 0:
+        return None
+    if int.from_bytes(address.raw[:2], sys.byteorder) != socket.AF_UNIX:
+        return None
+    return os.fsdecode(address.raw[2:].partition(b"\0")[0])
 
 
 os.register_at_fork(before=_count, after_in_parent=_count, after_in_child=_in_child)

@@ -8,7 +8,8 @@ import signal
 import struct
 import weakref
 
-from ._shm import MAP_FIXED, File, Mapping, libc
+from ._linux import MAP_FIXED, libc
+from ._shm import File, Mapping
 
 _SA_SIGINFO = 4
 _SA_FLAGS_OFFSET = 12 if platform.machine() == "s390x" else 136

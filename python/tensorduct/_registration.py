@@ -1,6 +1,7 @@
 """A stub's side of the control channel."""
 
 import queue
+import resource
 import secrets
 import threading
 from collections import deque
@@ -13,6 +14,15 @@ from ._endpoint import Endpoint
 from ._errors import Code, Error, number_of
 from ._peer import Peer, log
 from ._spec import Schema
+
+# Enough for every link and its segments. A hard limit can be a billion, which some programs loop over.
+_WANTED_DESCRIPTORS = 1 << 16
+
+
+def _raise_descriptor_limit() -> None:
+    """The usual soft limit, 1,024, is too low for as many links. Go programs raise theirs too."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _WANTED_DESCRIPTORS)), hard))
 
 
 class Registration:
@@ -31,6 +41,7 @@ class Registration:
         self._notice.daemon = True
 
     def start(self) -> None:
+        _raise_descriptor_limit()
         self._thread.start()
         self._notice.start()
 

@@ -12,7 +12,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from . import _linux
 from ._errors import Code, Error, violation
+from ._linux import MAP_FIXED, MAP_NORESERVE, MREMAP_TO_ADDRESS, libc
 
 HEADER_BYTES = 64
 _MAGIC = b"TENSDUCT"
@@ -20,29 +22,34 @@ _MARKS = (b"\x01\x02\x03\x04", b"\x04\x03\x02\x01")
 _HEADER = struct.Struct("<8s4sIQ")
 _VERSION = 1
 _MAX_SPARES = 8
-_SIZE_SEALS = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
-_SEAL_FUTURE_WRITE = 0x10
-
-# For mappings that the mmap module cannot make: at a fixed address, or with no descriptor of their own.
-libc = ctypes.CDLL(None, use_errno=True)
-libc.mmap.restype = ctypes.c_ssize_t
-libc.mmap.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
-libc.munmap.argtypes = [ctypes.c_size_t, ctypes.c_size_t]
-libc.madvise.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int]
-libc.mprotect.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int]
-libc.mremap.restype = ctypes.c_ssize_t
-libc.mremap.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int, ctypes.c_size_t]
-MAP_FIXED, _MAP_NORESERVE, _MADV_POPULATE_WRITE, _MREMAP_TO_ADDRESS = 0x10, 0x4000, 23, 3
+_SIZE_SEALS = _linux.F_SEAL_SHRINK | _linux.F_SEAL_GROW
 _READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 
 writable_segments: "weakref.WeakSet[Segment]" = weakref.WeakSet()
 
 
 def _map(address: int, size: int, protection: int, flags: int, fd: int, offset: int) -> int:
-    mapped: int = libc.mmap(address, size, protection, flags | mmap.MAP_PRIVATE | _MAP_NORESERVE, fd, offset)
+    mapped: int = libc.mmap(address, size, protection, flags | mmap.MAP_PRIVATE | MAP_NORESERVE, fd, offset)
     if mapped == -1:
         raise Error(Code.RESOURCE_EXHAUSTED, f"mapping {size} bytes: {os.strerror(ctypes.get_errno())}")
     return mapped
+
+
+def _map_shared(fd: int, size: int, protection: int) -> tuple[mmap.mmap, int]:
+    """Returns a mapping of a whole file, and its address.
+
+    Given the file, the mmap module would keep a duplicate of its descriptor, so the file takes the place of no file.
+    """
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | MAP_NORESERVE, protection)
+    address: int = np.frombuffer(memory, np.uint8).ctypes.data
+    mapped = libc.mmap(0, size, protection, mmap.MAP_SHARED, fd, 0)
+    if mapped == -1:
+        raise _linux.last_error()
+    if libc.mremap(mapped, size, size, MREMAP_TO_ADDRESS, address) != address:
+        error = _linux.last_error()
+        libc.munmap(mapped, size)
+        raise error
+    return memory, address
 
 
 class Mapping:
@@ -55,15 +62,22 @@ class Mapping:
         self.start = _map(0, size, self.protection, 0, fd, offset)
 
     def copy(self) -> bool:
-        """Makes every page of a writable mapping a copy, and reports whether it could."""
-        return bool(libc.madvise(self.start, self.size, _MADV_POPULATE_WRITE) == 0)
+        """Makes every page of a writable mapping a copy, and reports whether it could.
+
+        A write that another thread makes meanwhile is kept, unless it comes to the last resort, `move`.
+        """
+        if libc.madvise(self.start, self.size, _linux.MADV_POPULATE_WRITE) == 0:
+            return True
+        # Linux before 5.14 refuses that, and so does gVisor.
+        pages = range(self.start, self.start + self.size, mmap.PAGESIZE)
+        return all(map(_linux.add_zero, pages)) or self.move()
 
     def move(self) -> bool:
         """Puts a copy that has nothing to do with the file in its place, and reports whether it could."""
         copy = _map(0, self.size, _READ_WRITE, mmap.MAP_ANONYMOUS, -1, 0)
         ctypes.memmove(copy, self.start, self.size)
         libc.mprotect(copy, self.size, self.protection)
-        return bool(libc.mremap(copy, self.size, self.size, _MREMAP_TO_ADDRESS, self.start) == self.start)
+        return bool(libc.mremap(copy, self.size, self.size, MREMAP_TO_ADDRESS, self.start) == self.start)
 
     def __del__(self, unmap: Any = libc.munmap) -> None:  # bound early, for the interpreter's exit
         if self.start:
@@ -101,15 +115,14 @@ class Segment(File):
 
     def __init__(self, fd: int, size: int, writable: bool) -> None:
         super().__init__(fd, size)
-        self.memory = mmap.mmap(fd, size, prot=mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0))
-        self.address = np.frombuffer(self.memory, np.uint8).ctypes.data
+        self.memory, self.address = _map_shared(fd, size, _READ_WRITE if writable else mmap.PROT_READ)
         weakref.finalize(self, os.close, fd).atexit = False
         if writable:
             writable_segments.add(self)
 
     @staticmethod
     def create(size: int, *, peers_write: bool) -> "Segment":
-        fd = os.memfd_create("tensorduct", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        fd = _linux.create_memfd(b"tensorduct")
         try:
             os.ftruncate(fd, size)
             segment = Segment(fd, size, writable=True)
@@ -117,14 +130,15 @@ class Segment(File):
             os.close(fd)
             raise
         _HEADER.pack_into(segment.memory, 0, _MAGIC, (0x01020304).to_bytes(4, sys.byteorder), _VERSION, size)
-        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, _SIZE_SEALS | fcntl.F_SEAL_SEAL | (0 if peers_write else _SEAL_FUTURE_WRITE))
+        write_seal = 0 if peers_write else _linux.F_SEAL_FUTURE_WRITE
+        fcntl.fcntl(fd, _linux.F_ADD_SEALS, _SIZE_SEALS | _linux.F_SEAL_SEAL | write_seal)
         return segment
 
     @staticmethod
     def open(fd: int, *, writable: bool, least_bytes: int = HEADER_BYTES) -> "Segment":
         """Checks and maps a peer's segment. The caller keeps `fd`."""
         try:
-            sealed = fcntl.fcntl(fd, fcntl.F_GET_SEALS) & _SIZE_SEALS == _SIZE_SEALS
+            sealed = fcntl.fcntl(fd, _linux.F_GET_SEALS) & _SIZE_SEALS == _SIZE_SEALS
         except OSError:
             sealed = False
         if not sealed:
@@ -150,6 +164,11 @@ class Segment(File):
     def discard(self, offset: int, size: int) -> bool:
         """Gives a range's pages back to the kernel, and reports whether it could. gVisor refuses."""
         return bool(libc.madvise(self.address + offset, size, mmap.MADV_REMOVE) == 0)
+
+    def erase(self, offset: int, size: int) -> None:
+        """Leaves zeros in a range, which starts at a page."""
+        if not self.discard(offset, size):
+            ctypes.memset(self.address + offset, 0, size)
 
     def make_private(self) -> None:
         """Maps it copy-on-write where it is."""
