@@ -1,0 +1,97 @@
+"""Random graphs of models must give what the same graphs give in one process, on copies.
+
+The seed fixes the repository and the graphs, but not the scheduling. To look into a failure, run its graph alone with
+the options that the failure prints. One that needs the graphs before it comes back with `--seed` alone.
+"""
+
+import contextlib
+import re
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from daemon import Daemon
+from describe import describe
+from doors import Client
+from library import Handles
+from machine import Keeper, Machine
+from random_graphs import random_graph, random_models
+from reference import Reference, check
+from repository import HERE, write_repository
+
+GRAPHS_AT_ONCE = 2
+CALLER_THREADS = 8
+ENOUGH_FAILURES = 10
+SHOWN_FAILURES = 3
+VARIANTS = 2  # of a graph's inputs: some callers' tensors are equal, for a model to return twice, and others differ
+
+# The daemon's variables, and the program that starts it.
+ENVIRONMENTS = {
+    "with_c": ({"TENSORDUCT_ALLOCATOR": "all"}, []),
+    "without_c": ({"TENSORDUCT_NATIVE": "off"}, []),
+    "old_kernel": ({"TENSORDUCT_ALLOCATOR": "all"}, [sys.executable, HERE / "old_kernel.py"]),
+}
+
+
+class Run:
+    """Runs graphs on one daemon, and collects the failures."""
+
+    def __init__(self, daemon, seed, models):
+        self.daemon, self.seed, self.models = daemon, seed, models
+        self.reference = Reference(models)
+        self.handles = daemon.enter_context(contextlib.closing(Handles(daemon.socket)))
+        self.thread = threading.local()
+        self.callers = daemon.enter_context(ThreadPoolExecutor(CALLER_THREADS, initializer=self.start_thread))
+        self.failures = []
+
+    def start_thread(self):
+        self.thread.keeper = Keeper()
+
+    def graph(self, number):
+        if len(self.failures) >= ENOUGH_FAILURES:
+            return
+        graph = random_graph(self.seed, number, self.models)
+        expected = [self.reference.run(graph.program, salt=salt) for salt in range(min(graph.callers, VARIANTS))]
+        with contextlib.closing(Handles(self.daemon.socket)) as new_handles:
+            handles = new_handles if graph.new_handles else self.handles
+            calls = [self.callers.submit(self.caller, graph, handles, expected, n) for n in range(graph.callers)]
+            errors = [call.exception() for call in calls]
+        if any(errors):
+            self.failures.append(self.explain(graph, next(filter(None, errors))))
+
+    def caller(self, graph, handles, expected, number):
+        with contextlib.closing(Client(self.daemon, handles)) as client:
+            for repeat in range(graph.repeats):
+                salt = (number + repeat) % len(expected)
+                self.thread.keeper.check()
+                check(list(Machine(client, self.thread.keeper, [], salt).run(graph.program)), expected[salt])
+
+    def explain(self, graph, error):
+        """A kept tensor that changes is noticed by a later graph, but is the story of the one that kept it."""
+        keeping = re.search(r"kept in graph (\d+)", str(error))
+        if keeping:
+            graph = random_graph(self.seed, int(keeping[1]), self.models)
+        return (
+            f"--seed {self.seed} --graph {graph.number}: {type(error).__name__}: {str(error)[:1500]}\n"
+            f"{graph.callers} callers each ran this {graph.repeats} times:\n{describe(self.models, graph.program)}"
+        )
+
+
+@pytest.mark.parametrize("environment", ENVIRONMENTS)
+def test_random_graphs(command, go_model, pytestconfig, seed, environment):
+    count, only = pytestconfig.getoption("graphs"), pytestconfig.getoption("graph")
+    first = count * list(ENVIRONMENTS).index(environment)
+    numbers = range(first, first + count) if only is None else [only] * count
+    models = random_models(seed)
+    variables, launcher = ENVIRONMENTS[environment]
+    with Daemon(command, **variables) as daemon:
+        write_repository(daemon.repository, models, go_model)
+        daemon.serve("--allow-client-shm", launcher=launcher)
+        run = Run(daemon, seed, models)
+        with ThreadPoolExecutor(GRAPHS_AT_ONCE) as pool:
+            list(pool.map(run.graph, numbers))
+        print(daemon.log()[-3000:])
+    if run.failures:
+        shortest = sorted(run.failures, key=lambda text: text.count("\n"))[:SHOWN_FAILURES]
+        pytest.fail(f"{len(run.failures)} graphs failed. The shortest:\n\n" + "\n\n".join(shortest), pytrace=False)
