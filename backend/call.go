@@ -27,6 +27,7 @@ type call struct {
 	wanted    []string
 	flags     uint8
 	sentBytes int
+	origin    *link.Origin // the running call that makes this call, if any
 
 	// Guarded by model.mu.
 	conn        *conn // nil once the call is no longer in flight
@@ -169,7 +170,9 @@ func (c *call) pop() *response {
 	}
 	r := c.unread[c.first]
 	c.unread[c.first], c.first, c.n = nil, (c.first+1)%len(c.unread), c.n-1
-	if c.taken++; c.conn != nil && c.taken == link.Window/2 {
+	c.taken++
+	// A stub that is short of memory waits to hear that a large response has been read.
+	if c.conn != nil && (c.taken == link.Window/2 || r.message.PayloadBytes() > link.SmallBytes) {
 		c.conn.link.Notify(link.Header{Kind: link.KindCredit, Arg: uint32(c.taken), ID: c.id})
 		c.credit, c.taken = c.credit+c.taken, 0
 	}

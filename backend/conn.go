@@ -71,6 +71,9 @@ func (k *conn) send(c *call, p *plan) error {
 	if err := k.link.Send(link.Header{Kind: link.KindCall, Flags: c.flags, Arg: p.id, ID: s.id}, &c.inputs, nil); err != nil {
 		return err
 	}
+	if c.urgent() {
+		k.urge(s.id)
+	}
 	k.free, k.slots[index] = k.free[:len(k.free)-1], s
 	c.conn, c.id, c.plan, c.decoupled, c.credit = k, s.id, p, k.schema.Decoupled, link.Window
 	k.countInFlight(1)
@@ -153,14 +156,16 @@ func (k *conn) deliver(h link.Header, r *response) (*response, error) {
 		return r, link.Violation("a reply to call %#x, which is not in flight", h.ID)
 	}
 	c, final := k.slots[h.Slot()].call, h.Flags&link.FlagFinal != 0
-	switch code := codes.Code(h.Arg); {
-	case !final && (!k.schema.Decoupled || code != codes.OK || c != nil && c.credit == 0):
+	code := codes.Code(h.Arg)
+	mayGoOn := k.schema.Decoupled && (code == codes.OK || k.link.Has(link.FeatureErrorResponses))
+	switch {
+	case !final && (!mayGoOn || c != nil && c.credit == 0):
 		return r, link.Violation("a reply to call %#x that is not final, with status %d, from an ordinary model or without credit", h.ID, h.Arg)
-	case code != codes.OK:
+	case final && code != codes.OK:
 		k.finish(h.Slot(), fault.New(code, "%s", r.message.ErrorText()))
 		return r, nil
-	case c != nil && h.Flags&link.FlagResponse != 0:
-		r.final = final
+	case c != nil && (h.Flags&link.FlagResponse != 0 || code != codes.OK):
+		r.final, r.code = final, code
 		c.push(r)
 		r = nil
 	}
@@ -192,6 +197,7 @@ func (k *conn) Closed(cause error) {
 		}
 	}
 	k.retire()
+	delete(m.linked, k)
 	m.linkErr = cause
 	k.stop()
 	close(k.ended)

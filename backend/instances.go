@@ -111,7 +111,7 @@ func (m *Model) openLink(instance uint64) (k *conn, err error) {
 	if _ = theirs.Close(); err != nil {
 		return nil, errors.Join(err, ours.Close())
 	}
-	l, err := link.Offer(ours, table, row)
+	l, err := link.Offer(ours, table, row, m.features)
 	if err != nil {
 		return nil, err
 	}
@@ -131,6 +131,7 @@ func (m *Model) openLink(instance uint64) (k *conn, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !k.unusable {
+		m.linked[k] = struct{}{}
 		m.conns, m.schema, m.linkErr = append(m.conns, k), k.schema, nil
 	}
 	return k, nil

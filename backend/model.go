@@ -27,6 +27,7 @@ const patience = 100 * time.Millisecond
 type Model struct {
 	name      string
 	waitLimit time.Duration
+	features  link.Features // that its links offer
 	control   *control.Client
 	endpoint  *link.Endpoint
 	pool      *link.Pool // one for all instances, so that the choice can follow the writing
@@ -37,16 +38,17 @@ type Model struct {
 	closeOnce  sync.Once
 	calls      link.Cache[call] // each with a waiter of this handle's poller
 
-	mu        sync.Mutex      // guards what follows, every conn, and the sent part of every call
-	conns     []*conn         // that take calls
-	listed    map[uint64]bool // instances that the daemon lists; nil while it is away
-	keepers   map[uint64]bool // instances that a goroutine keeps a link to
-	opening   int             // links being opened
-	watchErr  error           // why the daemon's list last broke off
-	linkErr   error           // why the last link failed to open, or ended
-	schema    *schema.Model   // of the newest link
-	changed   chan struct{}   // closed when a blocked call might go ahead; nil if none is
-	unwatched []*call         // whose contexts nothing watches yet
+	mu        sync.Mutex         // guards what follows, every conn, and the sent part of every call
+	conns     []*conn            // that take calls
+	linked    map[*conn]struct{} // all that have not ended
+	listed    map[uint64]bool    // instances that the daemon lists; nil while it is away
+	keepers   map[uint64]bool    // instances that a goroutine keeps a link to
+	opening   int                // links being opened
+	watchErr  error              // why the daemon's list last broke off
+	linkErr   error              // why the last link failed to open, or ended
+	schema    *schema.Model      // of the newest link
+	changed   chan struct{}      // closed when a blocked call might go ahead; nil if none is
+	unwatched []*call            // whose contexts nothing watches yet
 	closed    bool
 }
 
@@ -62,14 +64,14 @@ type Metadata struct {
 // of the model, until ctx ends or, if ctx has no deadline, for 30 seconds
 // ([WithWaitLimit]). ctx has no effect once Open has returned.
 func Open(ctx context.Context, name string, opts ...Option) (*Model, error) {
-	o := options{settings.Default()}
+	o := options{settings.Default(), link.FeatureUrge}
 	for _, opt := range opts {
 		opt(&o)
 	}
 	if err := schema.CheckModelName(name); err != nil {
 		return nil, err
 	}
-	m := &Model{name: name, waitLimit: o.WaitLimit, keepers: map[uint64]bool{}}
+	m := &Model{name: name, waitLimit: o.WaitLimit, features: o.features, keepers: map[uint64]bool{}, linked: map[*conn]struct{}{}}
 	var err error
 	if m.control, err = control.NewClient(o.Socket); err != nil {
 		return nil, err
@@ -77,7 +79,7 @@ func Open(ctx context.Context, name string, opts ...Option) (*Model, error) {
 	if m.endpoint, err = link.NewEndpoint("backend", o.Settings, m.watchContexts); err != nil {
 		return nil, errors.Join(err, m.control.Close())
 	}
-	m.pool = m.endpoint.NewPool()
+	m.pool = m.endpoint.NewInputPool()
 	m.calls.New = func() *call { return &call{model: m, waiter: m.endpoint.Poller.NewWaiter()} }
 	m.alive, m.stop = context.WithCancel(context.Background())
 	m.background.Go(m.watchInstances)

@@ -3,14 +3,17 @@ package backend
 import (
 	"time"
 
+	"github.com/tensorduct/tensorduct/internal/link"
 	"github.com/tensorduct/tensorduct/internal/settings"
-	"github.com/tensorduct/tensorduct/shm"
 )
 
 // Option changes a default of [Open].
 type Option func(*options)
 
-type options struct{ settings.Settings }
+type options struct {
+	settings.Settings
+	features link.Features
+}
 
 // WithSocket names the daemon's socket. The default is control.DefaultSocket,
 // which honours TENSORDUCT_SOCKET.
@@ -20,7 +23,7 @@ func WithSocket(path string) Option { return func(o *options) { o.Socket = path 
 // inputs take. By default all handles and stubs of a process share one budget:
 // TENSORDUCT_BUDGET, or else half the memory of the machine or the cgroup.
 func WithBudget(sizeBytes int) Option {
-	return func(o *options) { o.Budget = shm.NewBudget(sizeBytes) }
+	return func(o *options) { o.Budget = settings.NewBudget(sizeBytes) }
 }
 
 // WithSpin sets how long a caller polls for a reply before it sleeps. The default
@@ -30,5 +33,13 @@ func WithSpin(limit time.Duration) Option { return func(o *options) { o.Spin = l
 
 // WithWaitLimit sets how long to wait for the daemon, for an instance of the model
 // or for room in the budget, when the context has no deadline. The default is 30 s.
-// It does not limit the time that a model takes.
+// A wait for room starts afresh whenever an earlier wait gets its room.
+// The limit does not apply to the time that a model takes.
 func WithWaitLimit(limit time.Duration) Option { return func(o *options) { o.WaitLimit = limit } }
+
+// WithErrorResponses lets a decoupled model report an error and go on, as Triton's Python
+// models may. Such an error comes as a response with no outputs: see [Response.Err].
+// Without this option, a model's first error ends its call.
+func WithErrorResponses() Option {
+	return func(o *options) { o.features |= link.FeatureErrorResponses }
+}

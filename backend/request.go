@@ -29,7 +29,7 @@ func (m *Model) NewRequest() Request {
 
 // Alloc adds an input and returns its memory, in shared memory, for you to fill.
 // That memory may hold old bytes. No shape makes a scalar. If the budget is used
-// up, Alloc waits for room.
+// up, Alloc waits for room, or with the context of a stub's call, overdraws the budget.
 func Alloc[T tensor.Element](ctx context.Context, r Request, name string, shape ...int64) ([]T, error) {
 	t, err := r.allocFixed(ctx, name, tensor.DataTypeOf[T](), shape)
 	if err != nil {
@@ -156,7 +156,8 @@ func (r Request) submit(ctx context.Context, single bool) (Call, error) {
 	c.sentBytes = c.inputs.PayloadBytes()
 	err := c.model.submit(ctx, c, single)
 	c.inputs.Reset()
-	if c.wanted = c.wanted[:0]; err != nil {
+	c.wanted = c.wanted[:0]
+	if err != nil {
 		c.model.calls.Put(c)
 		return Call{}, err
 	}

@@ -18,6 +18,7 @@ type response struct {
 	generation atomic.Uint64 // advances at each release
 	message    link.Message
 	final      bool
+	code       codes.Code
 }
 
 var responses = link.Cache[response]{New: func() *response { return new(response) }}
@@ -109,6 +110,15 @@ func (r Response) Params() map[string]any {
 // Final reports whether the model marked this response as the call's last. A
 // decoupled model may instead end the call later, with no response.
 func (r Response) Final() bool { return r.current() && r.response.final }
+
+// Err returns the error that a decoupled model has sent in place of outputs, without ending
+// its call. It is always nil unless the model was opened [WithErrorResponses].
+func (r Response) Err() error {
+	if !r.current() || r.response.code == codes.OK {
+		return nil
+	}
+	return fault.New(r.response.code, "%s", r.response.message.ErrorText())
+}
 
 // Timing has the fields Busy, BatchCalls, BatchRows and BatchDelay: how long the execution
 // that answered a call had run, the calls and rows in its batch, and the call's wait for that.

@@ -21,6 +21,10 @@ func (m *Model) submit(ctx context.Context, c *call, single bool) error {
 		c.inputs.SetDeadline(deadline)
 	}
 	cancellable := ctx.Done() != nil
+	c.origin = link.OriginOf(ctx)
+	if c.origin != nil {
+		c.origin.Nest((*nestedHandle)(m))
+	}
 	m.mu.Lock()
 	sent, err := m.trySend(c, single)
 	if !sent && err == nil {

@@ -28,9 +28,10 @@ const yieldTime = 100 * time.Millisecond
 // Budget limits the memory of one or more heaps: their blocks in use, plus the
 // free blocks that they keep warm. It is safe for concurrent use.
 type Budget struct {
-	limit    int
-	idleTime time.Duration
-	ledger   *ledger // nil unless it has joined one
+	limit     int
+	overdraft int
+	idleTime  time.Duration
+	ledger    *ledger // nil unless it has joined one
 
 	mu                sync.Mutex // guards the budget, its heaps and their blocks
 	heaps             map[*Heap]struct{}
@@ -82,14 +83,15 @@ func (b *Budget) scheduleTrim() {
 	}
 }
 
-// yield gives back the warm blocks if another process waits for memory.
+// yield gives back the warm blocks if another process needs the room.
 func (b *Budget) yield() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.wanted() {
 		b.reclaim(b.held)
 	}
-	if b.yieldDue = false; b.held > b.inUse {
+	b.yieldDue = false
+	if b.held > b.inUse {
 		b.scheduleTrim()
 	}
 }

@@ -64,7 +64,7 @@ func NewHeap(budget *Budget, onResize func(deltaBytes int)) *Heap {
 func (h *Heap) Alloc(sizeBytes int) (*Block, error) {
 	h.budget.mu.Lock()
 	defer h.budget.mu.Unlock()
-	return h.alloc(sizeBytes, 0, h.budget.reserved(nil))
+	return h.alloc(sizeBytes, 0, -h.budget.reserved(nil))
 }
 
 // LeaveRoom keeps the heap from taking the last quarter of what the budget's other
@@ -75,6 +75,13 @@ func (h *Heap) LeaveRoom() { h.modest = true }
 func (h *Heap) overShare(sizeBytes, ownBytes int) bool {
 	b := h.budget
 	return h.modest && h.inUse > ownBytes && h.inUse+sizeBytes > (b.limit-b.inUse+h.inUse)/4*3
+}
+
+// InUse returns the bytes of the heap's blocks that are allocated now, with their rounding.
+func (h *Heap) InUse() int {
+	h.budget.mu.Lock()
+	defer h.budget.mu.Unlock()
+	return h.inUse
 }
 
 // Close gives back the free memory and refuses further allocations. Blocks in
@@ -92,8 +99,9 @@ func (h *Heap) Close() {
 	b.discard(h.takeWarm(nil, func(*Block) bool { return true }))
 }
 
-// alloc leaves reservedBytes of the budget free. ownBytes is what the caller holds of it.
-func (h *Heap) alloc(sizeBytes, ownBytes, reservedBytes int) (*Block, error) {
+// alloc may pass the limit by allowanceBytes, or if that is negative, leaves as much free.
+// ownBytes is what the caller holds of the budget.
+func (h *Heap) alloc(sizeBytes, ownBytes, allowanceBytes int) (*Block, error) {
 	b := h.budget
 	if sizeBytes < 0 {
 		panic("shm: negative block size")
@@ -105,7 +113,7 @@ func (h *Heap) alloc(sizeBytes, ownBytes, reservedBytes int) (*Block, error) {
 	for {
 		if h.closed {
 			return nil, os.ErrClosed
-		} else if b.inUse+exact+reservedBytes > b.limit || h.overShare(exact, ownBytes) {
+		} else if b.inUse+exact > b.limit+allowanceBytes || h.overShare(exact, ownBytes) {
 			return nil, ErrBudgetFull
 		}
 		// Near the limit, waste nothing on rounding or on a larger block.
@@ -115,9 +123,9 @@ func (h *Heap) alloc(sizeBytes, ownBytes, reservedBytes int) (*Block, error) {
 		}
 		block := h.popWarm(size, largest)
 		if block == nil {
-			over := b.held + size - b.limit
+			over := b.held + size - b.limit - max(allowanceBytes, 0)
 			if over <= 0 {
-				over = b.claim(size, h.inUse > ownBytes)
+				over = b.claim(size, allowanceBytes)
 			}
 			if over > 0 {
 				if b.reclaim(over) {
@@ -198,7 +206,8 @@ func (h *Heap) forget(block *Block) {
 	h.onResize(-block.size)
 	h.budget.notify()
 	a := block.arena
-	if a.blocks--; a.blocks == 0 {
+	a.blocks--
+	if a.blocks == 0 {
 		h.arenas = slices.DeleteFunc(h.arenas, func(other *arena) bool { return other == a })
 		a.segment.Close()
 	}

@@ -19,6 +19,7 @@ type waiter struct {
 	sizeBytes int
 	since     time.Time
 	atShare   bool // only its own heap's blocks are in its way
+	overdraws bool
 }
 
 // reserved returns the room that is kept for the longest waiter, unless that is w, so that
@@ -37,7 +38,7 @@ func (b *Budget) reserved(w *waiter) int {
 // blocks that the caller will not free before it returns. When only waiting
 // callers hold memory, the last to arrive gets [ErrDeadlock].
 func (h *Heap) AllocWait(ctx context.Context, sizeBytes int, holding ...*Block) (*Block, error) {
-	b, w := h.budget, &waiter{sizeBytes: wholePages(sizeBytes), since: time.Now()}
+	w := &waiter{sizeBytes: wholePages(sizeBytes), since: time.Now()}
 	if len(holding) == 0 {
 		select {
 		case h.line <- struct{}{}:
@@ -46,9 +47,15 @@ func (h *Heap) AllocWait(ctx context.Context, sizeBytes int, holding ...*Block) 
 			return nil, ctx.Err()
 		}
 	}
+	return h.await(ctx, w, sizeBytes, holding)
+}
+
+func (h *Heap) await(ctx context.Context, w *waiter, sizeBytes int, holding []*Block) (*Block, error) {
+	b := h.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.waiters = append(b.waiters, w)
+	b.publish(0)
 	defer func() {
 		b.waiters = slices.DeleteFunc(b.waiters, func(other *waiter) bool { return other == w })
 		b.publish(0)
@@ -60,20 +67,22 @@ func (h *Heap) AllocWait(ctx context.Context, sizeBytes int, holding ...*Block) 
 			b.discard(slack)
 			continue
 		}
-		reserved := 0
-		if own == 0 { // one that holds memory must go on, to free it
-			reserved = b.reserved(w)
+		allowance := 0
+		if w.overdraws {
+			allowance = b.overdraft
+		} else if own == 0 { // a caller that holds memory must go on, to free it
+			allowance = -b.reserved(w)
 		}
-		block, err := h.alloc(sizeBytes, own, reserved)
+		block, err := h.alloc(sizeBytes, own, allowance)
 		if err != ErrBudgetFull { //nolint:errorlint // alloc returns it bare
 			return block, err
 		}
 		// Memory on its way back to the kernel may yet let one of the waiters go on.
-		if own > 0 && b.stuck+own >= b.inUse && b.discarding == 0 && b.inUse+w.sizeBytes > b.limit {
+		if own > 0 && b.stuck+own >= b.inUse && b.discarding == 0 && b.inUse+w.sizeBytes > b.limit+allowance {
 			return nil, ErrDeadlock
 		}
 		w.atShare = h.overShare(w.sizeBytes, own)
-		if err := b.sleep(ctx, own, reserved > 0 || b.ledger != nil); err != nil {
+		if err := b.sleep(ctx, own, allowance < 0 || b.ledger != nil); err != nil {
 			return nil, err
 		}
 	}
@@ -97,7 +106,8 @@ func (b *Budget) sleep(ctx context.Context, ownBytes int, poll bool) (err error)
 	case <-ctx.Done():
 		err = ctx.Err() // with no lock held: a context may have locks of its own
 	}
-	if b.mu.Lock(); b.changed == changed {
+	b.mu.Lock()
+	if b.changed == changed {
 		b.stuck -= ownBytes
 	}
 	return err

@@ -61,15 +61,16 @@ func Input[T tensor.Element](call Call, name string) ([]T, error) {
 	return link.View[T](&call.call.inputs.Tensors[i])
 }
 
-// MutableInput is [Input] for writing. It costs a copy only if the input is
-// read-only, as one that the caller kept is; the copy then stands in for the input.
+// MutableInput is [Input] for writing. It costs a copy only if someone else can see the
+// input: the caller kept it, or the handler has kept it or made it an output. The copy
+// then stands in for the input.
 func MutableInput[T tensor.Element](call Call, name string) ([]T, error) {
 	i, err := call.find(name)
 	if err != nil {
 		return nil, err
 	}
 	t := &call.call.inputs.Tensors[i]
-	if t.ReadOnly {
+	if !call.call.inputs.Writable(i) {
 		*t = t.Clone()
 	}
 	return link.View[T](t)
@@ -99,7 +100,8 @@ func (h Call) find(name string) (int, error) {
 	return 0, fault.New(codes.NotFound, "the call has no input %q", name)
 }
 
-// Inputs returns all inputs in place, in the order that the caller gave them.
+// Inputs returns all inputs in place, in the order that the caller gave them. You may
+// sort the slice, and [Call.Take] inputs while you range over it.
 func (h Call) Inputs() []tensor.Tensor {
 	if !h.current() {
 		return nil
@@ -130,7 +132,8 @@ func (h Call) Take(name string) (*Kept, error) {
 	if err != nil {
 		return nil, err
 	}
-	return h.call.inputs.Take(i), nil
+	index, _ := h.call.server.model.Inputs.Find(name)
+	return h.call.inputs.Take(i, index), nil
 }
 
 // Params returns a copy of the request parameters, as bool, int64, uint64,

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/tensorduct/tensorduct/internal/settings"
-	"github.com/tensorduct/tensorduct/shm"
 )
 
 // Option changes a default of [Serve].
@@ -31,8 +30,9 @@ func WithSocket(path string) Option { return func(o *options) { o.Socket = path 
 // WithBudget gives this stub a limit of its own on the shared memory that its
 // outputs take. By default all stubs and backend handles of a process share one
 // budget: TENSORDUCT_BUDGET, or else half the memory of the machine or the cgroup.
+// Running handlers may overdraw a budget by as much again.
 func WithBudget(sizeBytes int) Option {
-	return func(o *options) { o.Budget = shm.NewBudget(sizeBytes) }
+	return func(o *options) { o.Budget = settings.NewBudget(sizeBytes) }
 }
 
 // WithSpin sets how long the stub polls for the next call before it sleeps. The
@@ -40,8 +40,8 @@ func WithBudget(sizeBytes int) Option {
 // that large inputs take to read and write. Zero turns spinning off.
 func WithSpin(limit time.Duration) Option { return func(o *options) { o.Spin = limit } }
 
-// WithWaitLimit sets how long an output waits for room in the budget, when its
-// call has no deadline. The default is 30 s.
+// WithWaitLimit sets how long a call with no deadline waits for its caller to release
+// earlier replies, while the budget is overdrawn. The default is 30 s.
 func WithWaitLimit(limit time.Duration) Option { return func(o *options) { o.WaitLimit = limit } }
 
 // WithConcurrency sets the most handlers that run at once. The default is 4,096.

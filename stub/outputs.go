@@ -21,8 +21,8 @@ func (h Call) Wants(name string) bool {
 
 // Alloc adds an output and returns its memory, in shared memory, for you to fill.
 // That memory may hold old bytes. No shape makes a scalar. If the budget is used
-// up, Alloc waits for room. An output that was not requested gets memory that the
-// caller never sees.
+// up, Alloc overdraws it, though it may first wait for the caller to release earlier
+// replies. An output that was not requested gets memory that the caller never sees.
 func Alloc[T tensor.Element](call Call, name string, shape ...int64) ([]T, error) {
 	t, err := call.allocFixed(name, tensor.DataTypeOf[T](), shape)
 	if err != nil {
@@ -132,6 +132,10 @@ func (c *call) add(o output, err error) error {
 	if err == nil {
 		o.message.SetIndex(len(o.message.Tensors)-1, o.index)
 		c.made.Add(o.index)
+		if size := len(o.message.Tensors[len(o.message.Tensors)-1].Data); size > link.SmallBytes && o.message == &c.outputs {
+			c.unsentBytes += size
+			c.server.unsentBytes.Add(int64(size))
+		}
 	}
 	return err
 }
@@ -151,8 +155,8 @@ func (h Call) SetParam(key string, value any) error {
 // last Send as one response; their memory is then the caller's. Returning from the
 // handler sends the final mark, after a last response if anything is unsent.
 //
-// Send waits while the caller has 16 responses unread. It fails once the call is
-// cancelled or its deadline has passed: return that error.
+// Send waits while the caller has 16 responses unread, or fewer if they overdraw the
+// budget. It fails once the call is cancelled or its deadline has passed: return that error.
 func (h Call) Send() error {
 	if !h.current() {
 		return errCallEnded
@@ -161,6 +165,14 @@ func (h Call) Send() error {
 	if !c.server.model.Decoupled {
 		return fault.New(codes.Internal, "model %q is not decoupled, so its handler cannot Send", c.server.model.Name)
 	}
+	large := c.unsentBytes > 0
+	if err := c.sendResponse(); err != nil || !large {
+		return err
+	}
+	return c.awaitReader()
+}
+
+func (c *call) sendResponse() error {
 	defer c.resetResponse()
 	if err := c.awaitCredit(); err != nil {
 		return err

@@ -26,6 +26,9 @@ type peer struct {
 	lastPlan uint32
 	slots    [link.MaxCalls]*call
 	inFlight int
+	held     callQueue  // calls that wait for it to release replies
+	stall    link.Stall // while there are any
+	urgesAll bool
 	closed   bool
 }
 
@@ -43,7 +46,7 @@ func (s *server) acceptLink(command *controlpb.AcceptLink) (id uint64, err error
 	}
 	p.row.PeerPID.Store(uint64(p.pid))
 	p.row.LinkID.Store(p.id)
-	if p.link, err = link.Offer(socket, table, p.row); err == nil {
+	if p.link, err = link.Offer(socket, table, p.row, link.FeatureUrge); err == nil {
 		err = p.link.Accept()
 	}
 	if err != nil {
@@ -51,7 +54,7 @@ func (s *server) acceptLink(command *controlpb.AcceptLink) (id uint64, err error
 		return 0, err
 	}
 	p.link.AcceptRegions()
-	p.pool = s.endpoint.NewPeerPool()
+	p.pool = s.endpoint.NewOutputPool(p.heldAgainst)
 	s.mu.Lock()
 	s.peers[p.id] = p
 	s.mu.Unlock()
@@ -102,6 +105,12 @@ func (p *peer) Receive(h link.Header, body link.Body) error {
 			c.credit += int64(h.Arg)
 			c.credited.Signal()
 		}
+	case link.KindUrge:
+		if h.ID == 0 {
+			p.urgesAll = true
+		} else if c != nil {
+			c.urge()
+		}
 	case link.KindForget:
 		delete(p.plans, h.Arg)
 	default:
@@ -135,6 +144,8 @@ func (p *peer) admit(h link.Header, c *call) error {
 	}
 	c.peer, c.id, c.credit, c.deadline = p, h.ID, link.Window, c.inputs.Deadline()
 	c.timed = h.Flags&link.FlagTimed != 0 && !p.server.model.Decoupled
+	p.server.arrivals++
+	c.outputs.Serial, c.urged = p.server.arrivals, p.urgesAll
 	p.slots[h.Slot()] = c
 	p.countInFlight(1)
 	p.server.enqueue(c)
@@ -148,7 +159,8 @@ func (p *peer) dismiss(c *call, failed bool) {
 	p.slots[link.Header{ID: c.id}.Slot()] = nil
 	p.countInFlight(-1)
 	p.row.Calls.Add(1)
-	if table.Calls.Add(1); failed {
+	table.Calls.Add(1)
+	if failed {
 		table.Failed.Add(1)
 	}
 	if p.closed && p.inFlight == 0 {
@@ -169,7 +181,8 @@ func (p *peer) Closed(cause error) {
 		s.log.Warn("closed a backend's link", "pid", p.pid, "reason", cause)
 	}
 	s.mu.Lock()
-	if p.closed = true; p.inFlight == 0 {
+	p.closed = true
+	if p.inFlight == 0 {
 		s.endpoint.Table.CloseRow(p.row)
 	}
 	cause = fault.New(codes.Canceled, "lost the link to the backend (pid %d): %w", p.pid, cause)
@@ -178,7 +191,8 @@ func (p *peer) Closed(cause error) {
 			c.cancel(cause)
 		}
 	}
-	if delete(s.peers, p.id); s.unlinked != nil && len(s.peers) == 0 {
+	delete(s.peers, p.id)
+	if s.unlinked != nil && len(s.peers) == 0 {
 		close(s.unlinked)
 	}
 	s.mu.Unlock()

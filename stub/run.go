@@ -34,14 +34,17 @@ type call struct {
 	timed    bool
 
 	// The handler's.
-	inputs    link.Message
-	outputs   link.Message // of the next response
-	discarded link.Message // outputs that are not wanted
-	made      schema.Set   // the outputs of the next response, wanted or not
+	inputs      link.Message
+	outputs     link.Message // of the next response
+	discarded   link.Message // outputs that are not wanted
+	made        schema.Set   // the outputs of the next response, wanted or not
+	unsentBytes int          // of its large outputs
 
 	// Guarded by server.mu.
 	previous, next *call
-	queued         bool
+	queue          *callQueue   // that it waits in, if it has not started
+	urged          bool         // it is never held back for memory
+	origin         *link.Origin // made with ctx
 	credit         int64
 	cause          error           // why it was cancelled
 	ctx            context.Context // made when the handler asks
@@ -100,6 +103,9 @@ func (c *call) validate() error {
 	return nil
 }
 
+// serial orders the calls by arrival.
+func (c *call) serial() uint64 { return c.outputs.Serial }
+
 func (c *call) expired() bool { return !c.deadline.IsZero() && !time.Now().Before(c.deadline) }
 
 func (c *call) explainPanic(value any) error {
@@ -139,6 +145,7 @@ func (c *call) finish(err error) {
 	c.peer.dismiss(c, err != nil)
 	if c.ctx != nil {
 		c.endCtx(errCallEnded)
+		delete(s.nesting, c)
 	}
 	s.mu.Unlock()
 	if err == nil {
@@ -166,8 +173,8 @@ func (c *call) cancel(cause error) {
 	if c.cause != nil {
 		return
 	}
-	if c.queued {
-		c.server.queue.remove(c)
+	if c.queue != nil {
+		c.queue.remove(c)
 		c.peer.dismiss(c, true)
 		c.replyError(cause)
 		c.recycle()
@@ -175,7 +182,8 @@ func (c *call) cancel(cause error) {
 	}
 	// A caller cancels at its deadline too. The context then ends by its own timer,
 	// so that the handler sees the right reason.
-	if c.cause = cause; c.expired() {
+	c.cause = cause
+	if c.expired() {
 		c.cause = errExpired
 	} else if c.ctx != nil {
 		c.endCtx(cause)
@@ -188,7 +196,12 @@ func (c *call) context() context.Context {
 	if c.ctx != nil {
 		return c.ctx
 	}
-	c.ctx, c.endCtx = context.WithCancelCause(context.Background())
+	handle := Call{c, c.generation.Load()}
+	c.ctx, c.origin = link.WithOrigin(context.Background(), c.serial(), handle.beginNesting)
+	if c.urged {
+		c.origin.Urge()
+	}
+	c.ctx, c.endCtx = context.WithCancelCause(c.ctx)
 	if !c.deadline.IsZero() {
 		var stop context.CancelFunc
 		c.ctx, stop = context.WithDeadlineCause(c.ctx, c.deadline, errExpired)
@@ -203,7 +216,7 @@ func (c *call) context() context.Context {
 func (c *call) recycle() {
 	c.inputs.Reset()
 	c.resetResponse()
-	c.peer, c.cause, c.ctx, c.endCtx = nil, nil, nil, nil
+	c.peer, c.cause, c.ctx, c.endCtx, c.origin = nil, nil, nil, nil, nil
 	c.server.calls.Put(c)
 }
 
@@ -211,4 +224,8 @@ func (c *call) resetResponse() {
 	c.outputs.Reset()
 	c.discarded.Reset()
 	c.made = schema.Set{}
+	if c.unsentBytes > 0 {
+		c.server.unsentBytes.Add(-int64(c.unsentBytes))
+		c.unsentBytes = 0
+	}
 }

@@ -74,7 +74,8 @@ func (s *server) runWorker() {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.endpoint.Table.Running.Add(-1)
-			if s.workers--; s.queue.head != nil {
+			s.workers--
+			if s.queue.head != nil {
 				s.recruit()
 			}
 		}
@@ -82,6 +83,9 @@ func (s *server) runWorker() {
 	s.mu.Lock()
 	for lastBytes, clock := 0, time.Duration(0); s.queue.head != nil || !s.waiting && !s.stopped; {
 		if s.queue.head != nil {
+			if s.holdBack(s.queue.head) {
+				continue
+			}
 			lastBytes = s.queue.head.inputs.PayloadBytes()
 			if s.runNext(&clock) {
 				continue
@@ -146,30 +150,4 @@ func (s *server) runNext(clock *time.Duration) (needed bool) {
 		s.endpoint.Poller.RequestTick()
 	}
 	return needed
-}
-
-// callQueue is a list in order of arrival, from which a cancelled call can leave.
-type callQueue struct{ head, tail *call }
-
-func (q *callQueue) push(c *call) {
-	if c.previous, c.queued = q.tail, true; q.tail == nil {
-		q.head = c
-	} else {
-		q.tail.next = c
-	}
-	q.tail = c
-}
-
-func (q *callQueue) remove(c *call) {
-	if c.previous == nil {
-		q.head = c.next
-	} else {
-		c.previous.next = c.next
-	}
-	if c.next == nil {
-		q.tail = c.previous
-	} else {
-		c.next.previous = c.previous
-	}
-	c.previous, c.next, c.queued = nil, nil, false
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -48,10 +49,14 @@ type server struct {
 	calls    link.Cache[call]
 	running  sync.WaitGroup // the workers
 
+	unsentBytes atomic.Int64 // of the large outputs that handlers are making
+
 	mu       sync.Mutex // guards what follows, every peer, and the shared part of every call
 	peers    map[uint64]*peer
 	unlinked chan struct{} // once stopping, closed when the last peer has gone
+	arrivals uint64
 	scheduler
+	regulator
 }
 
 // Serve runs one instance of a model until ctx ends. It waits for the daemon if
@@ -81,6 +86,7 @@ func Serve(ctx context.Context, model Model, handler Handler, opts ...Option) er
 	s.discards = s.endpoint.NewScratchPool()
 	s.calls.New = func() *call { return &call{server: s, credited: s.endpoint.Poller.NewWaiter()} }
 	s.scheduler = scheduler{limit: o.concurrency, work: s.endpoint.Poller.NewWaiter()}
+	s.regulator = regulator{holding: map[*peer]struct{}{}, nesting: map[*call]struct{}{}}
 
 	refusal := s.stayRegistered(ctx)
 	_ = s.control.Close() // it fails only the second time
@@ -92,7 +98,8 @@ func Serve(ctx context.Context, model Model, handler Handler, opts ...Option) er
 func (s *server) drain(timeout time.Duration) {
 	unlinked := make(chan struct{})
 	s.mu.Lock()
-	if s.unlinked = unlinked; len(s.peers) == 0 {
+	s.unlinked = unlinked
+	if len(s.peers) == 0 {
 		close(unlinked)
 	}
 	for _, p := range s.peers {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -59,7 +60,7 @@ It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`
 	flags := cmd.Flags()
 	flags.StringVar(&f.controlMode, "model-control-mode", "none", "`MODE` none loads every model; explicit, those of --load-model and of clients")
 	flags.StringArrayVar(&f.load, "load-model", nil, "a `MODEL` to load in explicit mode, or * for all; repeatable")
-	flags.StringVar(&f.budget, "budget", "", "the `SIZE` of shared memory for the daemon and its models together (default TENSORDUCT_BUDGET, or half the memory)")
+	flags.StringVar(&f.budget, "budget", "", "the `SIZE` of shared memory for the daemon and its models together (default TENSORDUCT_BUDGET, or 30% of the memory); running calls may overdraw it by as much again")
 	flags.Uint32Var(&f.exitSeconds, "exit-timeout-secs", 30, "`SECONDS` that calls in flight get after SIGTERM")
 	addDurationFlag(cmd, &f.ExecuteTimeout, "execute-timeout", "replace a stub whose execute has run for `DURATION`")
 	addSwitch(cmd, &f.ExitOnError, "exit-on-error", true, "exit if a model fails to load")
@@ -86,9 +87,14 @@ func (f *serveFlags) shareBudget(cmd *cobra.Command) (err error) {
 			return usageError(cmd, "--budget: %w", err)
 		}
 	}
-	f.doors.Memory, err = settings.ShareBudget(limit)
-	f.Environment = f.doors.Memory.Environment
-	return err
+	memory, err := settings.ShareBudget(limit)
+	if err != nil {
+		return err
+	}
+	f.doors.Memory, f.Environment = memory, memory.Environment
+	slog.Info("memory", "budget", settings.FormatSize(memory.BudgetBytes),
+		"overdraft", settings.FormatSize(memory.OverdraftBytes), "doors", settings.FormatSize(memory.DoorBytes))
+	return nil
 }
 
 // models returns those to load.

@@ -37,14 +37,14 @@ func (l *Link) encode(record []byte, h Header, m *Message) {
 	h.encode(record, len(m.Tensors))
 	rest := record[headerBytes:]
 	for i := range m.Tensors {
-		rest = l.encodeTensor(rest, &m.Tensors[i], &m.places[i])
+		rest = l.encodeTensor(rest, &m.Tensors[i], &m.places[i], m.Serial)
 	}
 	if len(m.extensions) > 0 {
 		copy(rest, m.extensions)
 	}
 }
 
-func (l *Link) encodeTensor(out []byte, t *tensor.Tensor, p *place) (rest []byte) {
+func (l *Link) encodeTensor(out []byte, t *tensor.Tensor, p *place, serial uint64) (rest []byte) {
 	header := (*[tensorHeaderBytes]byte)(out)
 	le.PutUint64(header[:], uint64(p.index)|uint64(t.DataType)<<16|uint64(t.Order)<<24|uint64(len(t.Shape))<<32)
 	le.PutUint64(header[8:], uint64(len(t.Data)))
@@ -54,7 +54,7 @@ func (l *Link) encodeTensor(out []byte, t *tensor.Tensor, p *place) (rest []byte
 		at += 8
 	}
 	if p.buffer != nil {
-		header[5], header[6] = l.encodeReference(out[at:], p)
+		header[5], header[6] = l.encodeReference(out[at:], p, serial)
 		return out[at+referenceBytes:]
 	}
 	end := at + align8(len(t.Data))
@@ -66,15 +66,17 @@ func (l *Link) encodeTensor(out []byte, t *tensor.Tensor, p *place) (rest []byte
 	return rest
 }
 
-func (l *Link) encodeReference(out []byte, p *place) (place, flags uint8) {
+func (l *Link) encodeReference(out []byte, p *place, serial uint64) (place, flags uint8) {
 	b := p.buffer
-	shared := p.shared || b.viewers() > 1
+	shared := p.shared || b.seenByOthers()
 	if shared {
 		flags = tensorFlagShared
 	}
 	id, segment, place := b.lease, uint32(0), uint8(placeReturned)
-	if b.lender != l {
-		id = l.leases.add(lease{buffer: b, offset: p.offset, sizeBytes: len(p.data), shared: shared, hold: 1})
+	if b.lender == l {
+		b.returned.Store(true)
+	} else {
+		id = l.leases.add(lease{buffer: b, offset: p.offset, sizeBytes: len(p.data), shared: shared, hold: 1, serial: serial})
 		segment, place, p.buffer = l.announced[b.segment].id, placeLent, nil
 		l.row.LentBytes.Add(int64(len(p.data)))
 		l.leasesChanged()
@@ -183,7 +185,8 @@ func (l *Link) decodeReference(t *tensor.Tensor, p *place, where uint8, size uin
 		}
 		// Any other holder, such as an earlier response, sees it too.
 		p.buffer = lease.buffer
-		p.shared = uint32(p.buffer.holders.Add(1)) > 1 || p.shared || lease.shared
+		p.buffer.holders.Add(1)
+		p.shared = p.shared || lease.shared || p.buffer.seenByOthers()
 	}
 	mapping := p.buffer.segment.Bytes()
 	if p.shared {

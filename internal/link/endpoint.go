@@ -1,6 +1,7 @@
 package link
 
 import (
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -8,7 +9,6 @@ import (
 	"github.com/tensorduct/tensorduct/internal/counters"
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/settings"
-	"github.com/tensorduct/tensorduct/shm"
 )
 
 // Endpoint is what all links of a stub, or of a backend's model handle, share.
@@ -16,18 +16,21 @@ type Endpoint struct {
 	Poller *Poller
 	Table  *counters.Table
 
-	budget    *shm.Budget
-	setting   string // how a user raises the budget
-	waitLimit time.Duration
+	// WaitLimit is how long to wait for memory that does not move, given no deadline.
+	WaitLimit time.Duration
+
+	memory    settings.Memory
+	overdrawn atomic.Bool  // as last seen
+	refusedAt atomic.Int64 // when the overdraft was last found used up, or 0 if it has had room since
 }
 
 // NewEndpoint applies a role's settings. onTick is as for [NewPoller].
 func NewEndpoint(role string, s settings.Settings, onTick func(last bool)) (*Endpoint, error) {
-	budget, setting, err := s.ResolveBudget(role)
+	memory, err := s.ResolveBudget(role)
 	if err != nil {
 		return nil, err
 	}
-	e := &Endpoint{budget: budget, setting: setting, waitLimit: s.WaitLimit}
+	e := &Endpoint{memory: memory, WaitLimit: s.WaitLimit}
 	if e.Table, err = counters.Create(); err != nil {
 		return nil, fault.With(codes.ResourceExhausted, err)
 	}

@@ -122,9 +122,9 @@ func TestTheHandshakeAgreesOnAVersion(t *testing.T) {
 		table := newEndpoint(t).Table
 		ours, theirs, err := shm.SocketPair()
 		require.NoError(t, err)
-		l, err := Offer(ours, table, table.Row(0))
+		l, err := Offer(ours, table, table.Row(0), 0)
 		require.NoError(t, err)
-		hello := append(encodeHello(0), "a later field"...)
+		hello := append(encodeHello(0, 0), "a later field"...)
 		hello[2], hello[4], hello[8] = c.oldest, c.newest, 0xff
 		require.NoError(t, shm.Send(theirs, hello, l.own.File(), table.File()))
 		if err := l.Accept(); c.want != "" {

@@ -75,7 +75,7 @@ func (p *published) next() []byte {
 
 func TestGoldenBytesOfWhatABackendWrites(t *testing.T) {
 	want := golden(t)
-	assert.Equal(t, want["hello"], encodeHello(3))
+	assert.Equal(t, want["hello"], encodeHello(3, 0))
 	a, b := connect(t, newEndpoint(t), newEndpoint(t))
 	defer b.Discard()
 	ring := published{end: b}

@@ -28,10 +28,22 @@ const (
 
 const (
 	version      = 1 // both the oldest and the newest that this build speaks
-	features     = 0 // none are defined
 	helloBytes   = 16
 	helloTimeout = 5 * time.Second
 )
+
+// Features is a set of the protocol's optional parts. A link has those that both ends offer.
+type Features uint64
+
+const (
+	// FeatureUrge allows [KindUrge].
+	FeatureUrge Features = 1 << iota
+	// FeatureErrorResponses allows a decoupled model's reply to have a status and not be final.
+	FeatureErrorResponses
+)
+
+// Has reports whether both ends have offered a feature.
+func (l *Link) Has(feature Features) bool { return l.features&feature != 0 }
 
 // Each end has a link segment that only it can write.
 const (
@@ -48,26 +60,26 @@ const (
 // Offer starts a link on one end of a socket pair, which it takes over, by
 // sending a hello. Once the peer has done the same, call [Link.Accept]. row is
 // this link's in table, and must stay open until the link has closed.
-func Offer(socket *os.File, table *counters.Table, row counters.Row) (*Link, error) {
+func Offer(socket *os.File, table *counters.Table, row counters.Row, features Features) (*Link, error) {
 	own, err := shm.Create(ringOffset+ringBytes, shm.ReadOnly)
 	if err != nil {
 		_ = socket.Close()
 		return nil, err
 	}
-	l := &Link{socket: socket, own: own, table: table, row: row}
-	if err := shm.Send(socket, encodeHello(row.Index), own.File(), table.File()); err != nil {
+	l := &Link{socket: socket, own: own, table: table, row: row, features: features}
+	if err := shm.Send(socket, encodeHello(row.Index, features), own.File(), table.File()); err != nil {
 		l.Discard()
 		return nil, fmt.Errorf("sending the hello: %w", err)
 	}
 	return l, nil
 }
 
-func encodeHello(row int) []byte {
+func encodeHello(row int, features Features) []byte {
 	hello := []byte{messageHello, 0}
 	hello = le.AppendUint16(hello, version)
 	hello = le.AppendUint16(hello, version)
 	hello = le.AppendUint16(hello, uint16(row))
-	return le.AppendUint64(hello, features)
+	return le.AppendUint64(hello, uint64(features))
 }
 
 // Accept reads the peer's hello and maps its segments. Follow it with
@@ -106,6 +118,7 @@ func (l *Link) accept(hello []byte, files []*os.File) (err error) {
 	if files[1] = nil; err != nil {
 		return err
 	}
+	l.features &= Features(le.Uint64(hello[8:]))
 	l.peerRow = l.peerTable.Row(row)
 
 	own, peer := l.own.Bytes(), l.peer.Bytes()

@@ -46,14 +46,17 @@ func keep(t tensor.Tensor, p place) *Kept {
 	return k
 }
 
-// Take is [Message.Keep], and removes the tensor from m.
-func (m *Message) Take(i int) *Kept {
-	k, last := m.Keep(i), len(m.Tensors)-1
-	t, p := m.Tensors[i], m.places[i]
-	copy(m.Tensors[i:], m.Tensors[i+1:])
-	copy(m.places[i:], m.places[i+1:])
-	m.Tensors[last], m.places[last] = t, p
-	m.pop()
+// Take is [Message.Keep], and removes the tensor, whose position in the model's list is
+// index, from m. A user may be ranging over Tensors, so that slice stays as it is.
+func (m *Message) Take(i, index int) *Kept {
+	k := m.Keep(i)
+	others := make([]tensor.Tensor, 0, cap(m.Tensors))
+	m.Tensors = append(append(others, m.Tensors[:i]...), m.Tensors[i+1:]...)
+	at := slices.IndexFunc(m.places, func(p place) bool { return p.index == index })
+	if b := m.places[at].buffer; b != nil {
+		b.release(false)
+	}
+	m.places = slices.Delete(m.places, at, at+1)
 	return k
 }
 

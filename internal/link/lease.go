@@ -1,13 +1,8 @@
 package link
 
 import (
-	"errors"
-	"io"
 	"sync/atomic"
 
-	"google.golang.org/grpc/codes"
-
-	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/shm"
 )
 
@@ -17,6 +12,7 @@ import (
 type buffer struct {
 	holders   atomic.Int64 // 1 for each, or spentHold
 	abandoned atomic.Bool  // a holder is out of reach, and may go on using it
+	returned  atomic.Bool  // a response has shown it to its lender, who may read it at any later time
 	segment   *shm.Segment
 
 	block *shm.Block // if it is our own
@@ -31,8 +27,12 @@ type buffer struct {
 // It keeps the memory from reuse until its release, but nobody sees the memory through it.
 const spentHold = 1 << 32
 
-// viewers returns the number of holders that can see the memory.
-func (b *buffer) viewers() uint32 { return uint32(b.holders.Load()) }
+// seenByOthers reports whether anyone but one holder can see the memory: another response,
+// call or kept tensor, sent or not, or a process that is out of reach. Every decision
+// about who may write to a buffer is made by this method.
+func (b *buffer) seenByOthers() bool {
+	return uint32(b.holders.Load()) > 1 || b.returned.Load() || b.abandoned.Load()
+}
 
 var buffers = Cache[buffer]{New: func() *buffer { return new(buffer) }}
 
@@ -116,8 +116,9 @@ type lease struct {
 	buffer            *buffer // nil in a free slot
 	offset, sizeBytes int
 	shared            bool
-	hold              int64 // on the buffer
-	since             int64 // Unix nanoseconds, or 0 until it is dated
+	hold              int64  // on the buffer
+	since             int64  // Unix nanoseconds, or 0 until it is dated
+	serial            uint64 // of the message that it was sent in
 }
 
 // leaseTable holds the leases that one end has granted. An id is a slot in its low
@@ -172,6 +173,22 @@ func (l *Link) endLease(id uint64, abandon bool) error {
 	return err
 }
 
+// LentBytes returns the size of the tensors that the peer has not released. It may be
+// called while the link's row of counters is open.
+func (l *Link) LentBytes() int { return int(l.row.LentBytes.Load()) }
+
+// LentBefore is [Link.LentBytes] for the messages with a lower [Message.Serial].
+func (l *Link) LentBefore(serial uint64) (total int) {
+	l.tx.Lock()
+	defer l.tx.Unlock()
+	for i := range l.leases.slots {
+		if lease := &l.leases.slots[i]; lease.serial < serial {
+			total += lease.sizeBytes
+		}
+	}
+	return total
+}
+
 // announcement is a segment that the peer has mapped.
 type announcement struct {
 	id   uint32
@@ -191,11 +208,8 @@ func (l *Link) announce(segment *shm.Segment) error {
 		message = le.AppendUint64(message, uint64(len(segment.Bytes())))
 		message[0] = messageRegion
 	}
-	if err := shm.Send(l.socket, message, segment.File()); errors.Is(err, io.EOF) {
-		l.fail(ErrPeerGone)
-		return ErrClosed
-	} else if err != nil {
-		return fault.New(codes.ResourceExhausted, "passing a segment to the peer: %w", err)
+	if err := l.passSegment(message, segment); err != nil {
+		return err
 	}
 	l.announced[segment] = announcement{id, segment.AfterClose(func() {
 		l.tx.Lock()

@@ -40,6 +40,7 @@ type Link struct {
 	own, peer                *shm.Segment
 	row, peerRow             counters.Row
 	table, peerTable         *counters.Table
+	features                 Features
 	acceptsRegions           bool
 	sleep, wantRoom          word.Word
 	peerSleep, peerWantsRoom word.Word
@@ -52,7 +53,8 @@ type Link struct {
 	tx           sync.Mutex
 	err          error // why the link has ended or is ending
 	writer       *ringbuf.Writer
-	backlog      [][]byte // records that wait for room in the ring
+	backlog      []unsent
+	resending    bool // a timer will try the socket again
 	backlogBytes int
 	leases       leaseTable
 	announced    map[*shm.Segment]announcement
@@ -99,7 +101,7 @@ func (l *Link) end(cause error) {
 	l.tx.Lock()
 	l.fail(cause)
 	cause = l.err
-	leases := l.leases.slots
+	leases, backlog := l.leases.slots, l.backlog
 	for _, a := range l.announced {
 		a.stop()
 	}
@@ -111,6 +113,9 @@ func (l *Link) end(cause error) {
 		if lease.buffer != nil {
 			lease.buffer.drop(lease.hold, true)
 		}
+	}
+	for _, u := range backlog {
+		u.done()
 	}
 	for _, segment := range l.mapped {
 		segment.Close()

@@ -23,7 +23,10 @@ const (
 // a warm one does not allocate. It is for one goroutine at a time.
 type Message struct {
 	Tensors []tensor.Tensor
-	places  []place // by tensor
+	// Serial orders a stub's replies by the arrival of their calls. Reset keeps it.
+	Serial uint64
+	// places is by tensor, until a user is handed Tensors and may have sorted it.
+	places []place
 
 	extensions []byte
 	dims       []int64 // behind the shapes
@@ -51,6 +54,9 @@ func (m *Message) Reset() {
 		if b := m.places[i].buffer; b != nil {
 			b.release(false)
 		}
+	}
+	for i := range m.Tensors {
+		m.Tensors[i].Data = nil // it may be a copy, which a message that waits for reuse must not pin
 	}
 	m.Tensors, m.places = m.Tensors[:0], m.places[:0]
 	m.extensions, m.dims, m.private, m.inline = m.extensions[:0], m.dims[:0], m.private[:0], 0
@@ -230,6 +236,16 @@ func (m *Message) locate(data []byte) (place, bool) {
 		}
 	}
 	return place{}, false
+}
+
+// Writable reports whether a received tensor may be written to, because nobody else can see it.
+func (m *Message) Writable(i int) bool {
+	t := &m.Tensors[i]
+	if t.ReadOnly {
+		return false
+	}
+	p, lent := m.locate(t.Data)
+	return !lent || !p.buffer.seenByOthers()
 }
 
 // hold makes the last tensor one more holder of a place's buffer.

@@ -56,7 +56,7 @@ func newEndpoint(t *testing.T) *Pool {
 	s.Budget = shm.NewBudget(64 << 20)
 	endpoint, err := NewEndpoint("test", s, func(bool) {})
 	require.NoError(t, err)
-	pool := endpoint.NewPool()
+	pool := endpoint.NewInputPool()
 	t.Cleanup(func() {
 		endpoint.Poller.Close(ErrClosed)
 		pool.Close()
@@ -72,7 +72,7 @@ func connect(t *testing.T, poolA, poolB *Pool) (a, b *end) {
 	offer := func(socket *os.File, pool *Pool) *end {
 		row, err := pool.Table.OpenRow()
 		require.NoError(t, err)
-		l, err := Offer(socket, pool.Table, row)
+		l, err := Offer(socket, pool.Table, row, 0)
 		require.NoError(t, err)
 		return &end{t, l, pool, make(chan arrival, 1<<15), make(chan error, 1)}
 	}

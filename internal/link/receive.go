@@ -66,7 +66,7 @@ func (l *Link) dispatch(record []byte) error {
 			segment.Close()
 		}
 		return err
-	case h.Kind >= firstSkippableKind:
+	case h.Kind >= firstSkippableKind && (h.Kind != KindUrge || !l.Has(FeatureUrge)):
 		return nil
 	default:
 		return l.handler.Receive(h, Body{l, record[headerBytes:], tensors})

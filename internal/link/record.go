@@ -23,6 +23,9 @@ const (
 	kindUnmap   Kind = 8 // Arg: segment
 
 	firstSkippableKind Kind = 128 // a reader passes over these if it does not know them
+
+	// KindUrge asks that a call is not held back for memory. ID: call, or 0 for all. It needs [FeatureUrge].
+	KindUrge Kind = 128
 )
 
 // Flags of a header.

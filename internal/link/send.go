@@ -9,10 +9,6 @@ import (
 	"github.com/tensorduct/tensorduct/ringbuf"
 )
 
-// maxBacklogBytes bounds the records that wait for a peer that does not read.
-// It holds the largest reply to every call that can be in flight.
-const maxBacklogBytes = MaxCalls * ringBytes / 2
-
 // Send sends a call or a reply, and moves m's tensors to the peer. If it fails, m
 // is unchanged. It returns [ErrClosed] if the link has ended.
 //
@@ -79,10 +75,7 @@ func (l *Link) reserve(sizeBytes int) []byte {
 	}
 	l.table.AddRingFull()
 	record := make([]byte, sizeBytes)
-	l.backlog = append(l.backlog, record)
-	if l.backlogBytes += sizeBytes; l.backlogBytes > maxBacklogBytes {
-		l.fail(fault.New(codes.ResourceExhausted, "the peer has stopped reading: %d bytes of records wait for it", l.backlogBytes))
-	}
+	l.postpone(unsent{bytes: record})
 	return record
 }
 
@@ -97,33 +90,8 @@ func (l *Link) reserveInRing(sizeBytes int) ([]byte, bool) {
 // publish shows the peer the reserved records, and as much of the backlog as fits.
 func (l *Link) publish() {
 	if len(l.backlog) > 0 {
-		// Ask before trying: room that the peer makes after the try then brings a wake.
-		// Our own reader must know by then that the wake has work for it.
-		l.backlogged.Store(true)
-		l.wantRoom.Store(1)
-		for len(l.backlog) > 0 {
-			record, ok := l.reserveInRing(len(l.backlog[0]))
-			if !ok {
-				break
-			}
-			l.backlogBytes -= copy(record, l.backlog[0])
-			l.backlog[0], l.backlog = nil, l.backlog[1:]
-		}
-		if len(l.backlog) == 0 {
-			l.backlog = nil
-			l.wantRoom.Store(0)
-		}
-		l.backlogged.Store(len(l.backlog) > 0)
+		l.sendBacklog()
 	}
 	l.writer.Publish()
 	l.wake()
-}
-
-// flush moves the backlog along.
-func (l *Link) flush() {
-	l.tx.Lock()
-	defer l.tx.Unlock()
-	if l.err == nil {
-		l.publish()
-	}
 }

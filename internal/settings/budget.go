@@ -5,7 +5,6 @@ import (
 	"math"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,31 +24,71 @@ const (
 	ledgerVariable = "TENSORDUCT_LEDGER"
 )
 
-// ResolveBudget returns the budget to use, and the name of the setting that raises it.
-// role is the package whose WithBudget option may have set it.
-func (s Settings) ResolveBudget(role string) (budget *shm.Budget, setting string, err error) {
+// The default limits, in hundredths of the memory that a process may use. A daemon's
+// budget, its overdraft and its doors come to usablePercent, and so do a library's
+// budget and its overdraft.
+const (
+	libraryBudgetPercent = 50
+	daemonBudgetPercent  = 30
+	usablePercent        = 75
+)
+
+// Standing is how a process is related to the budget that it uses.
+type Standing int
+
+const (
+	// Alone has a budget of its own.
+	Alone Standing = iota
+	// Supervised was started by a daemon to serve a model, and shares the daemon's budget.
+	Supervised
+	// InDaemon is the daemon itself.
+	InDaemon
+)
+
+// Memory is the budget of one endpoint.
+type Memory struct {
+	Budget   *shm.Budget
+	Standing Standing
+	Setting  string // how a user raises the budget
+}
+
+// ResolveBudget returns the budget to use. role is the package whose WithBudget option may have set it.
+func (s Settings) ResolveBudget(role string) (Memory, error) {
+	const daemonSetting = "the daemon's --budget"
 	if s.Budget != nil {
-		return s.Budget, role + ".WithBudget", nil
+		return Memory{s.Budget, Alone, role + ".WithBudget"}, nil
+	} else if daemonBudget != nil {
+		return Memory{daemonBudget, InDaemon, daemonSetting}, nil
 	}
-	setting = fmt.Sprintf("%s in the %s's environment, or %[2]s.WithBudget", BudgetVariable, role)
-	if daemonBudget != nil || os.Getenv(ledgerVariable) != "" {
-		setting = "the daemon's --budget"
+	budget, err := processBudget()
+	if os.Getenv(ledgerVariable) != "" {
+		return Memory{budget, Supervised, daemonSetting}, err
 	}
-	if daemonBudget != nil {
-		return daemonBudget, setting, nil
-	}
-	budget, err = processBudget()
-	return budget, setting, err
+	return Memory{budget, Alone, fmt.Sprintf("%s in the %s's environment, or %[2]s.WithBudget", BudgetVariable, role)}, err
 }
 
 var processBudget = sync.OnceValues(budgetFromEnvironment)
 
+// NewBudget returns a library's budget, with its overdraft.
+func NewBudget(limitBytes int) *shm.Budget {
+	budget := shm.NewBudget(limitBytes)
+	budget.SetOverdraft(overdraft(budget.Limit(), 0, machineMemory()))
+	return budget
+}
+
+// overdraft is as large as the budget, unless the two and otherBytes would then take more than
+// usablePercent of the memory. It is never under a quarter of the budget.
+func overdraft(budgetBytes, otherBytes, memoryBytes int) int {
+	spare := memoryBytes/100*usablePercent - budgetBytes - otherBytes
+	return min(max(spare, budgetBytes/4), budgetBytes)
+}
+
 func budgetFromEnvironment() (*shm.Budget, error) {
-	limit, err := defaultLimit()
+	limit, err := defaultLimit(libraryBudgetPercent)
 	if err != nil {
 		return nil, err
 	}
-	budget := shm.NewBudget(limit)
+	budget := NewBudget(limit)
 	if path := os.Getenv(ledgerVariable); path != "" {
 		ledger, err := os.OpenFile(path, os.O_RDWR, 0)
 		if err == nil {
@@ -62,15 +101,11 @@ func budgetFromEnvironment() (*shm.Budget, error) {
 	return budget, nil
 }
 
-// defaultLimit is the variable's, or else half the memory that this process may use.
-func defaultLimit() (int, error) {
+// defaultLimit is the variable's, or else a part of the memory that this process may use.
+func defaultLimit(percent int) (int, error) {
 	text := os.Getenv(BudgetVariable)
 	if text == "" {
-		var system unix.Sysinfo_t
-		if err := unix.Sysinfo(&system); err != nil {
-			return 0, os.NewSyscallError("sysinfo", err)
-		}
-		return min(int(system.Totalram)*int(system.Unit), cgroupLimit("/")) / 2, nil
+		return machineMemory() * percent / 100, nil
 	}
 	size, err := ParseSize(text)
 	if err != nil {
@@ -78,6 +113,13 @@ func defaultLimit() (int, error) {
 	}
 	return size, nil
 }
+
+// machineMemory returns the memory of the machine, or the cgroup's limit if that is lower.
+var machineMemory = sync.OnceValue(func() int {
+	var system unix.Sysinfo_t
+	_ = unix.Sysinfo(&system) // it fails only on a bad address
+	return min(int(system.Totalram)*int(system.Unit), cgroupLimit("/"))
+})
 
 // cgroupLimit returns the tightest memory limit on this process's cgroup and its
 // parents, in version 2 or 1, as seen in the file system at root.
@@ -103,33 +145,4 @@ func cgroupLimit(root string) int {
 		}
 	}
 	return limit
-}
-
-var sizePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?$`)
-
-// ParseSize reads a positive size such as "4096", "512MiB", "1.5 GB" or "2Gi".
-func ParseSize(text string) (int, error) {
-	if match := sizePattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text))); match != nil {
-		size, _ := strconv.ParseFloat(match[1], 64)
-		if match[2] != "" {
-			base := 1000.0
-			if match[3] == "i" {
-				base = 1024
-			}
-			size *= math.Pow(base, float64(1+strings.Index("kmgt", match[2])))
-		}
-		if size >= 1 && size <= 1<<60 {
-			return int(math.Round(size)), nil
-		}
-	}
-	return 0, fmt.Errorf("%q is not a positive size such as 4096, 512MiB or 2GB", text)
-}
-
-// FormatSize writes a size for people: "512 B", "4 MiB", "1.5 GiB".
-func FormatSize[N int | int64 | uint64](sizeBytes N) string {
-	size, unit := float64(sizeBytes), 0
-	for ; size >= 1023.95; size /= 1024 { // which would round to 1024
-		unit++
-	}
-	return strings.TrimSuffix(fmt.Sprintf("%.1f", size), ".0") + []string{" B", " KiB", " MiB", " GiB", " TiB", " PiB", " EiB"}[unit]
 }

@@ -78,16 +78,38 @@ func TestBudgetFromEnvironment(t *testing.T) {
 
 func TestResolveBudget(t *testing.T) {
 	t.Setenv(BudgetVariable, "")
-	shared, setting, err := Default().ResolveBudget("stub")
+	shared, err := Default().ResolveBudget("stub")
 	require.NoError(t, err)
-	assert.Equal(t, "TENSORDUCT_BUDGET in the stub's environment, or stub.WithBudget", setting)
-	again, _, err := Default().ResolveBudget("backend")
+	assert.Equal(t, "TENSORDUCT_BUDGET in the stub's environment, or stub.WithBudget", shared.Setting)
+	again, err := Default().ResolveBudget("backend")
 	require.NoError(t, err)
-	assert.Same(t, shared, again)
+	assert.Same(t, shared.Budget, again.Budget)
 
 	own := shm.NewBudget(1)
-	budget, setting, err := Settings{Budget: own}.ResolveBudget("backend")
+	memory, err := Settings{Budget: own}.ResolveBudget("backend")
 	require.NoError(t, err)
-	assert.Same(t, own, budget)
-	assert.Equal(t, "backend.WithBudget", setting)
+	assert.Equal(t, Memory{own, Alone, "backend.WithBudget"}, memory)
+}
+
+func TestOverdraft(t *testing.T) {
+	const memory = 1000
+	for name, c := range map[string]struct{ budget, doors, want int }{
+		"a small budget":        {100, 50, 100},
+		"a daemon's default":    {10 * daemonBudgetPercent, 5 * daemonBudgetPercent, 300},
+		"a library's default":   {10 * libraryBudgetPercent, 0, 250},
+		"nearly all the memory": {800, 400, 200},
+	} {
+		assert.Equal(t, c.want, overdraft(c.budget, c.doors, memory), name)
+	}
+}
+
+func TestTheDefaultsLeaveAFifthOfTheMemory(t *testing.T) {
+	t.Setenv(BudgetVariable, "")
+	t.Cleanup(func() { daemonBudget = nil })
+	d, err := ShareBudget(0)
+	require.NoError(t, err)
+	assert.Less(t, d.BudgetBytes+d.OverdraftBytes+d.DoorBytes, machineMemory()/5*4)
+	library, err := budgetFromEnvironment()
+	require.NoError(t, err)
+	assert.Less(t, library.Limit()+library.Overdraft(), machineMemory()/5*4)
 }

@@ -11,6 +11,8 @@ import (
 type Daemon struct {
 	// BudgetBytes is the shared memory past which the edges wait.
 	BudgetBytes int
+	// OverdraftBytes is by how much running calls may pass the budget.
+	OverdraftBytes int
 	// DoorBytes is what the requests and replies in the doors may hold together.
 	DoorBytes int
 	// Environment holds the variables that make a child process share the budget.
@@ -20,17 +22,8 @@ type Daemon struct {
 }
 
 // Overdrawn reports whether the processes together hold all the budget, or more.
-// It takes a few system calls for each process. The zero Daemon is never overdrawn.
-func (d Daemon) Overdrawn() bool {
-	if d.budget == nil {
-		return false
-	}
-	used := d.budget.InUse()
-	for _, held := range d.budget.Others() {
-		used += held
-	}
-	return used >= d.BudgetBytes
-}
+// It may take a few system calls for each process. The zero Daemon is never overdrawn.
+func (d Daemon) Overdrawn() bool { return d.budget != nil && d.budget.Balance() <= 0 }
 
 // daemonBudget is nil unless this process is a daemon.
 var daemonBudget *shm.Budget
@@ -39,18 +32,22 @@ var daemonBudget *shm.Budget
 // default if that is 0, on this process and on those that it starts.
 func ShareBudget(limit int) (d Daemon, err error) {
 	if limit == 0 {
-		if limit, err = defaultLimit(); err != nil {
+		limit, err = defaultLimit(daemonBudgetPercent)
+		if err != nil {
 			return d, err
 		}
 	}
-	ledger, err := shm.NewLedger(limit)
+	budget := shm.NewBudget(limit)
+	d = Daemon{BudgetBytes: budget.Limit(), DoorBytes: budget.Limit() / 2, budget: budget}
+	budget.SetOverdraft(overdraft(d.BudgetBytes, d.DoorBytes, machineMemory()))
+	d.OverdraftBytes = budget.Overdraft()
+	ledger, err := budget.Share()
 	if err != nil {
 		return d, err
 	}
-	daemonBudget = shm.NewBudget(limit)
-	d = Daemon{BudgetBytes: limit, DoorBytes: limit / 2, budget: daemonBudget}
 	d.Environment = []string{
 		fmt.Sprintf("%s=%d", BudgetVariable, limit), fmt.Sprintf("%s=/proc/%d/fd/%d", ledgerVariable, os.Getpid(), ledger.Fd()),
 	}
-	return d, daemonBudget.Join(ledger)
+	daemonBudget = budget
+	return d, nil
 }

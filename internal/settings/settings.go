@@ -2,7 +2,6 @@
 package settings
 
 import (
-	"context"
 	"time"
 
 	"github.com/tensorduct/tensorduct/shm"
@@ -20,12 +19,4 @@ type Settings struct {
 func Default() Settings {
 	// A sleep and its wake-up cost both ends 50 to 150 µs together on a VM.
 	return Settings{Spin: 100 * time.Microsecond, WaitLimit: 30 * time.Second}
-}
-
-// Limit bounds a wait by limit, unless ctx has a deadline of its own.
-func Limit(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
-	if _, ok := ctx.Deadline(); ok {
-		return ctx, func() {}
-	}
-	return context.WithTimeout(ctx, limit)
 }
