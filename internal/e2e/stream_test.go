@@ -113,7 +113,7 @@ func TestAStreamWaitsForRoomInTheBudget(t *testing.T) {
 		got++
 	}
 	assert.EqualValues(t, 40, got)
-	assert.LessOrEqual(t, w.counters("count").GetMemoryBytes(), uint64(2*large))
+	assert.LessOrEqual(t, w.counters("count").GetMemoryBytes(), uint64(3*large), "the budget, and the response that overdrew it")
 }
 
 func TestLeavingAStreamStopsItsProducer(t *testing.T) {

@@ -21,8 +21,8 @@ func (e *Endpoint) OverShare(heldBytes int) bool {
 		return false // with no look at the ledger
 	}
 	balance := budget.Balance()
-	e.overdrawn.Store(balance <= 0)
-	return balance <= 0 && heldBytes > (budget.Overdraft()+balance)/shares
+	e.overdrawn.Store(balance < 0)
+	return balance < 0 && heldBytes > (budget.Overdraft()+balance)/shares
 }
 
 // BudgetBytes returns the budget's limit.

@@ -31,7 +31,7 @@ func (p *process) holdUntilRefused(c Command) (held int, refusal Reply) {
 		if refusal = p.try(c); refusal.Error != "" {
 			return held, refusal
 		}
-		require.Less(p.w, held, budgetMiB, "the stub has passed its budget")
+		require.LessOrEqual(p.w, held, budgetMiB, "the stub has passed its budget by more than one reply")
 	}
 }
 
@@ -72,9 +72,10 @@ func TestABackendThatNeverReleasesStarvesOnlyItself(t *testing.T) {
 		held, refusal := hog.holdUntilRefused(c)
 		require.Positive(t, held)
 		if stubIn == python {
-			refusal = stub.await("refused")
+			w.fails(refusal, codes.DeadlineExceeded)
+		} else {
+			w.fails(refusal, codes.ResourceExhausted, hog.name())
 		}
-		w.fails(refusal, codes.ResourceExhausted, hog.name())
 
 		stuck := hog.send(oneMiB("echo"))
 		stub.until("the stub has the call", func(c *controlpb.Counters) bool { return c.GetInFlight() == 1 || stuck.done() })
@@ -122,9 +123,10 @@ func TestTwoSidesThatEachWaitForSpace(t *testing.T) {
 		w := newWorld(t)
 		stub, backend := w.peer(stubIn, 4*mib, "--serve", "echo"), w.peer(backendIn, 4*mib)
 		c := oneMiB("echo")
-		c.Hold, c.Words = true, 2*mibWords
+		c.Hold, c.Words = true, 3*mibWords
 		backend.do(c)
-		c.Hold, c.Words = false, 3*mibWords
+		backend.do(c)
+		c.Hold = false
 		first := backend.send(c)
 		stub.until("the stub has the call", func(c *controlpb.Counters) bool { return c.GetInFlight() == 1 || first.done() })
 		second := backend.send(c)
@@ -136,7 +138,7 @@ func TestTwoSidesThatEachWaitForSpace(t *testing.T) {
 
 		c = oneMiB("echo")
 		c.Op, c.Count = "flood", 64
-		w.finishWithin(4*mib, backend.send(c))
+		w.finishWithin(2*4*mib, backend.send(c)) // the budget and its overdraft
 	})
 }
 
@@ -160,7 +162,7 @@ func TestADaemonsStubsShareOneBudget(t *testing.T) {
 	backend := w.peer(golang, 0)
 	fill := func(model string) (held int) {
 		c := oneMiB(model)
-		for c.Hold, c.Seconds = true, 1; held <= budgetMiB && backend.try(c).Error == ""; {
+		for c.Hold, c.Seconds = true, 1; held <= 2*budgetMiB && backend.try(c).Error == ""; {
 			held++
 		}
 		return held
@@ -175,7 +177,9 @@ func TestADaemonsStubsShareOneBudget(t *testing.T) {
 
 	inGo := fill("go")
 	require.Positive(t, inGo)
-	require.LessOrEqual(t, inGo+fill("python"), budgetMiB)
+	inPython := fill("python")
+	require.Positive(t, inPython, "another model's replies are not held against a caller")
+	require.LessOrEqual(t, inGo+inPython, budgetMiB*3/2, "two holders leave half the overdraft")
 
 	// What a dead stub held no longer counts.
 	pid := int(w.status().GetModels()[0].GetInstances()[0].GetPid())

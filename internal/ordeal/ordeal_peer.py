@@ -115,11 +115,7 @@ def begin(x: Words, call: td.Call) -> Pattern:
 
 
 def respond(x: Words, call: td.Call, pattern: Pattern, k: int) -> dict[str, Words]:
-    try:
-        y = call.empty(len(x), np.uint64)
-    except td.Error as error:
-        report({"Event": "refused"}, error)
-        raise
+    y = call.empty(len(x), np.uint64)
     pattern.answer(k).fill(y, call.params.get("pause") == "output")
     pattern.check("x", x)  # last, so that a cancel has had time to free it wrongly
     return {"y": y, "same": x}

@@ -39,8 +39,7 @@ type Command struct {
 	Pause string
 }
 
-// Reply ends a command, or with no ID reports an event: "paused", or "refused" when
-// a stub gets no memory for an output.
+// Reply ends a command, or with no ID reports the event "paused".
 type Reply struct {
 	ID    int
 	Event string

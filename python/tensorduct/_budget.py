@@ -11,9 +11,19 @@ VARIABLE = "TENSORDUCT_BUDGET"
 
 def default_budget() -> int:
     """Returns TENSORDUCT_BUDGET, or else half the memory of the machine or the cgroup."""
-    if text := os.environ.get(VARIABLE):
+    text = os.environ.get(VARIABLE)
+    if text:
         return parse_size(text)
-    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *cgroup_limits(Path("/"))]) // 2
+    return _machine_memory() // 2
+
+
+def overdraft_for(budget: int) -> int:
+    """Returns as much as the budget, unless the two would pass 75% of the memory, and never under a quarter of it."""
+    return min(max(_machine_memory() * 3 // 4 - budget, budget // 4), budget)
+
+
+def _machine_memory() -> int:
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *cgroup_limits(Path("/"))])
 
 
 def parse_size(text: str) -> int:

@@ -1,7 +1,9 @@
 """A model's view of one call."""
 
+import enum
 import math
 import operator
+import threading
 import time
 import weakref
 from collections import deque
@@ -18,6 +20,7 @@ from ._errors import Code, Error
 from ._express import express
 from ._extensions import Extensions, Param
 from ._link import WINDOW
+from ._memory import RECHECK_SECONDS, SMALL_BYTES, Stall
 from ._private import PrivateView
 from ._regions import Region
 from ._spec import Plan
@@ -26,6 +29,17 @@ if TYPE_CHECKING:
     from ._peer import Peer
 
 EXPIRED = Error(Code.DEADLINE_EXCEEDED, "the call's deadline has passed")
+
+
+_RIVAL_SECONDS = 1.0  # that a stream's reader may keep the serving thread from other callers
+
+
+class Streaming(enum.Enum):
+    """How far a call has come with its responses."""
+
+    NOT_YET = enum.auto()
+    AFTER_SMALL = enum.auto()
+    AFTER_LARGE = enum.auto()  # the reader gives credit as soon as it has read that response
 
 
 def empty(shape: int | Sequence[int], datatype: Any, alloc: Allocator) -> Array:
@@ -59,6 +73,8 @@ class Call:
     _credit = WINDOW
     _outbox: "deque[tuple[bool, int, Callable[[], None]]] | None" = None  # replies that wait for credit
     _outbox_bytes = 0
+    _streaming = Streaming.NOT_YET
+    _urged = False  # it is never held back for memory
     _parked = False  # out of credit, and so off the queue
     _queued = True
     _arrived = 0.0  # on the monotonic clock, if its queue needs to know
@@ -123,4 +139,26 @@ class Call:
     def _alloc(self, size: int, holding: int) -> tuple[Buffer, int]:
         deadline = self.deadline if self._extensions else None
         left = WAIT_LIMIT if deadline is None else deadline - time.time()
-        return self._peer.endpoint.memory.alloc(self._peer.heap, size, time.monotonic() + left, holding)
+        peer = self._peer
+        with peer.endpoint.lock:
+            # A generator's responses wait for their turn in the queue. A response sender's wait here.
+            if peer.decoupled and self._stream is None and size > SMALL_BYTES and not holding:
+                self._await_share()
+            return peer.endpoint.memory.alloc_locked(peer.heap, size, time.monotonic() + left, holding)
+
+    def _await_share(self) -> None:
+        peer, stall = self._peer, Stall()
+        endpoint, memory = peer.endpoint, peer.endpoint.memory
+        while memory.over_share(peer.held_bytes()) and peer.waits_for_share(self):
+            cause = self._why_cancelled()
+            if cause is not None:
+                raise Error(cause.code, cause.message)
+            stalled = stall.observe(peer.held_bytes())
+            blocks_others = threading.current_thread() is threading.main_thread() and peer.others_wait()
+            if (stalled >= WAIT_LIMIT and self.deadline is None) or (stalled >= _RIVAL_SECONDS and blocks_others):
+                raise memory.no_room("more replies to this caller")
+            endpoint.wait(lambda: False, time.monotonic() + RECHECK_SECONDS, spin=False)
+
+    def _note_response(self, size: int) -> None:
+        """Takes the bytes of a stream's latest response."""
+        self._streaming = Streaming.AFTER_LARGE if size > SMALL_BYTES else Streaming.AFTER_SMALL

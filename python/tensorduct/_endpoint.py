@@ -15,6 +15,7 @@ from ._buffers import Buffer
 from ._counters import Counters
 from ._errors import Code, Error
 from ._express import express
+from ._garbage import Sweeper
 from ._heap import Block
 from ._link import TAIL, Handler, Link
 from ._memory import Memory
@@ -280,6 +281,7 @@ class Endpoint:
         self._chores_due.notify()
 
     def _do_chores(self) -> None:
+        sweeper = Sweeper()
         with self.lock:
             while not self.closed:
                 if self.unattended:
@@ -291,3 +293,4 @@ class Endpoint:
                 for link in self._links:
                     self._guard(link, link.publish_oldest)
                 self._chore()
+                sweeper.sweep(self, self._links)

@@ -9,11 +9,12 @@ from typing import Any
 from . import _extensions
 from ._call import Call
 from ._counters import BUSY_NS, RUNNING
-from ._encode import Encoder, Part
+from ._encode import Encoder, Part, payload_of
 from ._errors import Code, Error, wrong_output
 from ._express import express
 from ._link import FINAL, RESPONSE
 from ._peer import log
+from ._regulator import Regulator
 from ._server import Server, emit, stage
 from ._spec import Schema
 
@@ -41,11 +42,13 @@ class FunctionServer(Server):
         self._takes_call = takes_call
         self._encoder = Encoder(schema.outputs)
         super().__init__(schema, deque(), path, budget, stop)
+        self._regulator = Regulator(self._endpoint, self._queue)
 
     def serve(self) -> None:
         try:
             self.run(_DRAIN_SECONDS)
         finally:
+            self._queue.extend(self._regulator.held)
             while self._queue:
                 self._close_stream(self._queue.popleft())
 
@@ -53,14 +56,13 @@ class FunctionServer(Server):
         endpoint, queue = self._endpoint, self._queue
         lock, counters = endpoint.lock, endpoint.counters.words
         step = self._step if self._schema.decoupled else self._answer
-        busy = 0
+        regulator, busy = self._regulator, 0
         while not done():
             with lock:
                 counters[BUSY_NS] += busy
                 counters[RUNNING] = 0
-                if queue:
-                    endpoint.drain()  # for cancels, and credit
-                if not (queue or (endpoint.wait(ready, until) and queue)):
+                regulator.await_calls(ready, until)
+                if not queue:
                     busy = 0
                     continue
                 call = queue.popleft()
@@ -151,6 +153,7 @@ class FunctionServer(Server):
             emit(call, parts, extensions, flags)
             if flags & FINAL:
                 return
+            call._note_response(sum(map(payload_of, parts)))
             if call._credit or call._cause is not None:
                 self._queue.append(call)
             else:

@@ -16,11 +16,12 @@ _IDLE_SECONDS = 4.0  # that a freed block stays warm
 class Budget:
     """Limits the blocks in use, plus the warm free ones, of an endpoint's heaps."""
 
-    __slots__ = ("_counters", "heaps", "held", "in_use", "ledger", "limit")
+    __slots__ = ("_counters", "heaps", "held", "in_use", "ledger", "limit", "overdraft")
 
-    def __init__(self, limit: int, counters: Words, ledger: Ledger | None = None) -> None:
+    def __init__(self, limit: int, counters: Words, ledger: Ledger | None = None, overdraft: int = 0) -> None:
         self.ledger = ledger
         self.limit = _round_up(limit, mmap.PAGESIZE)
+        self.overdraft = _round_up(overdraft, mmap.PAGESIZE)
         self.in_use = 0
         self.held = 0
         self.heaps: set[Heap] = set()
@@ -30,7 +31,12 @@ class Budget:
         self.held += delta
         self._counters[MEMORY] = self.held
         if self.ledger and delta < 0:
-            self.ledger.claim(delta)
+            self.ledger.give_back(-delta)
+
+    def balance(self) -> int:
+        """Returns the bytes left below the limit, or the ledger's budget. They are negative in an overdraft."""
+        balance = self.limit - self.in_use
+        return min(balance, self.ledger.balance() + self.held - self.in_use) if self.ledger else balance
 
     def trim(self) -> None:
         """Gives idle memory back to the kernel."""
@@ -39,16 +45,17 @@ class Budget:
         for heap in self.heaps:
             heap.discard_warm(lambda block: block.freed_at < stale)
 
-    def make_room(self, size: int, has_others: bool) -> bool:
+    def make_room(self, size: int, allowance: int) -> bool:
         """Reports whether the processes that share a ledger have room too. If so, it is claimed."""
-        if self.held + size > self.limit:
+        limit = self.limit + max(allowance, 0)
+        if self.held + size > limit:
             for heap in self.heaps:
-                heap.discard_warm(lambda _: self.held + size > self.limit)
-        if self.ledger is None or self.ledger.claim(size, has_others):
+                heap.discard_warm(lambda _: self.held + size > limit)
+        if self.ledger is None or self.ledger.claim(size, allowance):
             return True
         for heap in self.heaps:
             heap.discard_warm(lambda _: True)
-        return self.ledger.claim(size, has_others)
+        return self.ledger.claim(size, allowance)
 
 
 class _Arena:
@@ -84,35 +91,21 @@ class Block:
 class Heap:
     """Allocates page-aligned blocks, and prefers warm ones."""
 
-    __slots__ = ("_arenas", "_in_use", "_warm", "budget", "closed", "rivals", "stuck_since")
+    __slots__ = ("_arenas", "_warm", "budget", "closed", "in_use")
 
-    def __init__(self, budget: Budget, rivals: "Callable[[Heap], bool] | None" = None) -> None:
-        """A heap for one of several peers has `rivals`, which says whether the others have calls waiting.
-
-        It leaves them a quarter of what they have left, in case its peer never releases.
-        """
+    def __init__(self, budget: Budget) -> None:
         self.budget = budget
-        self.rivals = rivals
-        self.stuck_since = 0.0  # when it reached that share, unless a block was freed since
-        self._in_use = 0
+        self.in_use = 0
         self.closed = False
         self._arenas: list[_Arena] = []  # that take allocations
         self._warm: defaultdict[int, list[Block]] = defaultdict(list)
         budget.heaps.add(self)
 
-    def _has_others(self, holding: int) -> bool:
-        """`holding` is what the caller has asked for so far, which may have been rounded up."""
-        return self._in_use > (holding and holding + holding // 8 + 16 * mmap.PAGESIZE)
-
-    def over_share(self, size: int, holding: int) -> bool:
-        left = self.budget.limit - self.budget.in_use + self._in_use
-        return self.rivals is not None and self._has_others(holding) and self._in_use + size > left // 4 * 3
-
-    def alloc(self, size: int, holding: int = 0, reserved: int = 0) -> Block | None:
-        """Returns None if the budget has no room now, apart from `reserved`."""
+    def alloc(self, size: int, allowance: int = 0) -> Block | None:
+        """Returns None if the budget has no room now. `allowance` is added to its limit, and may be negative."""
         budget = self.budget
         size = size + mmap.PAGESIZE - 1 & -mmap.PAGESIZE
-        if budget.in_use + size + reserved > budget.limit or (self._in_use and self.over_share(size, holding)):
+        if budget.in_use + size > budget.limit + allowance:
             return None
         # Eight sizes in each doubling let a block serve its neighbours, while there is room to waste.
         rounded = -(-size & -(1 << size.bit_length() - 4))
@@ -120,12 +113,12 @@ class Heap:
             size = rounded
         if warm := self._warm.get(size):
             block = warm.pop()
-        elif budget.make_room(size, self._has_others(holding)):
+        elif budget.make_room(size, allowance):
             block = self._carve(size)
         else:
             return None
         budget.in_use += size
-        self._in_use += size
+        self.in_use += size
         return block
 
     def _carve(self, size: int) -> Block:
@@ -147,8 +140,7 @@ class Heap:
     def free(self, block: Block, abandon: bool) -> None:
         """With `abandon`, someone out of reach may still use the block: it is never reused or discarded."""
         self.budget.in_use -= block.size
-        self._in_use -= block.size
-        self.stuck_since = 0.0
+        self.in_use -= block.size
         if abandon:
             self._retire(block.arena)
             self._forget(block)

@@ -6,13 +6,16 @@ import itertools
 import os
 import struct
 import threading
+import time
 from collections.abc import Iterator
 
 from ._errors import Code, Error
 
 VARIABLE = "TENSORDUCT_LEDGER"
+_PATH = os.environ.get(VARIABLE)  # now, since a model may change its environment
 _ENTRY = struct.Struct("<QQ")
 _LOCK = struct.Struct("hhqqi4x")  # struct flock
+_READING_SECONDS = 0.002  # for which a reading serves those who only ask
 
 
 class Ledger:
@@ -20,9 +23,12 @@ class Ledger:
 
     def __init__(self, path: str) -> None:
         self._fd = os.open(path, os.O_RDWR)
-        self._limit, _ = _ENTRY.unpack(os.pread(self._fd, _ENTRY.size, 0))
+        limit, budget = _ENTRY.unpack(os.pread(self._fd, _ENTRY.size, 0))
+        self._budget: int = budget or limit
+        self.overdraft: int | None = limit - budget if budget else None  # None if the daemon states none
         self._lock = threading.RLock()  # a finalizer may free a block of another endpoint
-        self._held = self._waiters = 0
+        self._held = self._waiters = self._others_held = 0
+        self._read_at = 0.0
         for self._offset in itertools.count(_ENTRY.size, _ENTRY.size):
             try:
                 fcntl.lockf(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB, _ENTRY.size, self._offset)
@@ -45,19 +51,34 @@ class Ledger:
                 if kind != fcntl.F_UNLCK:
                     yield pid, held, bool(waiting)
 
-    def claim(self, size: int, has_others: bool = False) -> bool:
-        """Takes bytes if the limit allows, or gives them back if `size` is negative.
+    def _read(self) -> bool:
+        """Brings the other processes' total up to date, and reports whether any of them waits."""
+        others = list(self.others())
+        self._others_held = sum(held for _, held, _ in others)
+        self._read_at = time.monotonic()
+        return any(waiting for _, _, waiting in others)
 
-        The last quarter is not for a heap that has other blocks out: a pipeline's later steps need it.
-        """
-        limit = self._limit - has_others * (self._limit // 4)
+    def balance(self) -> int:
+        """Returns the bytes that are left below the budget, which are negative while the budget is overdrawn."""
+        if time.monotonic() - self._read_at > _READING_SECONDS:
+            self._read()
+        return self._budget - self._held - self._others_held
+
+    def claim(self, size: int, allowance: int) -> bool:
+        """Takes bytes, unless the total would pass the budget by more than `allowance`."""
         with self._lock:
             self._held += size
             self._publish()  # before reading, so that two claims cannot both miss the other
-            if size < 0 or self._held + sum(held for _, held, _ in self.others()) <= limit:
+            self._read()
+            if self._held + self._others_held <= self._budget + allowance:
                 return True
-            self.claim(-size)
+            self.give_back(size)
             return False
+
+    def give_back(self, size: int) -> None:
+        with self._lock:
+            self._held -= size
+            self._publish()
 
     def count_waiter(self, delta: int) -> None:
         with self._lock:
@@ -65,12 +86,14 @@ class Ledger:
             self._publish()
 
     def wanted(self) -> bool:
-        return self._waiters > 0 or any(waiting for _, _, waiting in self.others())
+        """Reports whether idle memory is in the way: a process waits, or the budget is used up."""
+        return self._read() or self._waiters > 0 or self.balance() <= 0
 
 
 @functools.cache
 def process_ledger() -> Ledger | None:
+    """Returns None unless a daemon has started this process."""
     try:
-        return Ledger(path) if (path := os.environ.get(VARIABLE)) else None
+        return Ledger(_PATH) if _PATH else None
     except OSError as error:
         raise Error(Code.FAILED_PRECONDITION, f"{VARIABLE}: {error}") from None

@@ -4,14 +4,14 @@ import logging
 from collections import deque
 from collections.abc import Callable
 
-from ._call import Call
-from ._counters import CALLS, FAILED, IN_FLIGHT, ROW_CALLS, ROW_IN_FLIGHT
+from ._call import Call, Streaming
+from ._counters import CALLS, FAILED, IN_FLIGHT, ROW_CALLS, ROW_IN_FLIGHT, ROW_LENT
 from ._decode import Decoder
 from ._endpoint import Endpoint
 from ._errors import Code, Error, invalid, number_of, violation
 from ._extensions import Extensions, encode_error
 from ._heap import Heap
-from ._link import CALL, CANCEL, CREDIT, FINAL, FORGET, MAX_CALLS, REPLY, TIMED, Link
+from ._link import CALL, CANCEL, CREDIT, FINAL, FORGET, MAX_CALLS, REPLY, TIMED, WINDOW, Link
 from ._spec import Plan, Schema
 
 log = logging.getLogger("tensorduct")
@@ -32,8 +32,9 @@ class Peer:
     ) -> None:
         self.endpoint = endpoint
         self.link = link
+        self.decoupled = schema.decoupled
         # Its own, since whoever is lent one block can read the whole segment.
-        self.heap = Heap(endpoint.memory.budget, lambda heap: any(call._peer.heap is not heap for call in queue))
+        self.heap = Heap(endpoint.memory.budget)
         self._decoder = Decoder(link, schema.inputs, model=True, read_only=schema.read_only)
         link.accepts_regions = True
         self._pid = pid
@@ -42,6 +43,25 @@ class Peer:
         self._plans: dict[int, Plan] = {}
         self._last_plan = 0
         self._slots: dict[int, Call] = {}
+        self._urges_all = False
+
+    def held_bytes(self) -> int:
+        """Returns the size of the replies, sent or prepared, that the caller has not released."""
+        link = self.link
+        return max(self.heap.in_use, link.counters[link.row + ROW_LENT]) if link.error is None else 0
+
+    def waits_for_share(self, call: Call) -> bool:
+        """Reports whether a call must make no more outputs for now, given that the caller is over its share."""
+        urged = self._urges_all or call._urged
+        if call._streaming is Streaming.NOT_YET:
+            return not urged
+        unread = call._credit < WINDOW and call._streaming is Streaming.AFTER_LARGE
+        # A caller that keeps all that it reads is waited for too, once it has the whole budget.
+        return unread or (not urged and self.held_bytes() > self.heap.budget.limit)
+
+    def others_wait(self) -> bool:
+        """Reports whether another caller has a call in the queue."""
+        return any(call._peer is not self for call in self._queue)
 
     def add_plan(self, plan: Plan) -> int:
         if len(self._plans) == _MAX_PLANS or self._last_plan == 0xFFFFFFFF:
@@ -105,6 +125,7 @@ class Peer:
             call._outbox = deque()
         call._outbox.append((final, size, send))
         call._outbox_bytes += size
+        call._note_response(size)
         self._resume(call)
 
     def _resume(self, call: Call) -> None:

@@ -5,7 +5,6 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/tensorduct/tensorduct/internal/ordeal"
 	"github.com/tensorduct/tensorduct/stub"
 	"github.com/tensorduct/tensorduct/tensor"
 )
@@ -44,7 +43,6 @@ func answer(call stub.Call) error {
 	for k := range max(int(count), 1) {
 		y, err := stub.Alloc[uint64](call, "y", int64(len(x)))
 		if err != nil {
-			report(ordeal.Reply{Event: "refused"}, err)
 			return err
 		}
 		input.answer(k).fill(y, params["pause"] == "output")

@@ -53,7 +53,7 @@ PyObject *new_array(PyObject *buffer, int64_t offset, bool shared, PyObject *dty
 
 static void count_in_use(PyObject *heap, int64_t delta) {
 	ADD(GET(heap, budget), in_use, delta);
-	ADD(heap, _in_use, delta);
+	ADD(heap, in_use, delta);
 }
 
 // Memory.alloc, if nobody waits, the budget is under half used, and a block is warm. It takes the lock.
@@ -98,7 +98,6 @@ static bool free_block(PyObject *endpoint, PyObject *block) {
 		return false;
 	PyObject *heap = GET(block, heap);
 	count_in_use(heap, -INT(block, size));
-	SET_NEW(heap, stuck_since, PyFloat_FromDouble(0));
 	SET_NEW(block, freed_at, PyFloat_FromDouble(nanoseconds(CLOCK_MONOTONIC) / 1e9));
 	SCOPED warm = must(PyObject_GetItem(GET(heap, _warm), GET(block, size)));
 	check(PyList_Append(warm, block));

@@ -17,6 +17,7 @@ class BatchQueue(deque[Call]):
 
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__()
+        self.held: list[Call] = []  # calls that wait aside for memory, to which the limits apply too
         self._max_size: int = config["max_batch_size"]
         batching = config.get("dynamic_batching")
         self._dynamic = batching is not None and self._max_size > 0
@@ -41,7 +42,7 @@ class BatchQueue(deque[Call]):
                     call, invalid(f"the inputs' batch sizes are {found}; they must agree, and be 1 to {self._max_size}")
                 )
                 return
-        if self._max_calls and len(self) >= self._max_calls:
+        if self._max_calls and len(self) + len(self.held) >= self._max_calls:
             call._peer.fail(call, Error(Code.UNAVAILABLE, f"the queue is at its max_queue_size of {self._max_calls}"))
             return
         if self._dynamic or self.watchful:
@@ -57,9 +58,10 @@ class BatchQueue(deque[Call]):
     def expire(self) -> None:
         if self._timeout or self._may_override:
             now = time.monotonic()
-            for call in [call for call in self if self._expiry(call) <= now]:
-                self.remove(call)
-                call._peer.fail(call, Error(Code.UNAVAILABLE, "the request's timeout expired in the queue"))
+            for calls in (self, self.held):
+                for call in [call for call in calls if self._expiry(call) <= now]:
+                    calls.remove(call)
+                    call._peer.fail(call, Error(Code.UNAVAILABLE, "the request's timeout expired in the queue"))
 
     def take(self, hurry: bool) -> list[Call] | float:
         """Returns the next batch of a queue that is not empty, or the time at which to look again."""

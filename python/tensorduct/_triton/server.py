@@ -8,6 +8,7 @@ from .._call import Call
 from .._control import resolve_socket
 from .._counters import BUSY_NS, RUNNING
 from .._errors import Error
+from .._regulator import Regulator
 from .._server import Server
 from .batching import BatchQueue, count_rows
 from .declaration import Declaration
@@ -21,6 +22,8 @@ class TritonServer(Server):
         self._executor = executor
         self._batches = BatchQueue(config)
         super().__init__(declaration.schema, self._batches, resolve_socket(None), None, None)
+        self._regulator = Regulator(self._endpoint, self._batches)
+        self._batches.held = self._regulator.held
         if self._batches.watchful:
             with self._endpoint.lock:
                 self._endpoint.unattended += 1
@@ -45,10 +48,7 @@ class TritonServer(Server):
 
     def _next_batch(self, ready: Callable[[], object], done: Callable[[], object], until: float | None) -> list[Call]:
         endpoint, queue = self._endpoint, self._batches
-        if queue:
-            endpoint.drain()  # for cancels, and a fuller batch
-        else:
-            endpoint.wait(ready, until)
+        self._regulator.await_calls(ready, until)
         if queue.watchful:
             queue.expire()
         if not queue:
