@@ -29,6 +29,8 @@ func (f *doorFlags) add(cmd *cobra.Command) {
 	flags.Int64Var(&f.MaxRequests, "max-requests", 1024, "refuse inference requests beyond this `NUMBER` at once")
 	f.TransferTimeout = time.Minute
 	addDurationFlag(cmd, &f.TransferTimeout, "transfer-timeout", "drop a client that takes `DURATION` to send one request or to take one reply")
+	f.AdmissionTimeout = time.Minute
+	addDurationFlag(cmd, &f.AdmissionTimeout, "admission-timeout", "refuse a request that waits for memory while nothing ahead finishes for `DURATION`")
 	flags.StringVar(&f.rawOrder, "raw-byte-order", "little", "the `ORDER` of clients' raw tensors and regions: little or big")
 	addSwitch(cmd, &f.AllowClientShm, "allow-client-shm", false, "let clients register shared memory, and so read and write any file of this user in /dev/shm")
 	addSwitch(cmd, &f.TLS.On, "grpc-use-ssl", false, "use TLS for gRPC")
@@ -46,8 +48,8 @@ func (f *doorFlags) parse(cmd *cobra.Command) (err error) {
 		return usageError(cmd, "--raw-byte-order: %w", err)
 	}
 	switch {
-	case f.MaxRequests < 1 || f.TransferTimeout == 0:
-		return usageError(cmd, "--max-requests and --transfer-timeout must be above 0")
+	case f.MaxRequests < 1 || f.TransferTimeout == 0 || f.AdmissionTimeout == 0:
+		return usageError(cmd, "--admission-timeout, --max-requests and --transfer-timeout must be above 0")
 	case f.HTTP.Host == "" || f.GRPC.Host == "" || f.Metrics.Host == "":
 		return usageError(cmd, "an address is empty; 0.0.0.0 admits other hosts")
 	case !f.TLS.On && !f.TLS.Mutual && f.TLS.Cert+f.TLS.Key+f.TLS.RootCert != "":

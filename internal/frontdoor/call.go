@@ -56,6 +56,9 @@ func (c *call) submit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := c.admitInputs(ctx); err != nil {
+		return err
+	}
 	out := handle.NewRequest()
 	defer out.Release()
 	if err := c.addExtras(out); err != nil {
@@ -71,6 +74,8 @@ func (c *call) submit(ctx context.Context) error {
 			return err
 		}
 	}
+	c.pass.dropBuffers()
+	c.pass.shared.Settle()
 	c.submitted = time.Now()
 	if c.sent, err = out.Submit(ctx); err == nil {
 		c.pending = true
@@ -97,19 +102,19 @@ func (c *call) addExtras(out backend.Request) error {
 	return out.SetID(c.id)
 }
 
-func (c *call) addInput(ctx context.Context, out backend.Request, in *input) (err error) {
-	t := in.Tensor
-	// An output that is this input would change while the others were written.
-	overwritten := slices.ContainsFunc(c.outputs, func(o output) bool { return o.span.overlaps(in.span) })
-	if in.span.region != nil && !overwritten {
+// lends reports whether an input goes to the model by reference. One that is also an
+// output would change while the other outputs were written.
+func (c *call) lends(in *input) bool {
+	return in.span.region != nil && !slices.ContainsFunc(c.outputs, func(o output) bool { return o.span.overlaps(in.span) })
+}
+
+func (c *call) addInput(ctx context.Context, out backend.Request, in *input) error {
+	if c.lends(in) {
+		t := in.Tensor
 		t.Data = in.span.in(in.span.region.readOnly)
 		return out.Lend(ctx, t, in.span.region.readOnly)
 	}
-	if t.DataType == tensor.Bytes {
-		t, err = out.AllocBytes(ctx, t.Name, in.sizeBytes, t.Shape...)
-	} else {
-		t, err = out.Alloc(ctx, t.Name, t.DataType, t.Shape...)
-	}
+	t, err := c.alloc(ctx, out, in)
 	if err != nil {
 		return err
 	}
@@ -140,11 +145,13 @@ func transfer(dst, src []byte, dataType tensor.DataType, order tensor.ByteOrder)
 func (c *call) next() (*reply, error) {
 	var response backend.Response
 	var err error
+	c.pass.client.BeginWait()
 	if c.declared.Decoupled {
 		response, err = c.sent.Next()
 	} else {
 		response, err = c.sent.Wait()
 	}
+	c.pass.client.EndWait()
 	c.answered = time.Now()
 	if c.stopPending(); err == io.EOF { //nolint:errorlint // the mark is never wrapped
 		return nil, err
@@ -153,11 +160,7 @@ func (c *call) next() (*reply, error) {
 		return nil, cmp.Or(lost, err)
 	}
 	c.timing = response.Timing()
-	r, err := c.newReply(response)
-	if err != nil {
-		response.Release()
-	}
-	return r, err
+	return c.newReply(response)
 }
 
 func (c *call) stopPending() {
@@ -198,6 +201,7 @@ func infer[T any](ctx context.Context, d *Door, r *request, arrived time.Time, e
 		return encoded, err
 	}
 	answer, err := c.next()
+	r.pass.shared.Release()
 	if err == nil {
 		encoded, err = encode(answer)
 	}

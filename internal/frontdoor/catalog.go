@@ -62,7 +62,7 @@ func (c *catalog) find(ctx context.Context, name, version string) (*model, error
 	if m == nil || m.supervised != nil || !m.linked() {
 		// A supervised stub is listed under other names than it declares.
 		if declared, _ := c.control.GetModel(ctx, &controlpb.GetModelRequest{Name: name}); declared.GetName() != name || c.supervises(name) {
-			return nil, err
+			return nil, cmp.Or(fault.From(ended(ctx)), err)
 		}
 	}
 	if version != "" && version != supervisor.IndependentVersion {

@@ -4,6 +4,7 @@
 //
 // Each door turns its messages into a request (request.go), which takes one path through
 // validate.go, call.go and reply.go. All but inference is in service.go, for both doors.
+// What a request may hold on the way, and when it waits, is in pass.go and room.go.
 package frontdoor
 
 import (
@@ -20,6 +21,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/tensorduct/tensorduct/internal/connections"
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/settings"
 	"github.com/tensorduct/tensorduct/internal/supervisor"
@@ -33,6 +35,7 @@ type Options struct {
 	MaxHTTPBytes        int64
 	MaxRequests         int64         // inferences at once
 	TransferTimeout     time.Duration // for a client to send one request, or take one reply
+	AdmissionTimeout    time.Duration // for a request to wait for memory while nothing ahead finishes
 	AllowClientShm      bool
 	RawOrder            tensor.ByteOrder
 	Memory              settings.Daemon
@@ -48,17 +51,20 @@ type Address struct {
 // Door is all the doors of one daemon.
 type Door struct {
 	Options
-	models   *catalog
-	regions  regionTable
-	requests atomic.Int64 // inferences under way
-	loans    atomic.Int64 // replies that gRPC is still writing
-	closing  chan struct{}
-	closers  []func(ctx context.Context) // each lets its door's calls finish, until ctx ends
+	limits
+	models       *catalog
+	regions      regionTable
+	connections  connections.Table
+	replyPieces  *piecePool    // for gRPC
+	requests     atomic.Int64  // under way, or waiting
+	largeReplies atomic.Uint64 // released so far
+	closing      chan struct{}
+	closers      []func(ctx context.Context) // each lets its door's calls finish, until ctx ends
 }
 
 // Open starts serving the supervisor's models, and any others that its daemon lists.
 func Open(stubs *supervisor.Supervisor, options Options) (_ *Door, err error) {
-	d := &Door{Options: options, closing: make(chan struct{}), regions: regionTable{allowed: options.AllowClientShm}}
+	d := &Door{Options: options, limits: newLimits(options), closing: make(chan struct{}), regions: regionTable{allowed: options.AllowClientShm}}
 	if d.models, err = newCatalog(stubs); err != nil {
 		return nil, err
 	}
@@ -83,7 +89,7 @@ func (d *Door) listen(name string, address Address, serve func(net.Listener) err
 	listener, err := net.Listen("tcp", net.JoinHostPort(address.Host, strconv.Itoa(int(address.Port))))
 	if err != nil {
 		return fmt.Errorf("%w; change --%s-port or --%[2]s-address, or pass --allow-%[2]s=false", err, name)
-	} else if err := serve(listener); err != nil {
+	} else if err := serve(d.connections.Listen(listener.(*net.TCPListener))); err != nil {
 		return errors.Join(err, listener.Close())
 	}
 	details := []any{"door", name, "address", listener.Addr()}
@@ -94,8 +100,21 @@ func (d *Door) listen(name string, address Address, serve func(net.Listener) err
 	return nil
 }
 
+// connKey finds an HTTP request's connection in its context.
+type connKey struct{}
+
 func (d *Door) serveHTTP(listener net.Listener, handler http.Handler) error {
 	server := &http.Server{Handler: handler, ReadTimeout: d.TransferTimeout, IdleTimeout: -1, MaxHeaderBytes: 64 << 10}
+	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
+		return context.WithValue(ctx, connKey{}, conn)
+	}
+	server.ConnState = func(conn net.Conn, state http.ConnState) {
+		if c := conn.(*connections.Conn); state == http.StateActive {
+			c.Enter()
+		} else if c.Busy() {
+			c.Leave()
+		}
+	}
 	go server.Serve(listener) //nolint:errcheck // it retries all but its own closing
 	d.closers = append(d.closers, func(ctx context.Context) {
 		_ = server.Shutdown(ctx)
@@ -111,7 +130,7 @@ func (d *Door) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), d.models.stubs.ExitTimeout)
 	defer cancel()
 	go func() {
-		for d.requests.Load()+d.loans.Load() > 0 && ctx.Err() == nil {
+		for d.requests.Load() > 0 && ctx.Err() == nil {
 			time.Sleep(10 * time.Millisecond)
 		}
 		time.AfterFunc(lastBytes, cancel)
@@ -123,18 +142,8 @@ func (d *Door) Close() {
 	closers.Wait()
 	d.models.close()
 	d.regions.remove("")
+	d.calm.Stop()
 }
-
-// enter counts an inference, until leave.
-func (d *Door) enter() error {
-	if d.requests.Add(1) > d.MaxRequests {
-		d.leave()
-		return fault.New(codes.Unavailable, "the daemon has %d requests under way, which is its --max-requests", d.MaxRequests)
-	}
-	return nil
-}
-
-func (d *Door) leave() { d.requests.Add(-1) }
 
 func invalid(format string, args ...any) error {
 	return fault.New(codes.InvalidArgument, format, args...)

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/tensorduct/tensorduct/internal/connections"
 	"github.com/tensorduct/tensorduct/internal/fault"
 	pb "github.com/tensorduct/tensorduct/internal/tritonpb"
 	"github.com/tensorduct/tensorduct/tensor"
@@ -219,7 +220,7 @@ func FuzzJSONData(f *testing.F) {
 		}
 		requireNearlyJSON(t, text)
 		require.NoError(t, got.Validate())
-		written, err := appendData(nil, got)
+		written, err := appendData(nil, got, keepAll)
 		require.NoError(t, err)
 		again, err := readJSONData(written, dataType)
 		require.NoError(t, err)
@@ -244,6 +245,9 @@ func FuzzHTTPBody(f *testing.F) {
 			x := &exchange{door: &Door{Options: Options{MaxHTTPBytes: limit}}, Request: &http.Request{
 				Header: http.Header{jsonLengthHeader: {fmt.Sprint(jsonSize)}}, ContentLength: int64(contentLength), Body: io.NopCloser(bytes.NewReader(body)),
 			}}
+			x.door.limits = newLimits(x.door.Options)
+			x.pass = x.door.newPass(x.door.watch.Add(new(connections.Conn), func(error) {}), "")
+			defer x.leave()
 			var r request
 			if err := x.readRequest(&r); err != nil {
 				return nil, err
@@ -290,8 +294,9 @@ func FuzzGRPCCodec(f *testing.F) {
 			size := min(len(rest), random.IntN(1<<random.IntN(8)))
 			buffers, rest = append(buffers, mem.SliceBuffer(rest[:size:size])), rest[size:]
 		}
-		var got received
-		require.NoError(t, codec{}.Unmarshal(buffers, &got))
+		got := received{data: buffers}
+		got.peek(message[:len(message)/2])
+		got.err = got.decode()
 		defer got.free()
 		var want pb.ModelInferRequest
 		if wantErr := proto.Unmarshal(message, &want); wantErr != nil {

@@ -10,7 +10,6 @@ import (
 	"net"
 	"os"
 	"runtime"
-	"slices"
 	"sync"
 	"time"
 
@@ -21,6 +20,7 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
 	pb "github.com/tensorduct/tensorduct/internal/tritonpb"
@@ -28,8 +28,10 @@ import (
 
 const (
 	maxMessageBytes = math.MaxInt32 // protobuf's own limit
-	// Fixed windows spare the pings that would size them.
-	streamWindowBytes = 8 << 20
+	// Fixed windows spare the pings that would size them. A stream's window is what
+	// its client can make gRPC hold before the request is admitted.
+	leastWindowBytes  = 64 << 10
+	mostWindowBytes   = 8 << 20
 	connWindowBytes   = 64 << 20
 	socketBufferBytes = 256 << 10
 )
@@ -61,18 +63,15 @@ func (t TLS) config() (*tls.Config, error) {
 }
 
 func (d *Door) serveGRPC(listener net.Listener) error {
+	windowBytes := min(max(d.ordinary.Limit()/4/max(d.MaxRequests, 1), leastWindowBytes), mostWindowBytes)
+	d.replyPieces = &piecePool{sizeBytes: int(min(windowBytes, socketBufferBytes))}
 	options := []grpc.ServerOption{
-		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2("proto")}), grpc.MaxRecvMsgSize(maxMessageBytes),
-		grpc.StaticStreamWindowSize(streamWindowBytes), grpc.StaticConnWindowSize(connWindowBytes),
+		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2("proto")}),
+		grpc.StaticStreamWindowSize(int32(windowBytes)), grpc.StaticConnWindowSize(connWindowBytes),
 		grpc.ReadBufferSize(socketBufferBytes), grpc.WriteBufferSize(socketBufferBytes),
 		grpc.NumStreamWorkers(uint32(16 * runtime.NumCPU())), // a new goroutine would grow its stack on every call
-		experimental.BufferPool(&framePool{BufferPool: mem.DefaultBufferPool()}),
+		experimental.BufferPool(&framePool{frames: piecePool{sizeBytes: frameBytes}}),
 		grpc.MaxConcurrentStreams(uint32(min(d.MaxRequests, 1<<20)) + 1024), // more, so that one past the limit is refused, not held
-		grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-			response, err := handler(ctx, request)
-			return response, brief(err)
-		}),
-		grpc.StatsHandler(connectionEnds{}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 	}
 	if d.TLS.On || d.TLS.Mutual {
@@ -83,16 +82,20 @@ func (d *Door) serveGRPC(listener net.Listener) error {
 		options = append(options, grpc.Creds(credentials.NewTLS(config)))
 	}
 	server := grpc.NewServer(options...)
-	// Inference has handlers of its own, which choose how their messages are coded.
+	// Every method has a handler of the door's, which admits its message before reading it.
 	description := pb.GRPCInferenceService_ServiceDesc
-	description.Methods = slices.DeleteFunc(slices.Clone(description.Methods), func(m grpc.MethodDesc) bool { return m.MethodName == "ModelInfer" })
-	description.Streams = []grpc.StreamDesc{
-		{StreamName: "ModelInfer", Handler: d.grpcInfer},
-		{StreamName: "ModelStreamInfer", Handler: d.grpcStream, ClientStreams: true, ServerStreams: true},
+	description.Streams = []grpc.StreamDesc{{StreamName: "ModelStreamInfer", Handler: d.grpcStream, ClientStreams: true, ServerStreams: true}}
+	for _, method := range description.Methods {
+		handler := d.grpcUnary(method.Handler)
+		if method.MethodName == "ModelInfer" {
+			handler = d.grpcInfer
+		}
+		description.Streams = append(description.Streams, grpc.StreamDesc{StreamName: method.MethodName, Handler: handler})
 	}
+	description.Methods = nil
 	server.RegisterService(&description, service{Door: d})
 	healthpb.RegisterHealthServer(server, health{Door: d})
-	go server.Serve(clientListener{listener, d}) //nolint:errcheck // it retries all but its own closing
+	go server.Serve(addressedListener{listener}) //nolint:errcheck // it retries all but its own closing
 	d.closers = append(d.closers, func(ctx context.Context) {
 		defer context.AfterFunc(ctx, server.Stop)()
 		server.GracefulStop()
@@ -100,29 +103,58 @@ func (d *Door) serveGRPC(listener net.Listener) error {
 	return nil
 }
 
+func (d *Door) grpcUnary(method grpc.MethodHandler) grpc.StreamHandler {
+	return func(server any, stream grpc.ServerStream) error {
+		call, ctx := d.newRPC(stream), stream.Context()
+		defer call.close()
+		response, err := method(server, ctx, func(request any) error {
+			in, err := call.onlyMessage()
+			if err != nil {
+				return err
+			}
+			if err := in.unmarshal(ctx, request.(proto.Message)); err != nil {
+				return err
+			}
+			return call.expectEnd()
+		}, nil)
+		if err != nil {
+			return brief(err)
+		}
+		return call.send(response)
+	}
+}
+
 func (d *Door) grpcInfer(_ any, stream grpc.ServerStream) error {
-	if err := d.enter(); err != nil {
+	call := d.newRPC(stream)
+	defer call.close()
+	return brief(call.infer(stream.Context()))
+}
+
+func (r *rpc) infer(ctx context.Context) error {
+	if r.door.connections.Crowded() {
+		return errCrowded
+	}
+	in, err := r.onlyMessage()
+	if err != nil {
 		return err
 	}
-	defer d.leave()
-	client, message := clientOf(stream.Context()), new(received)
-	client.enter()
-	defer client.leave()
-	defer message.free()
-	message.limit = client.limit()
-	err := stream.RecvMsg(message)
-	if message.limit.Stop(); err != nil {
+	message, err := in.inference(ctx)
+	defer message.leave()
+	if err != nil {
 		return err
 	}
-	r, err := message.request()
-	if err != nil {
-		return brief(err)
+	if err := r.expectEnd(); err != nil {
+		return err
 	}
-	encoded, err := infer(stream.Context(), d, r, message.arrived, func(r *reply) (mem.BufferSlice, error) { return client.encode(r, false) })
+	request, err := message.request()
 	if err != nil {
-		return brief(err)
+		return err
 	}
-	return stream.SendMsg(encoded)
+	encoded, err := infer(ctx, r.door, request, message.arrived, func(r *reply) (encodedReply, error) { return r.encode(false) })
+	if err != nil {
+		return err
+	}
+	return r.sendReply(encoded)
 }
 
 // brief cuts an error down to what clients accept in a trailer: 8 KiB, once escaped.
@@ -141,37 +173,49 @@ type health struct {
 	*Door
 }
 
-func (h health) Check(context.Context, *healthpb.HealthCheckRequest) (*healthpb.HealthCheckResponse, error) {
+func (h health) Check(ctx context.Context, _ *healthpb.HealthCheckRequest) (*healthpb.HealthCheckResponse, error) {
+	conn := connOf(ctx)
+	conn.Enter()
+	defer conn.Leave()
 	if h.models.stubs.NotReady() != "" {
 		return &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_NOT_SERVING}, nil
 	}
 	return &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_SERVING}, nil
 }
 
-// framePool is gRPC's own, but does not clear the buffers of frames, which it fills at once.
-type framePool struct {
-	mem.BufferPool
-	frames sync.Pool
+// piecePool has buffers of one size, and does not clear them, since their users fill them at once.
+type piecePool struct {
+	sizeBytes int
+	free      sync.Pool
 }
+
+func (p *piecePool) Get(length int) *[]byte {
+	buffer, ok := p.free.Get().(*[]byte)
+	if !ok {
+		buffer = new(make([]byte, p.sizeBytes))
+	}
+	*buffer = (*buffer)[:length]
+	return buffer
+}
+
+func (p *piecePool) Put(buffer *[]byte) { p.free.Put(buffer) }
+
+// framePool is gRPC's own, but for the buffers of full frames.
+type framePool struct{ frames piecePool }
 
 const frameBytes = 16 << 10
 
 func (p *framePool) Get(length int) *[]byte {
 	if length <= frameBytes/2 || length > frameBytes {
-		return p.BufferPool.Get(length)
+		return mem.DefaultBufferPool().Get(length)
 	}
-	buffer, ok := p.frames.Get().(*[]byte)
-	if !ok {
-		buffer = new(make([]byte, frameBytes))
-	}
-	*buffer = (*buffer)[:length]
-	return buffer
+	return p.frames.Get(length)
 }
 
 func (p *framePool) Put(buffer *[]byte) {
 	if cap(*buffer) == frameBytes {
 		p.frames.Put(buffer)
 	} else {
-		p.BufferPool.Put(buffer)
+		mem.DefaultBufferPool().Put(buffer)
 	}
 }

@@ -19,6 +19,7 @@ import (
 
 // Field numbers in inference_service.proto.
 const (
+	idField            = 3 // after the model's name and version
 	inputsField        = 5
 	contentsField      = 5
 	outputsField       = 6
@@ -30,8 +31,7 @@ const (
 // maxParsedBytes bounds a request apart from its tensors' data.
 const maxParsedBytes = 1 << 20
 
-// codec leaves the raw contents of inference messages where they are: in the
-// transport's buffers, or in shared memory.
+// codec passes on a reply that is already encoded.
 type codec struct{ encoding.CodecV2 }
 
 func (c codec) Marshal(v any) (mem.BufferSlice, error) {
@@ -41,27 +41,13 @@ func (c codec) Marshal(v any) (mem.BufferSlice, error) {
 	return c.CodecV2.Marshal(v)
 }
 
-func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
-	m, ok := v.(*received)
-	if !ok {
-		return c.CodecV2.Unmarshal(data, v)
-	}
-	if m.limit != nil {
-		m.limit.Stop()
-	}
-	data.Ref()
-	m.arrived, m.data = time.Now(), data
-	m.err = m.decode() // an error of ours would end a whole stream
-	return nil
-}
-
-// received is a ModelInferRequest, until it is freed.
+// received is a ModelInferRequest, whose tensors' data stay in the buffers that they arrived in.
 type received struct {
 	arrived  time.Time
+	pass     *pass // nil if it was refused before it had one
 	data     mem.BufferSlice
 	message  pb.ModelInferRequest // without its tensors' data
 	contents []contents           // by input
-	limit    *time.Timer          // on its arrival, if it has one
 	raw      []rawPayload
 	err      error
 }
@@ -69,6 +55,34 @@ type received struct {
 func (m *received) free() {
 	m.data.Free()
 	m.data = nil
+}
+
+// leave gives back all that the request holds.
+func (m *received) leave() {
+	m.free()
+	if m.pass != nil {
+		m.pass.leave()
+	}
+}
+
+// peek reads the names from the start of a message, where every protobuf library writes
+// them. It reports whether raw contents begin there too.
+func (m *received) peek(head []byte) (isRaw bool) {
+	for len(head) > 0 {
+		number, _, _ := protowire.ConsumeTag(head)
+		if number == rawInputField {
+			return true
+		}
+		_, _, size := protowire.ConsumeField(head)
+		if size < 0 {
+			break
+		}
+		if number <= idField {
+			_ = proto.UnmarshalOptions{Merge: true}.Unmarshal(head[:size], &m.message) // decode reports what is wrong
+		}
+		head = head[size:]
+	}
+	return false
 }
 
 func (m *received) decode() error {
@@ -91,7 +105,7 @@ func (m *received) decode() error {
 			m.raw = append(m.raw, rawPayload{&source, int64(size)})
 			in.skip(size)
 		case field == inputsField && delimited:
-			if rest, err = m.addInput(rest, in.copy(nil, size)); err != nil {
+			if rest, err = m.addInput(rest, in.view(size)); err != nil {
 				return err
 			}
 		case size > maxParsedBytes:
@@ -148,6 +162,14 @@ func (p *pieces) skip(size int) {
 	for size > 0 {
 		size -= len(p.take(size))
 	}
+}
+
+// view returns the next bytes, which must be there, with no copy if they lie in one buffer.
+func (p *pieces) view(size int) []byte {
+	if len(p.current) >= size {
+		return p.take(size)
+	}
+	return p.copy(nil, size)
 }
 
 // copy appends the next bytes, which must be there.

@@ -13,7 +13,7 @@ func (m *received) request() (*request, error) {
 		return nil, invalid("the message is not a valid ModelInferRequest: %w", m.err)
 	}
 	in, raw := &m.message, m.raw
-	r := &request{model: in.GetModelName(), version: in.GetModelVersion(), id: in.GetId(), params: fromProto(in.GetParameters())}
+	r := &request{model: in.GetModelName(), version: in.GetModelVersion(), id: in.GetId(), params: fromProto(in.GetParameters()), pass: m.pass}
 	for i, t := range in.GetInputs() {
 		next := input{Tensor: tensor.Tensor{Name: t.GetName(), Shape: t.GetShape()}, datatype: t.GetDatatype(), params: fromProto(t.GetParameters())}
 		typed, inRegion := &m.contents[i], next.params["shared_memory_region"] != nil

@@ -11,23 +11,26 @@ import (
 	"github.com/tensorduct/tensorduct/internal/fault"
 )
 
-// leastLentBytes is the size from which an output is written from where it lies.
-const leastLentBytes = 32 << 10
+// leastLargeBytes is the size from which a reply is sent in pieces, from where its outputs lie.
+const leastLargeBytes = 32 << 10
 
-// encode returns a ModelInferResponse, or for a stream a ModelStreamInferResponse, to
-// send. It takes the reply over.
-func (c *client) encode(r *reply, streaming bool) (out mem.BufferSlice, err error) {
+// encodedReply is a message for [rpc.sendReply].
+type encodedReply struct {
+	parts mem.BufferSlice
+	reply *reply // that the parts lie in, or nil if there is one part, which is a copy
+}
+
+// encode returns a ModelInferResponse, or for a stream a ModelStreamInferResponse. It takes the reply over.
+func (r *reply) encode(streaming bool) (out encodedReply, err error) {
 	message := r.proto(streaming)
-	size, lent := proto.Size(message), 0
-	copied := size
+	size := proto.Size(message)
+	copied := size + len(r.tensors)*(1+binary.MaxVarintLen32)
 	for i := range r.tensors {
-		length := len(r.tensors[i].Data)
-		size, copied = size+1+protowire.SizeBytes(length), copied+1+binary.MaxVarintLen32
-		if length >= leastLentBytes {
-			lent++
-		} else {
-			copied += length
-		}
+		size += 1 + protowire.SizeBytes(len(r.tensors[i].Data))
+	}
+	large := size >= leastLargeBytes
+	if !large {
+		copied = size
 	}
 	head := make([]byte, 0, 1+binary.MaxVarintLen32+copied)
 	if streaming {
@@ -39,26 +42,23 @@ func (c *client) encode(r *reply, streaming bool) (out mem.BufferSlice, err erro
 	} else {
 		head, err = proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(head, message)
 	}
-	var pool *loan
-	if lent == 0 || err != nil {
-		defer r.release()
+	if large && err == nil {
+		out.reply = r
 	} else {
-		pool = c.lend(r, lent)
+		defer r.release()
 	}
 	if err != nil {
-		return nil, err
+		return out, err
 	}
 	for i := range r.tensors {
 		data := r.raw(&r.tensors[i])
 		head = protowire.AppendVarint(protowire.AppendTag(head, rawOutputField, protowire.BytesType), uint64(len(data)))
-		if len(data) < leastLentBytes {
-			head = append(head, data...)
+		if large {
+			out.parts, head = append(out.parts, mem.SliceBuffer(head), mem.SliceBuffer(data)), head[len(head):]
 		} else {
-			out, head = append(out, mem.SliceBuffer(head), mem.NewBuffer(&data, pool)), head[len(head):]
+			head = append(head, data...)
 		}
 	}
-	if len(head) > 0 {
-		out = append(out, mem.SliceBuffer(head))
-	}
+	out.parts = append(out.parts, mem.SliceBuffer(head))
 	return out, nil
 }

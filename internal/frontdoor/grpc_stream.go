@@ -19,7 +19,6 @@ import (
 // side. Ordinary models answer in that order too; decoupled ones whenever they can.
 type stream struct {
 	door        *Door
-	client      *client
 	ctx         context.Context
 	end         context.CancelCauseFunc
 	endsOnError bool
@@ -28,19 +27,28 @@ type stream struct {
 	room  chan struct{} // holds a token for each of those
 	turn  chan struct{} // closed once the last answer that is in order has been sent
 
-	mu  sync.Mutex
-	rpc grpc.ServerStream
+	mu  sync.Mutex // for sending
+	rpc *rpc
+}
+
+// arrival is a request, and the reason if it was not admitted.
+type arrival struct {
+	*received
+	refusal error
 }
 
 func (d *Door) grpcStream(_ any, rpc grpc.ServerStream) error {
-	s := &stream{door: d, client: clientOf(rpc.Context()), rpc: rpc, room: make(chan struct{}, d.MaxRequests), turn: make(chan struct{})}
-	s.client.enter()
-	defer s.client.leave()
+	s := &stream{door: d, rpc: d.newRPC(rpc), room: make(chan struct{}, d.MaxRequests), turn: make(chan struct{})}
+	defer s.rpc.close()
+	if d.connections.Crowded() {
+		return errCrowded
+	}
+	s.rpc.client.Receiving.Untimed()
 	s.endsOnError = slices.Contains(metadata.ValueFromIncomingContext(rpc.Context(), "triton_grpc_error"), "true")
 	s.ctx, s.end = context.WithCancelCause(rpc.Context())
 	defer s.end(nil)
 	close(s.turn)
-	messages := make(chan *received)
+	messages := make(chan arrival)
 	go s.receive(messages)
 	err := s.dispatch(messages)
 	if s.calls.Wait(); s.ctx.Err() != nil {
@@ -50,32 +58,41 @@ func (d *Door) grpcStream(_ any, rpc grpc.ServerStream) error {
 }
 
 // receive runs apart from the handler, which may have to end while it waits.
-func (s *stream) receive(messages chan<- *received) {
+func (s *stream) receive(messages chan<- arrival) {
 	defer close(messages)
 	for {
-		m := new(received)
-		if err := s.rpc.RecvMsg(m); err != nil {
+		in, err := s.rpc.nextMessage()
+		if err != nil {
 			if err != io.EOF { //nolint:errorlint // the mark is never wrapped
 				s.end(err)
 			}
 			return
 		}
 		select {
-		case messages <- m:
+		case s.room <- struct{}{}:
 		case <-s.ctx.Done():
-			m.free()
+			return
+		}
+		s.rpc.client.Receiving.NextMessage()
+		m, refusal := in.inference(s.ctx)
+		if refusal != nil {
+			m.leave()
+			m.pass = nil
+		}
+		if err := in.discard(); err != nil {
+			s.end(err)
+		}
+		select {
+		case messages <- arrival{m, refusal}:
+		case <-s.ctx.Done():
+			m.leave()
 			return
 		}
 	}
 }
 
-func (s *stream) dispatch(messages <-chan *received) error {
+func (s *stream) dispatch(messages <-chan arrival) error {
 	for {
-		select {
-		case s.room <- struct{}{}:
-		case <-s.ctx.Done():
-			return nil
-		}
 		select {
 		case m, open := <-messages:
 			if !open {
@@ -90,18 +107,25 @@ func (s *stream) dispatch(messages <-chan *received) error {
 	}
 }
 
-func (s *stream) start(m *received) {
+// begin sends a request to its model, and frees the message.
+func (s *stream) begin(m arrival) (*call, error) {
+	if m.refusal != nil {
+		return nil, m.refusal
+	}
+	defer m.pass.dropBuffers()
 	defer m.free()
-	var c *call
 	r, err := m.request()
-	entered := false
-	if err == nil {
-		err = s.door.enter()
+	if err != nil {
+		return nil, err
 	}
-	if err == nil {
-		entered, r.streaming = true, true
-		c, err = s.door.begin(s.ctx, r, m.arrived)
-	}
+	r.streaming = true
+	return s.door.begin(s.ctx, r, m.arrived)
+}
+
+// start leaves the request its share of memory until it is answered, so that replies
+// which wait for their turn hold back the stream's later requests.
+func (s *stream) start(m arrival) {
+	c, err := s.begin(m)
 	var previous, done chan struct{}
 	if err != nil || !c.declared.Decoupled {
 		previous, done = s.turn, make(chan struct{})
@@ -117,9 +141,7 @@ func (s *stream) start(m *received) {
 			wait(previous)
 			s.fail(last, err)
 		}
-		if entered {
-			s.door.leave()
-		}
+		m.leave()
 		if <-s.room; done != nil {
 			close(done)
 		}
@@ -138,7 +160,7 @@ func (s *stream) answer(c *call, turn <-chan struct{}, last *pb.ModelInferRespon
 		r, err := c.next()
 		if err == io.EOF { //nolint:errorlint // the mark is never wrapped
 			if c.end(nil); c.params[emptyFinalParam] == true {
-				s.send(finalMessage(last, ""))
+				s.sendFinal(last, "")
 			}
 			return nil
 		} else if err != nil {
@@ -147,12 +169,12 @@ func (s *stream) answer(c *call, turn <-chan struct{}, last *pb.ModelInferRespon
 		}
 		final := r.response.Final()
 		wait(turn)
-		encoded, err := s.client.encode(r, true)
+		encoded, err := r.encode(true)
 		if final || err != nil {
 			c.end(err)
 		}
 		if err == nil {
-			s.send(encoded)
+			s.send(func() error { return s.rpc.sendReply(encoded) })
 		}
 		if final || err != nil {
 			return err
@@ -164,21 +186,22 @@ func (s *stream) fail(last *pb.ModelInferResponse, err error) {
 	if s.endsOnError {
 		s.end(err)
 	} else if s.ctx.Err() == nil {
-		s.send(finalMessage(last, cmp.Or(valid(err.Error()), fault.Code(err).String())))
+		s.sendFinal(last, cmp.Or(valid(err.Error()), fault.Code(err).String()))
 	}
 }
 
-func finalMessage(last *pb.ModelInferResponse, failure string) *pb.ModelStreamInferResponse {
+func (s *stream) sendFinal(last *pb.ModelInferResponse, failure string) {
 	last.Parameters = pb.Parameters(params{finalParam: true})
-	return &pb.ModelStreamInferResponse{ErrorMessage: failure, InferResponse: last}
+	s.send(func() error {
+		return s.rpc.send(&pb.ModelStreamInferResponse{ErrorMessage: failure, InferResponse: last})
+	})
 }
 
-// send ends the stream if it fails.
-func (s *stream) send(message any) {
+// send sends one message at a time, and ends the stream if that fails.
+func (s *stream) send(message func() error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	defer s.client.limit().Stop()
-	if err := s.rpc.SendMsg(message); err != nil {
+	if err := message(); err != nil {
 		s.end(err)
 	}
 }

@@ -1,10 +1,11 @@
 package frontdoor
 
 import (
-	"bytes"
 	"cmp"
 	"io"
+	"math"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,6 +14,8 @@ import (
 	"golang.org/x/text/transform"
 	"google.golang.org/grpc/codes"
 
+	"github.com/tensorduct/tensorduct/internal/admission"
+	"github.com/tensorduct/tensorduct/internal/connections"
 	"github.com/tensorduct/tensorduct/internal/fault"
 )
 
@@ -31,6 +34,34 @@ type exchange struct {
 	*http.Request
 	writer http.ResponseWriter
 	door   *Door
+	pass   *pass // nil unless the body is to be read
+}
+
+// admit puts the exchange under the door's limits, until [exchange.leave]. The watch
+// times the body from here, so that a wait for memory is not held against the client.
+func (x *exchange) admit(model string) {
+	conn := x.Context().Value(connKey{}).(*connections.Conn)
+	_ = conn.SetReadDeadline(time.Time{}) // if the connection is closed, reading says so
+	client := x.door.watch.Add(conn, func(error) { _ = conn.Close() })
+	x.pass = x.door.newPass(client, model)
+}
+
+func (x *exchange) leave() {
+	x.pass.leave()
+	x.pass.client.Close()
+	x.pass = nil
+}
+
+// watchedReader tells the watch when the door waits for the client.
+type watchedReader struct {
+	io.Reader
+	transfer *admission.Transfer
+}
+
+func (r watchedReader) Read(into []byte) (int, error) {
+	r.transfer.Begin()
+	defer r.transfer.End()
+	return r.Reader.Read(into)
 }
 
 func (d *Door) errTooLarge() error {
@@ -42,15 +73,16 @@ func (x *exchange) body() (body io.Reader, size int64, err error) {
 	if x.ContentLength > x.door.MaxHTTPBytes {
 		return nil, 0, x.door.errTooLarge()
 	}
+	body = watchedReader{x.Body, &x.pass.client.Receiving}
 	switch name := strings.ToLower(x.Header.Get("Content-Encoding")); {
 	case name == "" || name == "identity":
-		if body = x.Body; x.ContentLength >= 0 {
+		if x.ContentLength >= 0 {
 			return body, x.ContentLength, nil
 		}
 	case compressions[name].name == "":
 		return nil, 0, fault.New(codes.Unimplemented, "Content-Encoding %.50q is not supported, only gzip and deflate", name)
 	default:
-		if body, err = compressions[name].reader(x.Body); err != nil {
+		if body, err = compressions[name].reader(body); err != nil {
 			return nil, 0, invalid("decompressing the body: %w", err)
 		}
 	}
@@ -62,24 +94,27 @@ type bodyText struct {
 	sizeBytes int64 // as it was sent
 }
 
+// gather reads the rest of a body, whose size may be -1. The result lasts until the pass drops its buffers.
+func (x *exchange) gather(body io.Reader, size int64) ([]byte, error) {
+	data, err := x.pass.gather(x.Context(), body, size)
+	if fault.Code(err) == codes.Internal {
+		return nil, invalid("reading the body: %w", err)
+	}
+	return data, err
+}
+
 // readText reads size bytes, or if that is -1, all of a body whose size may be known.
-func readText(body io.Reader, size, bodySize int64) (bodyText, error) {
+func (x *exchange) readText(body io.Reader, size, bodySize int64) (bodyText, error) {
+	most := int64(math.MaxInt64)
 	if size >= 0 {
-		body, bodySize = io.LimitReader(body, size), size
+		most, bodySize = size, size
 	}
-	buffer := bytes.NewBuffer(make([]byte, 0, min(max(bodySize, 0), 1<<20)+bytes.MinRead))
-	n, err := buffer.ReadFrom(body)
-	if err == nil && n < size {
-		err = io.ErrUnexpectedEOF
+	sent := &io.LimitedReader{R: body, N: most}
+	decoded, err := x.gather(transform.NewReader(sent, unicode.BOMOverride(transform.Nop)), bodySize)
+	if err == nil && size >= 0 && sent.N > 0 {
+		err = invalid("reading the body: %w", io.ErrUnexpectedEOF)
 	}
-	var decoded []byte
-	if err == nil {
-		decoded, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), buffer.Bytes())
-	}
-	if err != nil {
-		return bodyText{}, invalid("reading the body: %w", err)
-	}
-	return bodyText{decoded, n}, nil
+	return bodyText{decoded, most - sent.N}, err
 }
 
 // acceptedEncoding returns "gzip", "deflate" or "".
@@ -97,34 +132,48 @@ func (x *exchange) acceptedEncoding() (best string) {
 }
 
 // send writes the answer. A client that has gone, or is too slow, loses its connection.
-func (x *exchange) send(status int, contentType, encoding string, parts ...[]byte) {
-	_ = http.NewResponseController(x.writer).SetWriteDeadline(time.Now().Add(x.door.TransferTimeout))
-	header := x.writer.Header()
-	if encoding != "" {
-		var compressed bytes.Buffer
-		compressor, _ := compressions[encoding].Compress(&compressed)
-		for _, part := range parts {
-			_, _ = compressor.Write(part) // a buffer takes everything
-		}
-		_ = compressor.Close()
-		header["Content-Encoding"], parts = []string{encoding}, [][]byte{compressed.Bytes()}
-	}
+func (x *exchange) send(status int, contentType string, parts ...[]byte) {
 	size := 0
 	for _, part := range parts {
 		size += len(part)
 	}
-	header["Content-Type"], header["Content-Length"], header["Date"] = []string{contentType}, []string{strconv.Itoa(size)}, nil
+	x.writer.Header()["Content-Length"] = []string{strconv.Itoa(size)}
+	x.begin(status, contentType)
+	_ = x.write(parts...) // net/http closes a connection whose answer is short
+}
+
+func (x *exchange) begin(status int, contentType string) {
+	_ = http.NewResponseController(x.writer).SetWriteDeadline(time.Now().Add(x.door.TransferTimeout))
+	header := x.writer.Header()
+	header["Content-Type"], header["Date"] = []string{contentType}, nil
 	x.writer.WriteHeader(status)
+}
+
+func (x *exchange) write(parts ...[]byte) error {
 	for _, part := range parts {
-		_, _ = x.writer.Write(part)
+		for piece := range slices.Chunk(part, mostPieceBytes) {
+			if err := x.writePiece(piece); err != nil {
+				return err
+			}
+		}
 	}
+	return nil
+}
+
+func (x *exchange) writePiece(piece []byte) error {
+	if x.pass != nil {
+		x.pass.client.Sending.Begin()
+		defer x.pass.client.Sending.End()
+	}
+	_, err := x.writer.Write(piece)
+	return err
 }
 
 // refuse answers at once, and then reads on.
 func (x *exchange) refuse(status int, message string) {
 	controller := http.NewResponseController(x.writer)
 	_ = controller.EnableFullDuplex()
-	x.send(status, "application/json", "", append(appendString([]byte(`{"error":`), message), '}'))
+	x.send(status, "application/json", append(appendString([]byte(`{"error":`), message), '}'))
 	if controller.Flush() != nil {
 		return
 	}

@@ -3,16 +3,14 @@ package frontdoor
 import (
 	"bytes"
 	"encoding/binary"
-	"fmt"
 	"io"
-	"maps"
-	"net/http"
 	"slices"
 	"strconv"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
+	"google.golang.org/grpc/codes"
 
+	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
@@ -20,36 +18,49 @@ const jsonLengthHeader = "Inference-Header-Content-Length"
 
 func (d *Door) httpInfer(x *exchange) error {
 	arrived := time.Now()
-	if err := d.enter(); err != nil {
+	if d.connections.Crowded() {
+		return errCrowded
+	}
+	r := &request{model: x.PathValue("model"), version: x.PathValue("version")}
+	x.admit(r.model)
+	defer x.leave()
+	if err := x.pass.enter(x.Context()); err != nil {
 		return err
 	}
-	defer d.leave()
-	r := &request{model: x.PathValue("model"), version: x.PathValue("version")}
 	if err := x.readRequest(r); err != nil {
 		return err
 	}
-	var answer *reply
-	parts, err := infer(x.Context(), d, r, arrived, func(r *reply) ([][]byte, error) {
-		answer = r
-		return r.httpBody()
-	})
+	answer, err := infer(x.Context(), d, r, arrived, func(r *reply) (*reply, error) { return r, r.checkJSON() })
 	if answer != nil {
 		defer answer.release()
 	}
-	if err != nil {
+	if isOverload(err) {
+		return fault.With(codes.Unavailable, err)
+	} else if err != nil {
 		return err
 	}
-	contentType := "application/json"
-	if len(parts) > 1 {
-		contentType = "application/octet-stream"
-		x.writer.Header()[jsonLengthHeader] = []string{strconv.Itoa(len(parts[0]))}
+	return x.sendReply(answer)
+}
+
+// binaryBody is the part of a body that follows the JSON.
+type binaryBody struct{ io.Reader }
+
+// attach lets a request spool the body's remaining bytes, and check their end.
+func (b *binaryBody) attach(x *exchange, r *request, size int64) {
+	r.finish = func() error { return expectEnd(b) }
+	if size == 0 {
+		return
 	}
-	x.send(http.StatusOK, contentType, x.acceptedEncoding(), parts...)
-	return nil
+	r.spool = func() error {
+		data, err := x.gather(io.LimitReader(b.Reader, size+1), size)
+		b.Reader = bytes.NewReader(data)
+		return err
+	}
 }
 
 // readRequest reads the JSON, and leaves the binary tensors for their payloads to read.
 func (x *exchange) readRequest(r *request) error {
+	r.pass = x.pass
 	body, size, err := x.body()
 	if err != nil {
 		return err
@@ -61,15 +72,16 @@ func (x *exchange) readRequest(r *request) error {
 		}
 	}
 	if jsonSize == 0 {
-		return r.takeWholeBody(body, size)
+		return x.takeWholeBody(r, body, size)
 	}
-	text, err := readText(body, jsonSize, size)
+	text, err := x.readText(body, jsonSize, size)
 	if err == nil {
 		err = parseRequest(text.decoded, r)
 	}
 	if err != nil {
 		return err
 	}
+	rest := &binaryBody{body}
 	left := x.door.MaxHTTPBytes - text.sizeBytes
 	for i := range r.inputs {
 		in := &r.inputs[i]
@@ -84,12 +96,12 @@ func (x *exchange) readRequest(r *request) error {
 		case length > left:
 			return about(in.Name, x.door.errTooLarge())
 		}
-		in.payload, left = rawPayload{body, length}, left-length
+		in.payload, left = rawPayload{rest, length}, left-length
 	}
 	if stated := x.door.MaxHTTPBytes - left; size >= 0 && stated != size {
 		return invalid("the body has %d bytes after its JSON, but the inputs' binary_data_size adds up to %d", size-text.sizeBytes, stated-text.sizeBytes)
 	}
-	r.finish = func() error { return expectEnd(body) }
+	rest.attach(x, r, x.door.MaxHTTPBytes-left-text.sizeBytes)
 	return nil
 }
 
@@ -105,15 +117,18 @@ func expectEnd(body io.Reader) error {
 }
 
 // takeWholeBody is for a body that is the model's only input, with no JSON.
-func (r *request) takeWholeBody(body io.Reader, size int64) error {
-	if size < 0 {
-		data, err := io.ReadAll(body)
+func (x *exchange) takeWholeBody(r *request, whole io.Reader, size int64) error {
+	body := &binaryBody{whole}
+	if size >= 0 {
+		body.attach(x, r, size)
+	} else {
+		data, err := x.gather(whole, size)
 		if err != nil {
-			return invalid("reading the body: %w", err)
+			return err
 		}
-		body, size = bytes.NewReader(data), int64(len(data))
+		body.Reader, size = bytes.NewReader(data), int64(len(data))
 	}
-	r.params, r.finish = params{binaryOutputParam: true}, func() error { return expectEnd(body) }
+	r.params = params{binaryOutputParam: true}
 	r.describe = func(d *declaration) error {
 		if len(d.Inputs.Specs) != 1 {
 			return invalid("a body with no JSON needs a model with one input, and %q has %d", d.Name, len(d.Inputs.Specs))
@@ -141,60 +156,4 @@ func (r *request) takeWholeBody(body io.Reader, size int64) error {
 		return nil
 	}
 	return nil
-}
-
-// httpBody returns the JSON, and then each binary tensor where it lies.
-func (r *reply) httpBody() (parts [][]byte, err error) {
-	parts = make([][]byte, 1, 1+len(r.tensors))
-	out := appendString(append(make([]byte, 0, 512), `{"model_name":`...), r.model)
-	out = appendString(append(out, `,"model_version":`...), r.version)
-	if r.id != "" {
-		out = appendString(append(out, `,"id":`...), r.id)
-	}
-	if p := r.response.Params(); len(p) > 0 {
-		out = appendParams(append(out, `,"parameters":`...), p)
-	}
-	out = append(out, `,"outputs":[`...)
-	for i := range r.tensors {
-		t := &r.tensors[i]
-		out = appendString(append(out, `{"name":`...), t.Name)
-		out = appendString(append(out, `,"datatype":`...), t.DataType.String())
-		out = append(append(out, `,"shape":`...), t.Shape.String()...)
-		switch {
-		case t.inRegion:
-		case t.binary:
-			out = append(strconv.AppendInt(append(out, `,"parameters":{"binary_data_size":`...), int64(len(t.Data)), 10), '}')
-			parts = append(parts, r.raw(t))
-		default:
-			if out, err = appendData(append(out, `,"data":`...), t.Tensor); err != nil {
-				return nil, about(t.Name, err)
-			}
-		}
-		out = append(out, "},"...)
-	}
-	parts[0] = append(closeList(out, ']'), '}')
-	return parts, nil
-}
-
-// appendString replaces what is not UTF-8.
-func appendString(out []byte, text string) []byte {
-	out, _ = jsontext.AppendQuote(out, text)
-	return out
-}
-
-func appendParams(out []byte, p params) []byte {
-	out = append(out, '{')
-	for _, key := range slices.Sorted(maps.Keys(p)) {
-		out = append(appendString(out, key), ':')
-		switch value := p[key].(type) {
-		case string:
-			out = appendString(out, value)
-		case float64:
-			out = appendFloat(out, value)
-		default:
-			out = fmt.Append(out, value)
-		}
-		out = append(out, ',')
-	}
-	return closeList(out, '}')
 }

@@ -22,7 +22,7 @@ func (d *Door) routes() http.Handler {
 	s, mux := service{Door: d}, http.NewServeMux()
 	handle := func(method, path string, handler func(*exchange) error) {
 		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
-			if x := (&exchange{r, w, d}); r.Method != method && method != "" {
+			if x := (&exchange{Request: r, writer: w, door: d}); r.Method != method && method != "" {
 				w.Header().Set("Allow", method)
 				x.refuse(http.StatusMethodNotAllowed, "this path takes "+method)
 			} else if err := handler(x); err != nil {
@@ -95,7 +95,7 @@ type object = map[string]any
 func (x *exchange) json(status int, value any) error {
 	text, err := json.Marshal(value)
 	if err == nil {
-		x.send(status, "application/json", "", text)
+		x.send(status, "application/json", text)
 	}
 	return err
 }
@@ -109,7 +109,7 @@ func (x *exchange) message(message proto.Message, err error) error {
 
 func (x *exchange) done(err error) error {
 	if err == nil {
-		x.send(http.StatusOK, "application/json", "")
+		x.send(http.StatusOK, "application/json")
 	}
 	return err
 }
@@ -124,11 +124,16 @@ func (x *exchange) readiness(ready bool, body object, otherwise string) error {
 
 // readJSON leaves value as it is if the body is empty.
 func (x *exchange) readJSON(value any) error {
+	x.admit("")
+	defer x.leave()
 	body, size, err := x.body()
 	if err != nil {
 		return err
 	}
-	text, err := readText(body, -1, size)
+	text, err := x.readText(body, -1, size)
+	if len(text.decoded) > mostPieceBytes {
+		x.door.noteLarge()
+	}
 	if err != nil || len(bytes.TrimSpace(text.decoded)) == 0 {
 		return err
 	} else if err := json.Unmarshal(text.decoded, value); err != nil {

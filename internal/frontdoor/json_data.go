@@ -5,8 +5,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"iter"
 	"math"
+	"slices"
 	"strconv"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -69,20 +72,83 @@ func (d jsonData) fill(t tensor.Tensor, _ tensor.ByteOrder) error {
 	})
 }
 
-// appendData writes a tensor's elements as a flat array.
-func appendData(out []byte, t tensor.Tensor) (_ []byte, err error) {
-	if out = append(out, '['); t.DataType != tensor.Bytes {
-		out, err = jsonForms[t.DataType].format(out, t)
-		return closeList(out, ']'), err
+// drainFunc is given the text so far, between the slabs of a large tensor, and returns what to append to.
+type drainFunc func(text []byte) ([]byte, error)
+
+func keepAll(text []byte) ([]byte, error) { return text, nil }
+
+// slabBytes of a tensor are turned into text at a time. Every element's size divides it.
+const slabBytes = 16 << 10
+
+// appendData writes a tensor's elements as a flat array. It has passed [checkText].
+func appendData(out []byte, t tensor.Tensor, drain drainFunc) (_ []byte, err error) {
+	out = append(out, '[')
+	if t.DataType == tensor.Bytes {
+		return appendTexts(out, t, drain)
 	}
-	elements, err := tensor.Strings[[]byte](t)
-	for i, element := range elements {
-		if out, err = jsontext.AppendQuote(out, element); err != nil {
-			return nil, fmt.Errorf("element %d is not UTF-8, so JSON cannot hold it; request it with the parameter binary_data", i)
+	for slab := range slices.Chunk(t.Data, slabBytes) {
+		if out, err = drain(out); err != nil {
+			return nil, err
 		}
-		out = append(out, ',')
+		part := tensor.Tensor{DataType: t.DataType, Order: t.Order, Shape: tensor.Shape{int64(len(slab) / t.DataType.Size())}, Data: slab}
+		if out, err = jsonForms[t.DataType].format(out, part); err != nil {
+			return nil, err
+		}
 	}
-	return closeList(out, ']'), err
+	return closeList(out, ']'), nil
+}
+
+func appendTexts(out []byte, t tensor.Tensor, drain drainFunc) (_ []byte, err error) {
+	var quoted []byte
+	for element := range elementsOf(t) {
+		out = append(out, '"')
+		for {
+			end := min(len(element), slabBytes)
+			for end < len(element) && !utf8.RuneStart(element[end]) {
+				end++
+			}
+			quoted, _ = jsontext.AppendQuote(quoted[:0], element[:end])
+			out, element = append(out, quoted[1:len(quoted)-1]...), element[end:]
+			if len(out) >= slabBytes {
+				if out, err = drain(out); err != nil {
+					return nil, err
+				}
+			}
+			if len(element) == 0 {
+				break
+			}
+		}
+		out = append(out, `",`...)
+	}
+	return closeList(out, ']'), nil
+}
+
+// checkText refuses BYTES elements that JSON cannot hold.
+func checkText(t tensor.Tensor) error {
+	if t.DataType != tensor.Bytes {
+		return nil
+	}
+	i := 0
+	for element := range elementsOf(t) {
+		if !utf8.Valid(element) {
+			return fmt.Errorf("element %d is not UTF-8, so JSON cannot hold it; request it with the parameter binary_data", i)
+		}
+		i++
+	}
+	return nil
+}
+
+// elementsOf ranges over a validated BYTES tensor. A list of its elements could take six times its size.
+func elementsOf(t tensor.Tensor) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for rest := t.Data; len(rest) >= 4; {
+			end := min(4+int(binary.LittleEndian.Uint32(rest)), len(rest))
+			if !yield(rest[4:end]) {
+				return
+			}
+			rest = rest[end:]
+		}
+	}
 }
 
 // closeList puts an end in place of the comma after the last item.

@@ -19,8 +19,7 @@ import (
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
-// waitLimit is how long a request with no deadline waits for a stub that is
-// restarting, or for room in the budget.
+// waitLimit is how long a request with no deadline waits for a stub that is restarting.
 const waitLimit = 10 * time.Second
 
 // model is one version of one load of a model. It is safe for concurrent use.
@@ -59,26 +58,39 @@ func (m *model) open(ctx context.Context) (*backend.Model, error) {
 	if handle := m.handle.Load(); handle != nil {
 		return handle, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, waitLimit)
+	limited, cancel := context.WithTimeout(ctx, waitLimit)
 	defer cancel()
 	select {
 	case m.opening <- struct{}{}:
 		defer func() { <-m.opening }()
-	case <-ctx.Done():
-		return nil, m.unreachable(ctx.Err())
+	case <-limited.Done():
+		return nil, m.unreachable(ctx, limited.Err())
 	}
 	if m.handle.Load() == nil {
-		handle, err := backend.Open(ctx, m.address, backend.WithSocket(m.socket), backend.WithWaitLimit(waitLimit))
+		handle, err := backend.Open(limited, m.address, backend.WithSocket(m.socket), backend.WithWaitLimit(waitLimit))
 		if err != nil {
-			return nil, m.unreachable(err)
+			return nil, m.unreachable(ctx, err)
 		}
 		m.handle.Store(handle)
 	}
 	return m.handle.Load(), nil
 }
 
-func (m *model) unreachable(cause error) error {
-	return fault.New(codes.Unavailable, "model %q is not ready: %w", m.name, cause)
+// unreachable blames the model only if the request itself had time left.
+func (m *model) unreachable(ctx context.Context, cause error) error {
+	code := codes.Unavailable
+	if err := ended(ctx); err != nil {
+		code = fault.Code(err)
+	}
+	return fault.New(code, "model %q is not ready: %w", m.name, cause)
+}
+
+// ended is ctx.Err, but does not wait for a timer: a peer that was given the deadline may have seen it pass first.
+func ended(ctx context.Context) error {
+	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+		return context.DeadlineExceeded
+	}
+	return ctx.Err()
 }
 
 // declaration comes from the config, or for a program that declares its own tensors,

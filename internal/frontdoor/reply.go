@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/tensorduct/tensorduct/backend"
+	"github.com/tensorduct/tensorduct/internal/admission"
 	"github.com/tensorduct/tensorduct/shm"
 	"github.com/tensorduct/tensorduct/tensor"
 )
@@ -16,6 +17,10 @@ type reply struct {
 	rawOrder           tensor.ByteOrder
 	tensors            []replyTensor
 	response           backend.Response
+
+	door      *Door
+	sizeBytes int              // of the outputs in shared memory
+	copies    admission.Ticket // for those in ordinary memory
 }
 
 type replyTensor struct {
@@ -25,13 +30,24 @@ type replyTensor struct {
 	binary   bool // HTTP is to send it raw
 }
 
-func (r *reply) release() { r.response.Release() }
+// release does nothing the second time.
+func (r *reply) release() {
+	r.response.Release()
+	r.copies.Release()
+	if r.sizeBytes > smallBytes {
+		r.door.largeReplies.Add(1)
+		r.door.noteLarge()
+	}
+	r.sizeBytes = 0
+}
 
 // raw returns a tensor's bytes as the client expects them. Call it once.
 func (r *reply) raw(t *replyTensor) []byte { return t.ConvertOrder(r.rawOrder).Data }
 
+// newReply takes the response over.
 func (c *call) newReply(response backend.Response) (*reply, error) {
-	r := &reply{model: c.model.name, version: c.model.version, id: c.id, rawOrder: c.rawOrder, response: response}
+	r := &reply{model: c.model.name, version: c.model.version, id: c.id, rawOrder: c.rawOrder, response: response, door: c.door}
+	r.copies = c.door.ordinary.Ticket(c.pass.client, c.model.name)
 	for _, t := range response.Outputs() {
 		out := replyTensor{Tensor: t, position: slices.IndexFunc(c.outputs, func(o output) bool { return o.name == t.Name })}
 		var asked output
@@ -39,7 +55,12 @@ func (c *call) newReply(response backend.Response) (*reply, error) {
 			asked = c.outputs[out.position]
 		}
 		if err := c.shape(&out, asked); err != nil {
+			r.release()
 			return nil, about(t.Name, err)
+		}
+		r.sizeBytes += len(t.Data)
+		if len(out.Data) > smallBytes && &out.Data[0] != &t.Data[0] {
+			r.copies.Force(int64(len(out.Data)))
 		}
 		r.tensors = append(r.tensors, out)
 	}
@@ -62,7 +83,7 @@ func (c *call) shape(t *replyTensor, asked output) (err error) {
 	if t.binary = binary; !stated {
 		t.binary = c.params[binaryOutputParam] == true
 	}
-	// It may be an input in a region, which would fault in the transport's own goroutines.
+	// It may be an input in a region, which could fault while it is being sent.
 	if t.ReadOnly && c.door.AllowClientShm {
 		err = shm.Guard(func() error {
 			t.Tensor = t.Clone()

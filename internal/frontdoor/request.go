@@ -15,10 +15,13 @@ type request struct {
 	inputs             []input
 	outputs            []output
 	streaming          bool
+	pass               *pass
 
-	// Either may be nil. describe fills in inputs that follow from the model, and
-	// finish checks that the payloads were all that the client sent.
+	// Any of these may be nil. describe fills in inputs that follow from the model. spool takes
+	// payloads that are still to arrive into ordinary memory. finish checks that the payloads
+	// were all that the client sent, and frees them.
 	describe func(*declaration) error
+	spool    func() error
 	finish   func() error
 }
 
