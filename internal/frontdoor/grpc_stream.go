@@ -119,6 +119,11 @@ func (s *stream) begin(m arrival) (*call, error) {
 		return nil, err
 	}
 	r.streaming = true
+	select {
+	case <-s.turn:
+	default:
+		r.queued = true
+	}
 	return s.door.begin(s.ctx, r, m.arrived)
 }
 

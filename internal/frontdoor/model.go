@@ -29,6 +29,7 @@ type model struct {
 	supervised      *supervisor.Version // nil if it is independent
 	stats           *stats
 	users           sync.WaitGroup
+	replyBytes      atomic.Int64 // of the last reply
 
 	opening  chan struct{} // full while the handle is being opened
 	handle   atomic.Pointer[backend.Model]

@@ -64,6 +64,7 @@ func (c *call) newReply(response backend.Response) (*reply, error) {
 		}
 		r.tensors = append(r.tensors, out)
 	}
+	c.model.replyBytes.Store(int64(r.sizeBytes))
 	slices.SortStableFunc(r.tensors, func(a, b replyTensor) int { return a.position - b.position })
 	return r, nil
 }

@@ -15,6 +15,7 @@ type request struct {
 	inputs             []input
 	outputs            []output
 	streaming          bool
+	queued             bool // its reply must wait for earlier ones on its stream
 	pass               *pass
 
 	// Any of these may be nil. describe fills in inputs that follow from the model. spool takes

@@ -42,6 +42,10 @@ func (c *call) admitInputs(ctx context.Context) error {
 			}
 		}
 	}
+	if c.queued {
+		// Small requests with large replies could otherwise fill the budget faster than their client reads.
+		sizeBytes = max(sizeBytes, min(c.model.replyBytes.Load(), c.door.shared.Limit()/4))
+	}
 	if sizeBytes <= smallBytes {
 		return nil
 	}
