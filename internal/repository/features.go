@@ -1,15 +1,12 @@
 package repository
 
 import (
-	"os"
 	"slices"
 
 	"github.com/tensorduct/tensorduct/internal/tritonpb"
 )
 
 const readOnlyInputs = "TENSORDUCT_READ_ONLY_INPUTS"
-
-func reshaped[T tensorConfig](t T) bool { return t.GetReshape() != nil }
 
 // reviewFeatures sorts the settings that tensorduct lacks: one that would change
 // results is a fault, and any other is ignored.
@@ -24,13 +21,11 @@ func (m *Model) reviewFeatures() {
 		set, tolerable bool
 	}{
 		{"sequence_batching", c.GetSequenceBatching() != nil, false},
-		{"reshape of an ensemble's tensor", m.IsEnsemble() && (slices.ContainsFunc(c.GetInput(), reshaped) || slices.ContainsFunc(c.GetOutput(), reshaped)), false},
 		{"model_warmup of an ensemble", m.IsEnsemble() && len(c.GetModelWarmup()) > 0, true},
-		{"max_inflight_requests", c.GetEnsembleScheduling().GetMaxInflightRequests() > 0, true},
-		{"batch_input", len(c.GetBatchInput()) > 0, false},
-		{"batch_output", len(c.GetBatchOutput()) > 0, false},
+		{"batch_input", len(c.GetBatchInput()) > 0, m.IsEnsemble()},
+		{"batch_output", len(c.GetBatchOutput()) > 0, m.IsEnsemble()},
 		{"model_repository_agents", len(c.GetModelRepositoryAgents().GetAgents()) > 0, false},
-		{"runtime", c.GetRuntime() != "" && c.GetRuntime() != "libtriton_python.so", false},
+		{"runtime", c.GetRuntime() != "" && c.GetRuntime() != "libtriton_python.so", m.IsEnsemble()},
 		{"platform", c.GetPlatform() != "" && c.GetBackend() != "", true},
 		{"optimization", c.GetOptimization() != nil, true},
 		{"response_cache", c.GetResponseCache().GetEnable(), true},
@@ -64,10 +59,5 @@ func (m *Model) reviewFeatures() {
 	}
 	if promise, set := c.GetParameters()[readOnlyInputs]; set && promise.GetStringValue() != "yes" && promise.GetStringValue() != "no" {
 		m.fault(`%s is %q, not "yes" or "no"`, readOnlyInputs, promise.GetStringValue())
-	}
-	if path := m.Environment(); path != "" {
-		if _, err := os.Stat(path); err != nil {
-			m.fault("EXECUTION_ENV_PATH: %v", err)
-		}
 	}
 }

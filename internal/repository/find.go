@@ -1,8 +1,10 @@
 package repository
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,14 +19,38 @@ type Override struct {
 // Names lists the models in the repositories.
 func Names(repositories []string) (names []string, err error) {
 	for _, repository := range repositories {
-		found, err := subdirectories(repository)
+		entries, err := list(repository)
 		if err != nil {
 			return nil, fmt.Errorf("model repository: %w", err)
 		}
-		names = append(names, found...)
+		for _, e := range entries {
+			if e.isDir() {
+				names = append(names, printable(e.name))
+			}
+		}
 	}
 	slices.Sort(names)
 	return slices.Compact(names), nil
+}
+
+// Scan reads every model in the repositories, in order of name, for a machine with
+// a number of GPUs. What is wrong with one model is among its faults. A link that
+// leads nowhere may not have been a model, so it is only logged.
+func Scan(repositories []string, gpus int) ([]*Model, error) {
+	entries, err := listAll(repositories)
+	if err != nil {
+		return nil, err
+	}
+	var models []*Model
+	for _, e := range entries {
+		if e.isDir() {
+			models = append(models, read(e.name, e.path, gpus, ""))
+		} else if e.err != nil {
+			slog.Warn("left out of the model repository", "reason", e.err)
+		}
+	}
+	refuseNamesakes(models)
+	return models, nil
 }
 
 // Find is [Scan] for one model. Follow it with [Model.Discard].
@@ -32,18 +58,60 @@ func Find(repositories []string, name string, gpus int, override Override) (*Mod
 	if len(override.Files) > 0 {
 		return fromFiles(name, gpus, override)
 	}
-	models, err := scanWith(repositories, func(other, dir string) *Model {
-		if other != name {
-			return nil
-		}
-		return read(name, dir, gpus, override.Config)
-	})
+	entries, err := listAll(repositories)
 	if err != nil {
 		return nil, err
-	} else if len(models) == 0 {
-		return nil, fmt.Errorf("model %.255q is in none of %q", name, repositories)
 	}
+	var models []*Model
+	missing := fmt.Errorf("model %.255q is in none of %q", name, repositories)
+	for _, e := range entries {
+		if printable(e.name) != name {
+			continue
+		}
+		if e.isDir() {
+			models = append(models, read(e.name, e.path, gpus, override.Config))
+		} else if e.err != nil {
+			missing = fmt.Errorf("%w: %w", missing, e.err)
+		}
+	}
+	if len(models) == 0 {
+		return nil, missing
+	}
+	refuseNamesakes(models)
 	return models[0], nil
+}
+
+// listAll returns what is at the top of the repositories, in order of name.
+func listAll(repositories []string) (all []entry, err error) {
+	var seen []string
+	for _, repository := range repositories {
+		repository, err := filepath.Abs(repository)
+		if err != nil {
+			return nil, err
+		} else if slices.Contains(seen, repository) {
+			continue
+		}
+		seen = append(seen, repository)
+		entries, err := list(repository)
+		if err != nil {
+			return nil, fmt.Errorf("model repository: %w", err)
+		} else if _, err := os.Stat(filepath.Join(repository, configName)); err == nil {
+			return nil, fmt.Errorf("%q is one model's directory; a model repository is the directory above it", repository)
+		}
+		all = append(all, entries...)
+	}
+	slices.SortStableFunc(all, func(a, b entry) int { return cmp.Compare(a.name, b.name) })
+	return all, nil
+}
+
+// refuseNamesakes needs the models in order of name.
+func refuseNamesakes(models []*Model) {
+	for i := 1; i < len(models); i++ {
+		if a, b := models[i-1], models[i]; a.Name == b.Name {
+			a.fault("%q has the same name", b.Dir)
+			b.fault("%q has the same name", a.Dir)
+		}
+	}
 }
 
 func fromFiles(name string, gpus int, override Override) (*Model, error) {

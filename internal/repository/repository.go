@@ -6,17 +6,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-	"google.golang.org/protobuf/encoding/protojson"
-	"google.golang.org/protobuf/encoding/prototext"
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/tensorduct/tensorduct/internal/schema"
 	"github.com/tensorduct/tensorduct/internal/tritonpb"
@@ -31,31 +26,37 @@ const (
 // Ensemble is the platform of a model whose steps are other models.
 const Ensemble = "ensemble"
 
-const maxConfigBytes = 4 << 20
-
 // Model is one directory of a repository.
 type Model struct {
 	Name, Dir string
 	Config    *tritonpb.ModelConfig // with its defaults filled in
 	Versions  []int64               // that its policy serves, newest first
 	Ignored   []string              // settings that have no effect here, and change no result
+	Warnings  []string              // files that may not be read as they were meant, though it can load
 	Faults    []string              // why it cannot load
 	Labels    map[string][]string   // the names of classes, by output
 
 	temporary bool
 }
 
-// Err joins the model's faults.
+// Err joins the model's faults, if it has any, and the warnings that may explain them.
 func (m *Model) Err() error {
 	if len(m.Faults) == 0 {
 		return nil
 	}
-	return errors.New(strings.Join(m.Faults, "; "))
+	return errors.New(strings.Join(slices.Concat(m.Faults, m.Warnings), "; "))
 }
 
 func (m *Model) fault(format string, args ...any) {
-	m.Faults = append(m.Faults, fmt.Sprintf(format, args...))
+	m.Faults = append(m.Faults, printable(fmt.Sprintf(format, args...)))
 }
+
+func (m *Model) warn(format string, args ...any) {
+	m.Warnings = append(m.Warnings, printable(fmt.Sprintf(format, args...)))
+}
+
+// printable returns text that protobuf, JSON and metrics can carry, which a path may not be.
+func printable(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
 // File returns the path of a version's model file.
 func (m *Model) File(version int64) string {
@@ -78,64 +79,12 @@ func (m *Model) Environment() string {
 	return strings.ReplaceAll(m.Config.GetParameters()["EXECUTION_ENV_PATH"].GetStringValue(), "$$TRITON_MODEL_DIRECTORY", m.Dir)
 }
 
-// Scan reads every model in the repositories, in order of name, for a machine with
-// a number of GPUs. What is wrong with one model is among its faults.
-func Scan(repositories []string, gpus int) ([]*Model, error) {
-	return scanWith(repositories, func(name, dir string) *Model { return read(name, dir, gpus, "") })
-}
-
-// scanWith leaves out the directories for which read returns nil.
-func scanWith(repositories []string, read func(name, dir string) *Model) ([]*Model, error) {
-	var models []*Model
-	var seen []string
-	for _, repository := range repositories {
-		repository, err := filepath.Abs(repository)
-		if err != nil {
-			return nil, err
-		} else if slices.Contains(seen, repository) {
-			continue
-		}
-		seen = append(seen, repository)
-		names, err := subdirectories(repository)
-		if err != nil {
-			return nil, fmt.Errorf("model repository: %w", err)
-		} else if _, err := os.Stat(filepath.Join(repository, "config.pbtxt")); err == nil {
-			return nil, fmt.Errorf("%q is one model's directory; a model repository is the directory above it", repository)
-		}
-		for _, name := range names {
-			if m := read(name, filepath.Join(repository, name)); m != nil {
-				models = append(models, m)
-			}
-		}
-	}
-	slices.SortStableFunc(models, func(a, b *Model) int { return cmp.Compare(a.Name, b.Name) })
-	for i := 1; i < len(models); i++ {
-		if a, b := models[i-1], models[i]; a.Name == b.Name {
-			a.fault("%q has the same name", b.Dir)
-			b.fault("%q has the same name", a.Dir)
-		}
-	}
-	return models, nil
-}
-
-// subdirectories follows links, and leaves out what tools drop beside models.
-func subdirectories(dir string) (names []string, err error) {
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		name := entry.Name()
-		if info, err := os.Stat(filepath.Join(dir, name)); err == nil && info.IsDir() &&
-			!strings.HasPrefix(name, ".") && !slices.Contains([]string{"__pycache__", "__MACOSX", "lost+found"}, name) {
-			names = append(names, name)
-		}
-	}
-	return names, err
-}
-
 // read takes the config from configJSON, unless that is empty.
 func read(name, dir string, gpus int, configJSON string) *Model {
-	m := &Model{Name: name, Dir: dir, Config: new(tritonpb.ModelConfig)}
+	m := &Model{Name: printable(name), Dir: dir, Config: new(tritonpb.ModelConfig)}
 	if err := schema.CheckModelName(name); err != nil {
 		m.fault("%v", err)
+		return m
 	} else if strings.Contains(name, ":") {
 		m.fault(`a model's name cannot have ":", which comes before a version`)
 	}
@@ -143,79 +92,24 @@ func read(name, dir string, gpus int, configJSON string) *Model {
 		m.fault("%v", err)
 		return m
 	}
-	if m.Config.Name = cmp.Or(m.Config.GetName(), name); m.Config.GetName() != name {
-		m.fault("name is %q, but the directory is %q", m.Config.GetName(), name)
-	}
+	m.checkName()
 	m.chooseVersions()
 	m.chooseBackend()
 	m.placeInstances(gpus)
 	m.reviewFeatures()
 	m.readLabels()
+	m.reviewContents()
 	return m
 }
 
-// parse leaves the config empty if there is none.
-func (m *Model) parse(configJSON string) error {
-	source := filepath.Join(m.Dir, "config.pbtxt")
-	text, err := readText(source, maxConfigBytes)
-	switch {
-	case configJSON != "":
-		source, err = "the config parameter", protojson.Unmarshal([]byte(configJSON), m.Config)
-	case errors.Is(err, fs.ErrNotExist):
-		return nil
-	case err != nil:
-		return err
+func (m *Model) checkName() {
+	m.Config.Name = cmp.Or(m.Config.GetName(), m.Name)
+	switch name := m.Config.GetName(); {
+	case name == m.Name:
+	case norm.NFC.String(name) == norm.NFC.String(m.Name): // macOS takes a file name's accents apart
+		m.fault("name is %+q, but the directory is %+q, which only looks the same", name, m.Name)
 	default:
-		err = prototext.Unmarshal(text, m.Config)
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %s", source, strings.TrimSpace(strings.TrimPrefix(err.Error(), "proto:")))
-	}
-	return nil
-}
-
-func readText(path string, maxBytes int64) ([]byte, error) {
-	if info, err := os.Stat(path); err == nil && (!info.Mode().IsRegular() || info.Size() > maxBytes) {
-		return nil, fmt.Errorf("%s is not a file of up to %d bytes", path, maxBytes)
-	}
-	text, err := os.ReadFile(path)
-	if err == nil {
-		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
-	}
-	return text, err
-}
-
-func (m *Model) chooseVersions() {
-	names, err := subdirectories(m.Dir)
-	if err != nil {
-		m.fault("%v", err)
-	}
-	for _, name := range names {
-		if version, err := strconv.ParseInt(name, 10, 64); err == nil && version >= 0 && strconv.FormatInt(version, 10) == name {
-			m.Versions = append(m.Versions, version)
-		}
-	}
-	slices.Sort(m.Versions)
-	slices.Reverse(m.Versions)
-	if m.Config.GetVersionPolicy().GetPolicyChoice() == nil {
-		m.Config.VersionPolicy = &tritonpb.ModelVersionPolicy{
-			PolicyChoice: &tritonpb.ModelVersionPolicy_Latest_{Latest: &tritonpb.ModelVersionPolicy_Latest{NumVersions: 1}},
-		}
-	}
-	if latest := m.Config.GetVersionPolicy().GetLatest(); latest != nil {
-		m.Versions = m.Versions[:min(len(m.Versions), int(latest.GetNumVersions()))]
-	} else if specific := m.Config.GetVersionPolicy().GetSpecific(); specific != nil {
-		for _, version := range specific.GetVersions() {
-			if !slices.Contains(m.Versions, version) {
-				m.Ignored = append(m.Ignored, fmt.Sprintf("version_policy names version %d, which has no directory", version))
-			}
-		}
-		m.Versions = slices.DeleteFunc(m.Versions, func(version int64) bool { return !slices.Contains(specific.GetVersions(), version) })
-	}
-	if len(m.Versions) == 0 && m.IsEnsemble() && len(names) == 0 {
-		m.Versions = []int64{1} // git keeps no empty directory
-	} else if len(m.Versions) == 0 {
-		m.fault("it has no version to serve: a directory such as %q, which its version_policy admits", filepath.Join(m.Dir, "1"))
+		m.fault("name is %q, but the directory is %q", name, m.Name)
 	}
 }
 
@@ -242,12 +136,6 @@ func (m *Model) chooseBackend() {
 		c.DefaultModelFilename = cmp.Or(c.GetDefaultModelFilename(), "model")
 	default:
 		m.fault("backend or platform %q is not supported, only the backends %q and %q, and ensembles", cmp.Or(c.GetBackend(), c.GetPlatform()), Python, Executable)
-		return
-	}
-	for _, version := range m.Versions {
-		if !isFile(m.File(version)) {
-			m.fault("there is no file %q", m.File(version))
-		}
 	}
 }
 
@@ -259,9 +147,4 @@ func (m *Model) checkEnsemble() {
 	if err := CheckTensors(c); err != nil {
 		m.fault("%v", err)
 	}
-}
-
-func isFile(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode().IsRegular()
 }
