@@ -21,15 +21,23 @@ type Model struct {
 	Inputs, Outputs []tensor.Spec
 	Decoupled       bool
 	MaxBatch        int32
+	Labels          map[string][]string `json:"-"` // the names of classes, by output; only the daemon needs them
 }
 
 // Graph is a checked ensemble. It is immutable.
 type Graph struct {
 	declared *schema.Model
 	steps    []*step // each after those that it needs
-	inputs   []*node // as declared
+	inputs   []input // as declared
 	outputs  []edge  // likewise
 	nodes    int
+	labels   map[string][]string
+}
+
+// input is a tensor that the caller gives.
+type input struct {
+	*node
+	reshape *reshape // from the caller's shape, or nil
 }
 
 // node is one of the ensemble's tensors.
@@ -56,7 +64,8 @@ func (n *node) scope() *step {
 type edge struct {
 	*node
 	as      tensor.Spec
-	rebatch bool // one side has a batch dimension, of 1, that the other lacks
+	rebatch bool     // one side has a batch dimension, of 1, that the other lacks
+	reshape *reshape // to the caller's shape, for an output of the ensemble; or nil
 }
 
 type step struct {
@@ -87,14 +96,15 @@ func StepVersion(s *tritonpb.ModelEnsembling_Step) string {
 
 // Compile checks a config against its steps' models, which come in the steps' order.
 func Compile(config *tritonpb.ModelConfig, models []Model) (g *Graph, err error) {
-	g = new(Graph)
+	g = &Graph{labels: map[string][]string{}}
 	if g.declared, err = repository.Schema(config); err != nil {
 		return nil, err
 	}
 	nodes, batched := map[string]*node{}, config.GetMaxBatchSize() > 0
-	for _, spec := range g.declared.Inputs.Specs {
-		nodes[spec.Name] = &node{name: spec.Name, index: len(nodes), spec: spec, batched: batched}
-		g.inputs = append(g.inputs, nodes[spec.Name])
+	for i, spec := range g.declared.Inputs.Specs {
+		inner := stepsView(spec, config.GetInput()[i].GetReshape(), batched)
+		nodes[spec.Name] = &node{name: spec.Name, index: len(nodes), spec: inner, batched: batched}
+		g.inputs = append(g.inputs, input{nodes[spec.Name], newReshape(spec.Shape, inner.Shape)})
 	}
 	var steps []*step
 	configured := config.GetEnsembleScheduling().GetStep()
@@ -112,16 +122,34 @@ func Compile(config *tritonpb.ModelConfig, models []Model) (g *Graph, err error)
 			return nil, fmt.Errorf("%s: %w", s, err)
 		}
 	}
-	for _, spec := range g.declared.Outputs.Specs {
-		e, err := join(nodes, spec.Name, spec, batched)
-		if err != nil {
+	for i, spec := range g.declared.Outputs.Specs {
+		if err := g.addOutput(nodes, spec, config.GetOutput()[i], batched); err != nil {
 			return nil, fmt.Errorf("output %q: %w", spec.Name, err)
 		}
-		g.outputs = append(g.outputs, e)
 	}
 	g.nodes = len(nodes)
 	return g, g.order(steps)
 }
+
+func (g *Graph) addOutput(nodes map[string]*node, spec tensor.Spec, config *tritonpb.ModelOutput, batched bool) error {
+	inner := stepsView(spec, config.GetReshape(), batched)
+	e, err := join(nodes, spec.Name, inner, batched)
+	if err != nil {
+		return err
+	}
+	e.reshape = newReshape(inner.Shape, spec.Shape)
+	g.outputs = append(g.outputs, e)
+	if config.GetLabelFilename() == "" && e.producer != nil {
+		if labels, found := e.producer.model.Labels[e.spec.Name]; found {
+			g.labels[spec.Name] = labels
+		}
+	}
+	return nil
+}
+
+// Labels returns, by output, the labels that the ensemble inherits: an output with no
+// label_filename of its own has those of the step's output that it is.
+func (g *Graph) Labels() map[string][]string { return maps.Clone(g.labels) }
 
 // Decoupled reports whether an output comes from a decoupled step, or from after one.
 func (g *Graph) Decoupled() bool {
@@ -161,9 +189,6 @@ func (s *step) consume(inputMap map[string]string, nodes map[string]*node) error
 			return err
 		}
 		e, err := join(nodes, inputMap[key], spec, s.model.MaxBatch > 0)
-		if err == nil && e.producer == nil && e.spec.Optional && !spec.Optional {
-			err = fmt.Errorf("it is not optional, but the ensemble's input %q is", e.name)
-		}
 		if err != nil {
 			return fmt.Errorf("input %q: %w", key, err)
 		}

@@ -89,3 +89,21 @@ func TestAStreamMayMeetATensorThatIsMadeOnce(t *testing.T) {
 	assert.True(t, g.Decoupled())
 	assert.Equal(t, 2, g.outputs[0].scope().number)
 }
+
+func TestAnOutputInheritsItsStepsLabelsUnlessItHasItsOwn(t *testing.T) {
+	config := new(tritonpb.ModelConfig)
+	require.NoError(t, prototext.Unmarshal([]byte(`name: "e"
+		input {name: "in" data_type: TYPE_FP32 dims: 3}
+		output [{name: "in" data_type: TYPE_FP32 dims: 3}, {name: "heir" data_type: TYPE_FP32 dims: 3},
+			{name: "own" data_type: TYPE_FP32 dims: 3 label_filename: "own.txt"}, {name: "later" data_type: TYPE_FP32 dims: 3}]
+		ensemble_scheduling {
+			step {model_name: "named" input_map {key: "a" value: "in"} output_map {key: "y" value: "heir"}}
+			step {model_name: "named" input_map {key: "a" value: "in"} output_map {key: "y" value: "own"}}
+			step {model_name: "map" input_map {key: "a" value: "heir"} output_map {key: "y" value: "later"}}
+		}`), config))
+	named := testModels["map"]
+	named.Labels = map[string][]string{"y": {"ant", "bee"}}
+	g, err := Compile(config, []Model{named, named, testModels["map"]})
+	require.NoError(t, err)
+	assert.Equal(t, map[string][]string{"heir": {"ant", "bee"}}, g.Labels())
+}

@@ -4,8 +4,9 @@ import "slices"
 
 // plan is the part of a graph that one call's requested outputs need.
 type plan struct {
-	uses   []int32 // of each node, in its own scope; pinned if an inner scope has any
-	scopes map[*step]*scopePlan
+	uses      []int32 // of each node, in its own scope; pinned if an inner scope has any
+	scopes    map[*step]*scopePlan
+	answering int // how many of the scopes have outputs
 }
 
 const pinned = 1 << 30
@@ -24,6 +25,9 @@ func (g *Graph) plan(wants func(output string) bool) *plan {
 		if wants(e.name) {
 			p.uses[e.index]++
 			scope := p.scope(e.scope())
+			if len(scope.outputs) == 0 {
+				p.answering++
+			}
 			scope.outputs = append(scope.outputs, e)
 		}
 	}

@@ -33,6 +33,7 @@ type frame struct {
 	outer  *frame
 	scope  *step
 	values []value // by node
+	last   bool    // its scope is known to have no later frame
 }
 
 type value struct {
@@ -46,11 +47,22 @@ func (s *server) handle(call stub.Call) error {
 	r.ctx, r.fail = context.WithCancelCause(call.Context())
 	defer r.fail(nil)
 	f := r.newFrame(nil, nil)
-	for _, n := range s.graph.inputs {
-		f.values[n.index].kept, _ = call.Take(n.name) // an optional one may be missing
+	f.last = true
+	for _, in := range s.graph.inputs {
+		f.values[in.index].kept = in.take(call)
 	}
 	r.runFrame(f)
 	return context.Cause(r.ctx)
+}
+
+// take returns nil for an optional input that the caller left out.
+func (in input) take(call stub.Call) *link.Kept {
+	k, _ := call.Take(in.name)
+	if k == nil || in.reshape == nil {
+		return k
+	}
+	defer k.Release()
+	return in.reshape.apply(k)
 }
 
 func (r *run) newFrame(outer *frame, scope *step) *frame {
@@ -83,6 +95,10 @@ func (v *value) share(e edge, to func(name string, k *link.Kept) error) error {
 	k := v.kept
 	if e.rebatch {
 		k = link.Rebatched(k, len(e.as.Shape))
+		defer k.Release()
+	}
+	if e.reshape != nil {
+		k = e.reshape.apply(k)
 		defer k.Release()
 	}
 	err := to(e.as.Name, k)
@@ -126,11 +142,33 @@ func (r *run) runStrand(f *frame, strand []*step) {
 	}
 }
 
-// runStep skips a step if an input that it needs was left out.
+// lacks returns the first input that a step needs and that was left out, or nil.
+func (f *frame) lacks(s *step) *edge {
+	for i := range s.inputs {
+		if e := &s.inputs[i]; f.await(e.node).kept == nil && !e.as.Optional {
+			return e
+		}
+	}
+	return nil
+}
+
+// runStep skips a step if an earlier one left out an input that it needs.
 func (r *run) runStep(f *frame, s *step) error {
 	for _, e := range s.inputs {
-		if f.await(e.node).kept == nil && !e.as.Optional {
-			return nil
+		if e.producer == nil && !e.as.Optional && f.await(e.node).kept == nil {
+			return fault.New(codes.InvalidArgument, "its input %q needs the ensemble's optional input %q, which was not given", e.as.Name, e.name)
+		}
+	}
+	if f.lacks(s) != nil {
+		return nil
+	}
+	// Places are taken in the steps' order, with every input at hand, so no two calls wait for each other.
+	if places := r.places[s]; places != nil {
+		select {
+		case places <- struct{}{}:
+			defer func() { <-places }()
+		case <-r.ctx.Done():
+			return nil // the call fails with the cause
 		}
 	}
 	request := r.handles[s.model.Address].NewRequest()
@@ -175,6 +213,7 @@ func (r *run) runStream(f *frame, s *step, request backend.Request) error {
 		var response backend.Response
 		if response, err = call.Next(); err == nil {
 			inner := r.newFrame(f, s)
+			inner.last = f.last && response.Final()
 			inner.keep(s, response)
 			r.runFrame(inner)
 		}
@@ -196,7 +235,9 @@ func (f *frame) keep(s *step, response backend.Response) {
 func (r *run) respond(f *frame, outputs []edge, decoupled bool) error {
 	for _, e := range outputs {
 		if f.await(e.node).kept == nil && !decoupled {
-			return r.errMissing(f, e.node)
+			if err := r.checkMissing(f, e.node); err != nil {
+				return err
+			}
 		}
 	}
 	r.mu.Lock()
@@ -210,22 +251,27 @@ func (r *run) respond(f *frame, outputs []edge, decoupled bool) error {
 			made = true
 		}
 	}
-	if made && decoupled && r.ctx.Err() == nil {
+	// What is unsent goes with the final mark, which a client may be waiting to see on a response.
+	final := f.last && r.answering == 1
+	if made && decoupled && !final && r.ctx.Err() == nil {
 		return r.call.Send()
 	}
 	return nil
 }
 
-// errMissing names the first step to leave out a tensor that an output needs.
-func (r *run) errMissing(f *frame, output *node) error {
+// checkMissing lets a step leave out an output of the ensemble, as any model may. If the
+// step could not run, it names the first step to leave out a tensor that was needed.
+func (r *run) checkMissing(f *frame, output *node) error {
 	n := output
-	for i := 0; n.producer != nil && i < len(n.producer.inputs); i++ {
-		if e := n.producer.inputs[i]; f.await(e.node).kept == nil && !e.as.Optional {
-			n, i = e.node, -1
+	for n.producer != nil {
+		e := f.lacks(n.producer)
+		if e == nil {
+			break
 		}
+		n = e.node
 	}
-	if n.producer == nil {
-		return fault.New(codes.InvalidArgument, "in ensemble %q, output %q needs the input %q", r.graph.declared.Name, output.name, n.name)
+	if n == output || n.producer == nil { // a step that lacks the caller's input has failed the call
+		return nil
 	}
 	return fault.New(codes.Internal, "in ensemble %q, %s left out its output %q, which output %q needs",
 		r.graph.declared.Name, n.producer, n.spec.Name, output.name)

@@ -32,6 +32,7 @@ type Job struct {
 type server struct {
 	graph   *Graph
 	handles map[string]*backend.Model // by address
+	places  map[*step]chan struct{}   // one for each of max_inflight_requests, among all calls; nil with no limit
 }
 
 // Serve runs the ensemble that a [Job] in JSON describes, until ctx ends.
@@ -51,6 +52,12 @@ func Serve(ctx context.Context, jobJSON io.Reader) (err error) {
 				return fmt.Errorf("%s: %w", step, err)
 			}
 			defer s.handles[address].Close()
+		}
+	}
+	if limit := config.GetEnsembleScheduling().GetMaxInflightRequests(); limit > 0 {
+		s.places = map[*step]chan struct{}{}
+		for _, step := range s.graph.steps {
+			s.places[step] = make(chan struct{}, limit)
 		}
 	}
 	declared := s.graph.declared

@@ -29,6 +29,10 @@ func Complete(config *tritonpb.ModelConfig, answer []byte) (*tritonpb.ModelConfi
 // WithDefaults returns a copy of a config as Triton would report it.
 func WithDefaults(config *tritonpb.ModelConfig) *tritonpb.ModelConfig {
 	config = proto.CloneOf(config)
+	if config.GetPlatform() == Ensemble {
+		config.ModelTransactionPolicy = cmp.Or(config.GetModelTransactionPolicy(), new(tritonpb.ModelTransactionPolicy))
+		return config
+	}
 	if batching := config.GetDynamicBatching(); batching != nil && len(batching.GetPreferredBatchSize()) == 0 && config.GetMaxBatchSize() > 0 {
 		batching.PreferredBatchSize = []int32{config.GetMaxBatchSize()}
 	}

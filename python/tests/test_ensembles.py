@@ -28,11 +28,12 @@ def execute(self, requests):
 """
 
 
-def add_ensemble(repository, name, *steps, outputs=("y",)):
-    """A step is a model, its inputs x and z, and its output."""
-    config = 'platform: "ensemble" input { name: "x" data_type: TYPE_UINT8 dims: -1 }'
-    config += "".join(f'output {{ name: "{output}" data_type: TYPE_UINT8 dims: -1 }}' for output in outputs)
-    config += "ensemble_scheduling {"
+def add_ensemble(repository, name, *steps, outputs=("y",), tensors="", scheduling=""):
+    """A step is a model, its inputs x and z, and its output. `tensors` replaces the input x and the outputs."""
+    vectors = 'input { name: "x" data_type: TYPE_UINT8 dims: -1 }'
+    vectors += "".join(f'output {{ name: "{output}" data_type: TYPE_UINT8 dims: -1 }}' for output in outputs)
+    config = f'platform: "ensemble" {tensors or vectors} '
+    config += f"ensemble_scheduling {{ {scheduling} "
     for model, *inputs, output in map(str.split, steps):
         config += f'step {{ model_name: "{model}" model_version: -1 output_map {{ key: "y" value: "{output}" }}'
         config += "".join(f'input_map {{ key: "{k}" value: "{v}" }}' for k, v in zip("xz", inputs, strict=False)) + "}"
@@ -86,6 +87,95 @@ def test_an_ensemble(repository):
     del response, stream
     eventually(world.settled)
     assert repository.stop() == 0
+
+
+def declare(side, name, dims=-1, more=""):
+    return f'{side} {{ name: "{name}" data_type: TYPE_UINT8 dims: {dims} {more} }}'
+
+
+def test_inputs_and_outputs_may_be_left_out(repository):
+    for name in "ab":
+        repository.add(name, ADD_ONE)
+    repository.add("count", COUNT, DECOUPLED)
+    spare = declare("input", "z", more="optional: true")
+    add_ensemble(repository, "e", "a x y", "b z w", tensors=VECTORS + spare + declare("output", "w"))
+    add_ensemble(repository, "streamed", "count z y", tensors=VECTORS + spare)
+    model, x = repository.serve("e"), np.uint8([1])
+
+    def values(response):
+        return {name: array.tolist() for name, array in response.items()}
+
+    assert values(model.call({"x": x, "z": x + 5})) == {"y": [2], "w": [7]}
+    assert values(model.call({"x": x}, ["y"])) == {"y": [2]}
+    assert values(model.call({"x": x, "z": x}, params={"do": "omit a"})) == {"w": [2]}
+    with fails("INVALID_ARGUMENT", 'step 2 (model "b")', 'optional input "z", which was not given'):
+        model.call({"x": x})
+    streamed = repository.world.connect("streamed")
+    assert len(list(streamed.stream({"x": x, "z": x}))) == 40
+    with fails("INVALID_ARGUMENT", 'optional input "z", which was not given'):
+        list(streamed.stream({"x": x}))
+
+
+def test_an_ensemble_reshapes_its_tensors_with_no_copy(repository):
+    rows = declare("input", "x", [-1, 4]) + declare("output", "y", [-1, 4]) + "max_batch_size: 2"
+    repository.add("columns", "def answer(self, r): x_of(r)[..., 3] += 1; return reply(y=x_of(r))", rows)
+    repository.add("a", ADD_ONE)
+    tiles = declare("input", "x", [-1, 2, 2], "reshape { shape: [-1, 4] }")
+    tiles += declare("output", "y", [-1, 4, 1], "reshape { shape: [-1, 4] }")
+    add_ensemble(repository, "tiles", "columns x y", tensors=tiles + "max_batch_size: 2")
+    add_ensemble(repository, "unbatched", "columns x y", tensors=tiles)
+    scalars = declare("input", "x", 1, "reshape {}") + declare("output", "y", 1, "reshape {}")
+    add_ensemble(repository, "scalars", "a x y", tensors=scalars + "max_batch_size: 3")
+    model, world = repository.serve("tiles"), repository.world
+
+    x = model.empty((2, LARGE // 8, 2, 2), np.uint8)
+    x[:] = [[1, 2], [3, 4]]
+    y = model.call({"x": x}, donate=True)["y"]
+    assert y.shape == (2, LARGE // 8, 4, 1) and (y == [[1], [2], [3], [5]]).all()
+    assert world.copied() == (0, 0)
+    assert world.connect("unbatched").call({"x": np.uint8([[[1, 2], [3, 4]]])})["y"].tolist() == [[[1], [2], [3], [5]]]
+    assert world.connect("scalars").call({"x": np.uint8([[1], [2], [3]])})["y"].tolist() == [[2], [3], [4]]
+
+
+def test_one_tensor_may_feed_two_inputs_and_be_an_output(repository):
+    write = (
+        "def answer(self, r): x_of(r)[:] += 1; return reply(y=x_of(r) + pb.get_input_tensor_by_name(r, 'z').as_numpy())"
+    )
+    repository.add("write", write, TWO)
+    add_ensemble(repository, "e", "write x x y", outputs="xy")
+    model = repository.serve("e")
+    for outputs, want in ((["y"], {"y": {11}}), (["x", "y"], {"x": {5}, "y": {11}})):
+        x = model.empty(LARGE, np.uint8)
+        x[:] = 5
+        response = model.call({"x": x}, outputs, donate=True)
+        assert {name: set(np.unique(array)) for name, array in response.items()} == want
+
+
+GATHER = """
+waiting, most = [], 0
+
+def execute(self, requests):
+    self.waiting += [(request.get_response_sender(), x_of(request)) for request in requests]
+    self.most = max(self.most, len(self.waiting))
+    if len(self.waiting) == 2:
+        threading.Timer(0.1, self.answer_all).start()  # time for a third to arrive, if it can
+
+def answer_all(self):
+    answered, self.waiting = self.waiting, []
+    for sender, x in answered:
+        sender.send(reply(y=np.uint8([x[0], self.most])), pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+"""
+
+
+def test_max_inflight_requests_limits_each_step(repository):
+    repository.add("gather", GATHER)
+    repository.add("a", ADD_ONE)
+    add_ensemble(repository, "e", "a x p", "gather p y", scheduling="max_inflight_requests: 2")
+    model = repository.serve("e")
+    with ThreadPoolExecutor(8) as pool:
+        answers = pool.map(lambda i: model.call({"x": np.uint8([i])}, timeout=60)["y"].tolist(), range(8))
+        assert list(answers) == [[i + 1, 2] for i in range(8)]
+    assert "max_inflight_requests" not in repository.log()
 
 
 def test_a_pipeline_drains_at_the_budget(repository):

@@ -2,19 +2,19 @@
 
 import numpy as np
 from servers import eventually
-from wire import DOORS, refused
+from wire import DOORS, grpc_request, refused, tensor
 
 VECTOR = "data_type: TYPE_UINT8 dims: -1"
 
 
-def add_chain(server, name, *steps):
-    """Each step's "next" is the next one's "x"."""
+def add_chain(server, name, *steps, output="next", settings=""):
+    """Each step's output is the next one's "x"."""
     names = ["x", *(f"t{i}" for i in range(len(steps) - 1)), "next"]
     config = f'platform: "ensemble" input {{ name: "x" {VECTOR} }} output {{ name: "next" {VECTOR} }}'
-    config += "ensemble_scheduling {"
+    config += settings + " ensemble_scheduling {"
     for step, source, target in zip(steps, names, names[1:], strict=False):
         config += f'step {{ model_name: "{step}" input_map {{ key: "x" value: "{source}" }}'
-        config += f'output_map {{ key: "next" value: "{target}" }} }}'
+        config += f'output_map {{ key: "{output}" value: "{target}" }} }}'
     directory = server.directory / "models" / name
     directory.mkdir()
     (directory / "config.pbtxt").write_text(config + "}")
@@ -57,6 +57,35 @@ def test_steps_have_statistics(server):
     times = server.get("/v2/models/twice/stats")["model_stats"][0]["inference_stats"]
     assert times["queue"]["count"] == times["compute_infer"]["count"] == 9 and times["fail"]["count"] == 0
     assert server.metric("nv_inference_request_success", model="around") == [3]
+
+
+def test_an_ensembles_config_is_reported_as_by_triton(server):
+    add_chain(server, "reported", "vector", settings='runtime: "model.py" batch_output { target_name: "next" }')
+    server.get("/v2/repository/models/reported/load", b"")
+    config = server.get("/v2/models/reported/config")
+    assert config["model_transaction_policy"] == {"decoupled": False} and "optimization" not in config
+
+
+def test_the_last_response_keeps_its_final_flag(server):
+    add_chain(server, "counting", "count", "vector", output="same")
+    server.get("/v2/repository/models/counting/load", b"")
+    for flag_last in (True, False):
+        request = grpc_request("counting", [tensor("x", np.uint8([7, 8, 9]))], (), {"flag_last": flag_last})
+        replies = [reply.infer_response for reply in server.rpc.ModelStreamInfer(iter([request]))]
+        got = [
+            (reply.raw_output_contents[0][0], reply.parameters["triton_final_response"].bool_param) for reply in replies
+        ]
+        assert got == [(7, False), (8, False), (9, flag_last)]
+
+
+def test_a_folder_whose_name_is_not_utf8_spoils_no_listing(serve, connect):
+    server = serve([], "--model-control-mode", "explicit")
+    server.add("caf\udce9")
+    with refused(None, "is not UTF-8"):
+        connect("grpc", server).load_model("caf\ufffd")
+    index = connect("grpc", server).json("get_model_repository_index")["models"]
+    assert [(model["name"], model["state"]) for model in index] == [("caf\ufffd", "UNAVAILABLE")]
+    assert server.families()
 
 
 def test_a_long_reason_for_a_failed_load_reaches_a_grpc_client(server, connect):
