@@ -1,8 +1,12 @@
 package stub
 
 import (
+	"sync"
 	"time"
 
+	"google.golang.org/grpc/codes"
+
+	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/link"
 )
 
@@ -62,8 +66,8 @@ func (s *server) regulate() {
 	}
 }
 
-// reviewHeld queues the held calls again once the caller is within its share. It fails those
-// with no deadline if the caller has released nothing for as long as the wait limit.
+// reviewHeld queues the held calls again once the caller is within its share. A held call fails at
+// its deadline or, if it has none, when the caller has released nothing for as long as the wait limit.
 func (p *peer) reviewHeld() {
 	if p.held.head == nil {
 		return // and the link may have ended
@@ -75,17 +79,14 @@ func (p *peer) reviewHeld() {
 		}
 		return
 	}
-	if p.stall.Observe(lent) < s.endpoint.WaitLimit {
-		return
-	}
-	var failure error
+	stalled := p.stall.Observe(lent) >= s.endpoint.WaitLimit
+	why := sync.OnceValue(p.pool.ErrOverShare)
 	for c, next := p.held.head, (*call)(nil); c != nil; c = next {
 		next = c.next
-		if c.deadline.IsZero() {
-			if failure == nil {
-				failure = p.pool.ErrOverShare()
-			}
-			c.cancel(failure)
+		if c.expired() {
+			c.cancel(fault.With(codes.DeadlineExceeded, why()))
+		} else if stalled && c.deadline.IsZero() {
+			c.cancel(why())
 		}
 	}
 }

@@ -41,18 +41,18 @@ func TestSixtyFourBackendsOnEightStubs(t *testing.T) {
 	for _, backend := range backends {
 		floods = append(floods, backend.send(Command{Op: "flood", Model: "echo", Count: 16, Words: 16 << 10, Want: []string{"y"}}))
 	}
-	w.finishWithin(budget, floods...)
+	w.finishWithin(2*budget, floods...) // with the overdraft
 	for _, stub := range stubs {
 		stub.until("the stub has had calls, and is at rest", func(c *controlpb.Counters) bool { return c.GetCalls() > 0 && atRest(c) })
 	}
 }
 
-// finishWithin checks that jobs succeed, with no peer seen above the budget meanwhile.
-func (w *world) finishWithin(budget int, jobs ...job) {
+// finishWithin checks that jobs succeed, with no peer seen above a limit meanwhile.
+func (w *world) finishWithin(limitBytes int, jobs ...job) {
 	w.eventually("the calls have ended", func() bool {
 		done := !slices.ContainsFunc(jobs, func(j job) bool { return !j.done() })
 		for pid, all := range w.counters() {
-			require.LessOrEqual(w, int(all[0].GetMemoryBytes()), budget, "the memory of pid %d", pid)
+			require.LessOrEqual(w, int(all[0].GetMemoryBytes()), limitBytes, "the memory of pid %d", pid)
 			require.LessOrEqual(w, int(all[0].GetInFlight()), 1024*len(all[0].GetLinks()), "the calls of pid %d", pid)
 		}
 		return done

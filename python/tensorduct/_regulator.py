@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ._call import Call
 from ._endpoint import WAIT_LIMIT, Endpoint
+from ._errors import Code, Error
 from ._memory import RECHECK_SECONDS, Stall
 
 if TYPE_CHECKING:
@@ -48,8 +49,9 @@ class Regulator:
         for call in calls:
             peer = call._peer
             waits = over_share[peer] and call._cause is None and peer.waits_for_share(call)
-            if waits and peer in stalled and call.deadline is None:
-                call._cause, waits = self._memory.no_room("more replies to this caller"), False
+            if waits:
+                call._cause = self._why_give_up(call, peer in stalled)
+                waits = call._cause is None
             started = call._stream is not None
             call._queued = not (waits or started or call._cause)
             if waits:
@@ -58,3 +60,11 @@ class Regulator:
                 peer.fail(call, call._cause)
             else:
                 deque.append(self._queue, call)  # it was admitted to the queue before
+
+    def _why_give_up(self, call: Call, stalled: bool) -> Error | None:
+        """A held call fails at its deadline or, if it has none, once its caller has long released nothing."""
+        deadline = call.deadline
+        if not (stalled if deadline is None else time.time() >= deadline):
+            return None
+        error = self._memory.no_room("more replies to this caller")
+        return error if deadline is None else Error(Code.DEADLINE_EXCEEDED, error.message)
