@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 import os
-import time
-from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Generator, Iterator, Mapping, Sequence
 from typing import Any
 
 from ._call import empty
@@ -16,9 +15,9 @@ from ._endpoint import WAIT_LIMIT
 from ._errors import Code, Error, WouldBlock
 from ._express import express
 from ._extensions import Param
+from ._launch import RETRY_SECONDS, Launch, Line, arrival
+from ._ownership import Promise
 from ._spec import Spec
-
-_RETRY_SECONDS = 0.002
 
 
 def connect(
@@ -49,6 +48,7 @@ class Model:
     def __init__(self, caller: Caller) -> None:
         """Use `connect`."""
         self._caller = caller
+        self._line = Line()
 
     @property
     def inputs(self) -> dict[str, Spec]:
@@ -94,13 +94,13 @@ class Model:
         timeout: float | None = None,
         donate: bool = False,
     ) -> Iterator[Response]:
-        """Yields the responses of a model of either kind. Closing or dropping the iterator cancels the call."""
-        caller, request = self._caller, Request(inputs, outputs, params, id, timeout, donate, single=False)
-        pending = caller.submit(request)
-        try:
-            yield from iter(lambda: caller.next(pending, request), None)
-        finally:
-            caller.cancel(pending)
+        """Starts a call to a model of either kind, and returns an iterator of its responses.
+
+        The iterator raises any failure. Closing or dropping the iterator cancels the call.
+        """
+        responses = _responses(self._start(inputs, outputs, params, id, timeout, donate))
+        next(responses)
+        return responses
 
     async def acall(
         self,
@@ -114,9 +114,11 @@ class Model:
     ) -> Response:
         """`call` for asyncio. Cancelling the task cancels the call."""
         request = Request(inputs, outputs, params, id, timeout, donate, single=True)
-        return self._only(await self._anext(await self._asubmit(request), request))
+        pending = await self._asubmit(request)
+        await arrival(self._caller, pending, request.until)
+        return self._only(self._caller.next(pending, request))
 
-    async def astream(
+    def astream(
         self,
         inputs: Mapping[str, Any],
         outputs: Collection[str] | None = None,
@@ -127,13 +129,10 @@ class Model:
         donate: bool = False,
     ) -> AsyncIterator[Response]:
         """`stream` for asyncio."""
-        request = Request(inputs, outputs, params, id, timeout, donate, single=False)
-        pending = await self._asubmit(request)
-        try:
-            while (response := await self._anext(pending, request)) is not None:
-                yield response
-        finally:
-            self._caller.cancel(pending)
+        responses = _aresponses(self._start(inputs, outputs, params, id, timeout, donate))
+        with contextlib.suppress(StopIteration):
+            responses.asend(None).send(None)
+        return responses
 
     def close(self) -> None:
         """Fails the calls in flight, and frees the links. Arrays stay valid."""
@@ -150,30 +149,52 @@ class Model:
             raise Error(Code.INTERNAL, f"model {self._caller.schema.name!r} ended the call with no response")
         return response
 
+    def _start(
+        self,
+        inputs: Mapping[str, Any],
+        outputs: Collection[str] | None,
+        params: Mapping[str, Param] | None,
+        ident: str,
+        timeout: float | None,
+        donate: bool,
+    ) -> Launch:
+        try:
+            request = Request(inputs, outputs, params, ident, timeout, donate, single=False)
+            request.promises = dict.fromkeys(inputs, Promise.NOT_BY_SENDER)
+        except Exception as error:
+            return Launch.refused(error)
+        launch = Launch(request, self._caller)
+        self._line.start(launch)
+        return launch
+
     async def _asubmit(self, request: Request) -> Pending:
         while True:
             try:
                 return self._caller.submit(request, block=False)
             except WouldBlock as blocked:
                 self._caller.check_patience(request, blocked.reason)
-            await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(RETRY_SECONDS)
 
-    async def _anext(self, pending: Pending, request: Request) -> Response | None:
-        caller, loop = self._caller, asyncio.get_running_loop()
-        arrived = asyncio.Event()
 
-        def wake() -> None:
-            with contextlib.suppress(RuntimeError):  # the loop is closed
-                loop.call_soon_threadsafe(arrived.set)
+# Each generator is taken past its first, empty yield at once: one that has not started runs no `finally`.
 
-        with caller.watching(pending, wake) as ready:
-            if not ready:
-                timer = (
-                    None if request.until is None else loop.call_later(request.until - time.monotonic(), arrived.set)
-                )
-                try:
-                    await arrived.wait()
-                finally:
-                    if timer is not None:
-                        timer.cancel()
-        return caller.next(pending, request)
+
+def _responses(launch: Launch) -> Generator[Any, None, None]:
+    try:
+        yield None
+        yield from iter(launch.next, None)
+    finally:
+        launch.cancel()
+
+
+async def _aresponses(launch: Launch) -> AsyncGenerator[Any, None]:
+    try:
+        yield None
+        while True:
+            await launch.arrival()
+            response = launch.next()
+            if response is None:
+                return
+            yield response
+    finally:
+        launch.cancel()

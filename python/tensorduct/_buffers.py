@@ -30,7 +30,7 @@ class Buffer:
         self.token = token  # the block, or the id
         self.size = size
         self.views = 0
-        self.loans = 0  # leases that we have granted on it
+        self.loans = 0  # tensors in it that are prepared for sending, lent, or returned to its lender
         self.abandoned = False  # a peer that is out of reach may still use it
         self.retained = False  # its lender may rewrite it once the call has ended
         self.forks = _fork.forks[0]

@@ -3,9 +3,8 @@
 import contextlib
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any
-
-import numpy as np
 
 from . import _extensions, _fork
 from ._buffers import Buffer
@@ -18,7 +17,8 @@ from ._express import express
 from ._extensions import Param
 from ._heap import Heap
 from ._instances import PATIENCE, Instances
-from ._private import locate
+from ._link import COPIES_KEPT_INPUTS
+from ._ownership import Promise, give_up
 from ._spec import Plan, Schema
 
 
@@ -26,6 +26,7 @@ class Request:
     until: float | None = None  # its deadline, on the monotonic clock
     blocked_since: float | None = None
     extensions = b""
+    promises: Mapping[str, Promise] = MappingProxyType({})  # by input
 
     def __init__(
         self,
@@ -49,6 +50,9 @@ class Request:
             self.extensions = _extensions.encode(params, ident, time.time_ns() + int(timeout * 1e9))
         elif params or ident:
             self.extensions = _extensions.encode(params, ident, 0)
+
+    def promise(self, name: str) -> Promise:
+        return self.promises.get(name, Promise.UNCHANGED)
 
 
 class _Dialect:
@@ -134,7 +138,10 @@ class Caller:
                     return self._send(conn, request, plan, parts)
 
     def submit_usual(self, request: Request) -> Pending | None:
-        """Is `submit` through the C shortcuts, if they take the call. It never waits for an instance or for room."""
+        """Is `submit` through the C shortcuts, if they take the call. It never waits for an instance or for room.
+
+        It is for a request whose inputs are all promised to stay unchanged.
+        """
         endpoint, dialect, inputs = self.endpoint, self._dialect, request.inputs
         plan = dialect.plans.get((tuple(inputs), request.outputs))
         if not (express and plan) or endpoint.closed or dialect.schema.decoupled:
@@ -157,14 +164,14 @@ class Caller:
 
         parts: list[Part] = []
         for name, value in request.inputs.items():
-            encoder.add(parts, name, value, alloc)
+            encoder.add(parts, name, value, alloc, request.promise(name))
         return parts
 
     def _send(self, conn: Conn, request: Request, plan: Plan, parts: list[Any]) -> Pending:
         if len(parts) == 1 and type(parts[0]) is bytes:
             return conn.send(plan, 1, parts[0] + request.extensions, payload_of(parts[0]))
         if request.donate:
-            _give_up(request.inputs)
+            give_up(request.inputs)
         body, copied = join(parts, request.extensions, conn.link)
         conn.link.counters[COPIED] += copied
         return conn.send(plan, len(parts), body, sum(map(payload_of, parts)))
@@ -220,6 +227,11 @@ class Caller:
     def linked(self) -> bool:
         return bool(self._instances.conns)
 
+    def copies_kept_inputs(self) -> bool:
+        """Reports whether every instance is known to have stopped reading a shared input by its final reply."""
+        conns = self._instances.conns[:]
+        return bool(conns) and all(conn.link.peer_features & COPIES_KEPT_INPUTS for conn in conns)
+
     @contextlib.contextmanager
     def watching(self, pending: Pending, wake: Callable[[], None]) -> Iterator[bool]:
         """Yields whether the call is ready. If not, `wake` is called when it is. Any exception cancels the call."""
@@ -241,16 +253,3 @@ class Caller:
         if pending.waker is wake:
             pending.waker = None
         self.endpoint.unattended -= 1
-
-
-def _give_up(inputs: Mapping[str, Any]) -> None:
-    """Stops counting the caller's arrays among the holders of their memory."""
-    for value in inputs.values():
-        if (
-            isinstance(value, np.ndarray)
-            and (found := locate(value))
-            and not (found[0].donated or found[0].buffer.retained)
-        ):
-            found[0].donated = True
-            found[0].buffer.views -= 1
-            value.flags.writeable = False

@@ -13,6 +13,7 @@ from ._datatypes import BF16, BOOL, BYTES, MAX_RANK, NAMES, Array, DType, dtype_
 from ._encode import INLINE, LENT, MAX_LAYOUTS, NATIVE_ORDER, REFERENCE, RETURNED, SHARED, TENSOR_HEADER
 from ._errors import Error, invalid, violation
 from ._link import Link
+from ._ownership import returns_shared
 from ._private import PrivateView
 from ._regions import Region
 from ._shm import HEADER_BYTES
@@ -149,7 +150,7 @@ class Decoder:
             buffer, shared = self._link.borrow(segment, ident, layout.size), layout.shared or region
         else:
             buffer = lease.buffer
-            shared = layout.shared or lease.shared or bool(buffer.views) or buffer.out_of_reach()
+            shared = layout.shared or returns_shared(lease)
         if layout.plain and not (shared and self._model):
             return View(buffer, offset, shared).array(layout.shape, layout.dtype)
         return self._protect_or_convert(layout, buffer, offset, shared)

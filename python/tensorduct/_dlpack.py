@@ -53,19 +53,30 @@ def _check_device(device_type: int) -> None:
         raise invalid(f"it is not in CPU memory (DLPack device type {int(device_type)}); copy it to the CPU first")
 
 
+def _resolved(producer: Any) -> Any:
+    """Torch negates and conjugates lazily, by bits that DLPack cannot carry. These copy only if a bit is set."""
+    for method in "resolve_conj", "resolve_neg":
+        if hasattr(producer, method):
+            producer = getattr(producer, method)()
+    return producer
+
+
 def from_dlpack(source: Any) -> Array:
     """Returns a view of a DLPack producer or capsule."""
     if isinstance(source, np.ndarray):
         return source
     if hasattr(source, "__dlpack__"):
         _check_device(source.__dlpack_device__()[0])
-        source = source.__dlpack__()
+        source = _resolved(source).__dlpack__()
     header = _header(source)
     _check_device(header.device_type)
-    if bfloat := header.code == _BFLOAT:
+    has_memory, bfloat = bool(header.data), header.code == _BFLOAT
+    if bfloat:
         header.code = _UINT
     producer: Any = _Capsule(source)
     array = np.from_dlpack(producer)
+    if array.size and not has_memory:  # NumPy has made up some, which holds old bytes
+        raise invalid("it has no memory behind it, as torch's lazy zeros have none; clone it first")
     return array.view(dtype_of(BF16)) if bfloat else array
 
 

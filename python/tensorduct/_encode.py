@@ -4,7 +4,6 @@ import struct
 import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +13,7 @@ from ._buffers import Buffer, View
 from ._datatypes import BYTES, Array, DType, code_of_dtype
 from ._errors import Code, Error, invalid
 from ._link import MAX_RECORD_BYTES, Lease, Link
+from ._ownership import Promise, Reference, leaves_shared, may_change
 from ._private import locate
 from ._spec import SpecList
 
@@ -28,19 +28,6 @@ NATIVE_ORDER = 1 if sys.byteorder == "little" else 2
 TENSOR_HEADER = struct.Struct("<HBBBBBxQ")
 REFERENCE = struct.Struct("<QQI4x")
 
-
-@dataclass(slots=True)
-class Reference:
-    """A tensor in shared memory, on its way out."""
-
-    header: bytes
-    buffer: Buffer
-    offset: int
-    size: int
-    shared: bool
-    copied: bool
-
-
 Part: TypeAlias = bytes | Reference  # a whole inline tensor, or one that needs a link to be encoded
 # Takes a size, and the bytes that the message already holds.
 Allocator: TypeAlias = Callable[[int, int], tuple[Buffer, int]]
@@ -53,7 +40,10 @@ class Encoder:
         self._specs = specs
         self._headers: dict[tuple[str, DType, tuple[int, ...]], bytes] = {}  # of tensors that have passed
 
-    def add(self, parts: list[Part], name: str, value: Any, alloc: Allocator) -> None:
+    def add(
+        self, parts: list[Part], name: str, value: Any, alloc: Allocator, promise: Promise = Promise.UNCHANGED
+    ) -> None:
+        """A reply promises nothing, but is judged by `protect`, once its sender has dropped its arrays."""
         try:
             array = value if type(value) is np.ndarray else as_array(value, self._specs.find(name))
             header = self._headers.get((name, array.dtype, array.shape))
@@ -63,7 +53,7 @@ class Encoder:
             if size <= INLINE_BYTES and (len(parts) < 32 or size == 0 or _inline_bytes(parts) < _INLINE_TOTAL_BYTES):
                 parts.append(header + array.tobytes() + bytes(-size % 8) if size & 7 else header + array.tobytes())
             else:
-                parts.append(_refer(header, array) or _copy(header, array, alloc, parts))
+                parts.append(_refer(header, array, promise) or _copy(header, array, alloc, parts))
         except Error as error:
             raise Error(error.code, f"tensor {name!r}: {error}") from None
 
@@ -92,7 +82,7 @@ def _inline_bytes(parts: list[Part]) -> int:
     return sum(len(part) for part in parts if isinstance(part, bytes))
 
 
-def _refer(header: bytes, array: Array) -> Reference | None:
+def _refer(header: bytes, array: Array, promise: Promise) -> Reference | None:
     found = locate(array)
     if found is None:
         return None
@@ -100,7 +90,12 @@ def _refer(header: bytes, array: Array) -> Reference | None:
     if view.donated:
         raise invalid("it was donated to an earlier call")
     # The receiver converts another byte order in place, which only a copy can bear.
-    return Reference(header, view.buffer, offset, array.nbytes, view.shared, False) if array.dtype.isnative else None
+    if not array.dtype.isnative or may_change(view.buffer, promise):
+        return None
+    part = Reference(header, view.buffer, offset, array.nbytes, view.shared, False)
+    if view.buffer.retained:
+        part.mapped = array
+    return part
 
 
 def _copy(header: bytes, array: Array, alloc: Allocator, parts: list[Part]) -> Reference:
@@ -110,31 +105,31 @@ def _copy(header: bytes, array: Array, alloc: Allocator, parts: list[Part]) -> R
     return Reference(header, buffer, offset, array.nbytes, False, True)
 
 
-def copy_if_held(parts: list[Part], alloc: Allocator, regions: Sequence[Buffer]) -> None:
-    """Copies what can still be written, here or by a caller, once the sender has dropped its own arrays.
+def protect(parts: list[Part], alloc: Allocator, regions: Sequence[Buffer]) -> None:
+    """Copies the tensors of a reply that can still be written, once the sender has dropped its own arrays.
 
-    `regions` are the call's own inputs in regions, whose lender expects to get them back.
+    `regions` are the call's own inputs in regions.
     """
     for index, part in enumerate(parts):
         if type(part) is Reference and not part.copied:
-            buffer = part.buffer
-            if buffer.views or buffer.out_of_reach() or (buffer.retained and buffer not in regions):
-                source = View(buffer, part.offset, True).array((part.size,), np.dtype(np.uint8))
+            source, part.mapped = part.mapped, None
+            if may_change(part.buffer, Promise.NONE, regions):
+                if source is None:
+                    source = View(part.buffer, part.offset, True).array((part.size,), np.dtype(np.uint8))
                 parts[index] = _copy(part.header, source, alloc, parts)
 
 
 def join(parts: list[Any], extensions: bytes, link: Link) -> tuple[bytes, int]:
     """Lends the tensors, and returns the record's body and the bytes that were copied. It needs the lock."""
     if len(parts) == 1 and type(only := parts[0]) is Reference and not extensions:
-        return _lend(only, link, False), only.copied and only.size
-    size, copied, lent = 16 + len(extensions), 0, []
+        return _lend(only, link), only.copied and only.size
+    size, copied = 16 + len(extensions), 0
     for part in parts:
         if type(part) is bytes:
             size += len(part)
         else:
             size += len(part.header) + REFERENCE.size
             copied += part.copied and part.size
-            lent.append(part.buffer)
     if size > MAX_RECORD_BYTES:
         raise Error(
             Code.RESOURCE_EXHAUSTED,
@@ -142,15 +137,17 @@ def join(parts: list[Any], extensions: bytes, link: Link) -> tuple[bytes, int]:
         )
     body = bytearray()
     for part in parts:
-        body += part if type(part) is bytes else _lend(part, link, lent.count(part.buffer) > 1)
+        body += part if type(part) is bytes else _lend(part, link)
     return bytes(body + extensions), copied
 
 
-def _lend(part: Reference, link: Link, repeated: bool) -> bytes:
+def _lend(part: Reference, link: Link) -> bytes:
     header, buffer, offset = part.header, part.buffer, part.offset
-    shared = part.shared or repeated or buffer.views + buffer.loans > 0 or (buffer.out_of_reach() and not part.copied)
+    shared = leaves_shared(part)
     if buffer.owner is link:
+        part.hand_over(returned=True)
         return header[:5] + _RETURNED[shared] + header[7:] + REFERENCE.pack(buffer.token, offset, 0)
     segment = link.announce(buffer.segment)
     lease = link.lend(Lease(buffer, offset, part.size, shared, time.time_ns()))
+    part.hand_over(returned=False)
     return header[:5] + _LENT[shared] + header[7:] + REFERENCE.pack(lease, offset, segment)

@@ -44,6 +44,8 @@ _HELLO, _WAKE, _SEGMENT, _BYE, _REGION = range(1, 6)
 _WAKE_MESSAGE = bytes([_WAKE])
 _HELLO_FORMAT = struct.Struct("<BxHHHQ")
 _VERSION = 1
+# A feature that only a stub sets: by a call's final reply, it has copied what it keeps of a shared input.
+COPIES_KEPT_INPUTS = 2
 _MAX_SEGMENTS = 1024
 _MAX_BACKLOG_BYTES = 128 << 20
 
@@ -53,6 +55,9 @@ _RING_BYTES = 256 << 10
 _AT_ONCE = int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)  # the peer may share the socket's own flags
 _SKIP = 0xFFFFFFFF
 _FRAME = struct.Struct("<I4xBBHIQ")  # a frame's header, and its record's
+
+# What the hellos of an endpoint offer, by the counters that it shows in them.
+features: "weakref.WeakKeyDictionary[Counters, int]" = weakref.WeakKeyDictionary()
 
 
 class Handler(Protocol):
@@ -86,6 +91,7 @@ class Link:
         self.row = row_start(row)
         self.counters = counters.words
         self.error: Error | None = None  # why it has ended, or is about to
+        self.peer_features = 0
         self.read = 0
         self.backlog: deque[bytes] = deque()
         self._later = later
@@ -99,7 +105,8 @@ class Link:
         self._last_lease = self._last_segment = 0
         own = Segment.create(_RING_OFFSET + _RING_BYTES, peers_write=False)
         self._ring, self._words = own.memory, own.words()
-        send_message(connection, _HELLO_FORMAT.pack(_HELLO, _VERSION, _VERSION, row, 0), [own.fd, counters.segment.fd])
+        hello = _HELLO_FORMAT.pack(_HELLO, _VERSION, _VERSION, row, features.get(counters, 0))
+        send_message(connection, hello, [own.fd, counters.segment.fd])
 
     def accept(self) -> None:
         """Reads the peer's hello."""
@@ -107,7 +114,7 @@ class Link:
         with receive_message(self.socket) as (hello, fds):
             if len(hello) < _HELLO_FORMAT.size or hello[0] != _HELLO:
                 raise violation("the first message is not a hello")
-            _, oldest, newest, row, _ = _HELLO_FORMAT.unpack_from(hello)
+            _, oldest, newest, row, self.peer_features = _HELLO_FORMAT.unpack_from(hello)
             if not oldest <= _VERSION <= newest:
                 raise Error(
                     Code.FAILED_PRECONDITION,

@@ -9,10 +9,10 @@ from typing import Any
 
 from ._call import Call
 from ._counters import COPIED
-from ._encode import copy_if_held, join
+from ._encode import join, protect
 from ._endpoint import Endpoint
 from ._errors import Code, Error, invalid
-from ._link import DRAIN, FINAL, REPLY
+from ._link import COPIES_KEPT_INPUTS, DRAIN, FINAL, REPLY, features
 from ._registration import Registration
 from ._sigterm import on_sigterm
 from ._spec import Schema
@@ -29,6 +29,7 @@ class Server(ABC):
         self._stop = stop
         self._stopping = False
         self._endpoint = Endpoint("stub", budget, self._chore)
+        features[self._endpoint.counters] = COPIES_KEPT_INPUTS
         self._registration = Registration(path, schema, self._endpoint, queue)
 
     @abstractmethod
@@ -74,7 +75,7 @@ class Server(ABC):
 def stage(call: Call, parts: list[Any]) -> None:
     """Makes the copies that a reply needs, once the sender has dropped its arrays. Call it without the lock."""
     if len(parts) != 1 or type(parts[0]) is not bytes:
-        copy_if_held(parts, call._alloc, call._regions)
+        protect(parts, call._alloc, call._regions)
 
 
 def emit(call: Call, parts: list[Any], extensions: bytes, flags: int) -> None:

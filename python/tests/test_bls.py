@@ -92,8 +92,7 @@ def test_calls_between_models(repository):
     x = model.empty(LARGE, np.uint8)
     x[:] = 1
     assert (model.call({"x": x}, params={"do": "forward"})["y"] == 2).all() and (x == 1).all()
-    copied = {model["name"]: model["instances"][0]["copied_bytes"] for model in world.status()["models"]}
-    assert world.copied()[0] == 0 and copied["callee"] == 2 * LARGE, "only the writers of a shared tensor copy it"
+    assert world.copied() == (2 * LARGE, 0), "each callee owns a copy, since the model could answer before they do"
     assert repository.daemon.pid not in [backend["pid"] for backend in world.status()["backends"]]
     for check in ("extras", "errors", "streams"):
         model.call({"x": x}, params={"do": check})

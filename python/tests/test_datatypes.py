@@ -69,11 +69,30 @@ class Producer:
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
+class LazilyNegated(Producer):
+    """Like a torch tensor with its negative bit set, it exports memory that has the other sign."""
+
+    def __init__(self, array):
+        super().__init__(-array)
+        self.resolve_neg = lambda: Producer(array)
+
+
+class LazyZeros(Producer):
+    """Like torch's, it exports a null pointer."""
+
+    def __init__(self, array):
+        super().__init__(array)
+        capsule = array.__dlpack__()
+        tensorduct._dlpack._header(capsule).data = None
+        self.__dlpack__ = lambda: capsule
+
+
 def test_what_may_stand_for_an_array(world):
     model = world.serve("types")
     matrix = np.arange(LARGE, dtype=np.float32).reshape(-1, 4)
     for name, value, want in [
         ("FP32", Producer(matrix.T), matrix.T),
+        ("FP32", LazilyNegated(matrix), matrix),
         ("FP32", np.float32(2), np.float32(2)),
         ("FP32", [[1, 2.5]], np.float32([[1, 2.5]])),
         ("UINT64", [1, 2**64 - 1], np.array([1, 2**64 - 1], np.uint64)),
@@ -87,6 +106,7 @@ def test_what_may_stand_for_an_array(world):
         assert_same(model.call({name: value})[f"{name}.same"], want)
     for name, value, why in [
         ("FP32", Device(), "not in CPU memory"),
+        ("FP32", LazyZeros(matrix), "no memory behind it"),
         ("FP32", np.zeros(2), "datatype is FP64, but the model declares FP32"),
         ("FP32", np.zeros(2, complex), "complex128"),
         ("FP32", np.ma.array(np.float32([1]), mask=[True]), "mask"),

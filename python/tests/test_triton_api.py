@@ -331,3 +331,61 @@ def test_an_input_that_the_model_keeps_is_its_own_however_the_call_ends(reposito
         model.call({"x": array}, params={"do": "keep"})
     array[:] = 9
     assert filled(model.call(ONE)["y"], LARGE, 1)
+
+
+# A failed assertion fails the call.
+ARGUMENTS = """
+@staticmethod
+def auto_complete_config(config):
+    assert config._model_config is config.as_dict()
+    config._model_config["input"].append({"name": "extra", "data_type": "TYPE_BOOL", "dims": [1], "optional": True})
+    return config
+
+def answer(self, request):
+    x = pb.get_input_tensor_by_name(request, b"x")
+    for text in b"callee", bytearray(b"callee"), np.bytes_(b"callee"), np.str_("callee"):
+        call = pb.InferenceRequest(text, text, (x,), np.array([b"y"], object), text)
+        assert (call.request_id(), call.correlation_id(), call.requested_output_names()) == ("callee", "callee", {"y"})
+        assert pb.get_output_tensor_by_name(call.exec(np.False_), b"y").as_numpy() == 1
+        assert pb.Tensor(text, np.uint8([1])).name() == pb.Tensor.from_dlpack(text, x).name() == "callee"
+        assert pb.TritonError(message=text).message() == "callee"
+        assert pb.is_model_ready(text, b"1")
+    for one in np.int32(1), np.array(1), np.array([1]), np.float32(1), np.True_, True:
+        call = pb.InferenceRequest("", one, iter([x]), {"y"}, "callee", one, one, one, parameters={"k": np.True_})
+        assert (call.correlation_id(), call.flags(), call.timeout(), call.parameters()) == (1, 1, 1, '{"k": true}')
+        assert not pb.InferenceRequest("", 0, [x], ["y"], "callee", one).exec().has_error()
+    usual = {"inputs": [x], "requested_output_names": ["y"], "model_name": "callee"}
+    for wrong in {"model_name": 5}, {"model_version": "1"}, {"timeout": 1.5}, {"requested_output_names": b"y"}:
+        try:
+            pb.InferenceRequest(**usual | wrong)
+        except TypeError as error:
+            assert str(error).startswith(*wrong), error
+        else:
+            raise AssertionError(wrong)
+    request.set_flags(np.uint32(2))
+    assert request.flags() == 2
+    assert pb.InferenceRequest(**usual).exec().parameters() == pb.InferenceResponse().parameters() == "{}"
+    assert pb.TritonError("", pb.TritonError.NOT_FOUND).code().name == "NOT_FOUND"
+    pb.Logger.log("café".encode(), pb.Logger.LogLevel.WARNING)
+    gauge = pb.MetricFamily(b"level", b"A level.", pb.MetricFamily.GAUGE).Metric()
+    gauge.set(np.array([2]))
+    assert gauge.value() == 2
+    pb.unload_model(b"callee", np.False_)
+    pb.load_model(b"callee", config=b"")
+
+    class LazilyNegated:  # as a torch tensor with its negative bit set is
+        __dlpack__, __dlpack_device__ = np.int8([-3]).__dlpack__, lambda _: (1, 0)
+        resolve_neg = lambda _: np.int8([3])
+
+    assert pb.Tensor.from_dlpack("y", LazilyNegated()).as_numpy() == 3
+    return pb.InferenceResponse((pb.Tensor(b"y", x.as_numpy()),))
+"""
+
+
+def test_the_api_takes_what_tritons_bindings_take(repository):
+    repository.add("callee", "def answer(self, request): return reply(y=x_of(request))")
+    repository.add("m", ARGUMENTS)
+    model = repository.serve("m", "--model-control-mode=explicit", "--load-model=*")
+    assert not repository.not_ready("--wait", "60s")
+    assert model.call({**ONE, "extra": [True]})["y"].tolist() == [1]
+    eventually(lambda: "[m_0_0] WARNING café" in repository.log().splitlines())

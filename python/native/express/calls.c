@@ -2,7 +2,7 @@
 
 #include "express.h"
 
-// Caller._send and Conn.send. Returns a Pending, or None.
+// Caller._send and Conn.send. Returns a Pending, None to decline, or NULL with an exception.
 PyObject *send_call(PyObject *conn, PyObject *plan, PyObject *parts, PyObject *extensions, PyObject *donated) {
 	PyObject *link = GET(conn, link), *calls = GET(conn, calls), *free = GET(conn, _free_slots);
 	Py_ssize_t spare = PyList_GET_SIZE(free);
@@ -14,7 +14,7 @@ PyObject *send_call(PyObject *conn, PyObject *plan, PyObject *parts, PyObject *e
 	header.arg = as_int(plan_id);
 	int64_t payload = send_parts(link, header, parts, extensions, donated);
 	if (payload < 0)
-		Py_RETURN_NONE;
+		return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 
 	SCOPED id = number(header.id);
 	SCOPED sent_at = number(now);
@@ -69,17 +69,14 @@ static void count_end(PyObject *link, PyObject *in_flight) {
 	own[ROW_CALLS] += 1;
 }
 
-// stage, emit and Peer.finish, for a final response that needs no copy, to a call with no shared input.
+// stage, emit and Peer.finish, for a final response whose tensors nobody else holds, to a call with no shared input.
 bool send_reply(PyObject *call, PyObject *parts, PyObject *extensions) {
 	if (IS(call, _regions) || IS(call, _mappings))
 		return false;
 	for (Py_ssize_t i = 0; i < PyList_GET_SIZE(parts); i++) {
 		PyObject *part = PyList_GET_ITEM(parts, i);
-		if (Py_IS_TYPE(part, Reference) && !IS(part, copied)) {
-			PyObject *buffer = GET(part, buffer);
-			if (INT(buffer, views) || out_of_reach(buffer) || IS(buffer, retained))
-				return false;
-		}
+		if (Py_IS_TYPE(part, Reference) && !has_one_holder(GET(part, buffer)))
+			return false;
 	}
 	PyObject *peer = GET(call, _peer), *link = GET(peer, link);
 	struct frame header = {.kind = REPLY, .flags = FINAL_RESPONSE, .id = PyLong_AsUnsignedLongLongMask(GET(call, _ident))};

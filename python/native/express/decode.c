@@ -26,7 +26,9 @@ static bool resolve(PyObject *link, PyObject *decoder, struct tensor *t) {
 		if (!lease)
 			return false;
 		t->source = GET(lease, buffer);
-		t->shared |= IS(lease, shared) || INT(t->source, views) || out_of_reach(t->source);
+		t->shared |= IS(lease, shared);
+		if (!t->shared && !has_one_holder(t->source))
+			return false;
 		start = INT(lease, offset);
 		end = start + INT(lease, size);
 	}

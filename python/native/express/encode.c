@@ -16,17 +16,6 @@ static bool is_plain(PyObject *value) {
 	return PyArray_CheckExact(value) && PyArray_IS_C_CONTIGUOUS(array) && PyArray_ISALIGNED(array) && PyArray_ISNOTSWAPPED(array);
 }
 
-static PyObject *new_reference(PyObject *header, PyObject *buffer, int64_t offset, int64_t size, PyObject *shared, bool copied) {
-	PyObject *part = blank(Reference);
-	SET(part, header, header);
-	SET(part, buffer, buffer);
-	SET_INT(part, offset, offset);
-	SET_INT(part, size, size);
-	SET(part, shared, shared);
-	SET(part, copied, boolean(copied));
-	return part;
-}
-
 // Encoder.add, for a name, dtype and shape that have passed before. Returns NULL to decline.
 static PyObject *encode_one(PyObject *encoder, PyObject *name, PyArrayObject *array, PyObject *endpoint, PyObject *heap) {
 	SCOPED shape = must(PyArray_IntTupleFromIntp(PyArray_NDIM(array), PyArray_DIMS(array)));
@@ -73,7 +62,7 @@ PyObject *encode(PyObject *encoder, PyObject *arrays, PyObject *endpoint, PyObje
 	return Py_NewRef(parts);
 }
 
-// _caller._give_up, for a dict that encode has taken.
+// _ownership.give_up, for a dict that encode has taken.
 static void give_up(PyObject *arrays) {
 	PyObject *value;
 	for (Py_ssize_t at = 0; PyDict_Next(arrays, &at, NULL, &value);) {
@@ -86,11 +75,10 @@ static void give_up(PyObject *arrays) {
 	}
 }
 
-// _lend and Link.lend. Returns the end of what it wrote.
-static char *lend(PyObject *link, PyObject *part, uint32_t segment, char *out) {
+// _lend, Link.lend and Reference.hand_over. Returns the end of what it wrote.
+static char *lend(PyObject *link, PyObject *part, uint32_t segment, bool shared, char *out) {
 	PyObject *buffer = GET(part, buffer), *header = GET(part, header);
 	bool copied = IS(part, copied), returned = GET(buffer, owner) == link;
-	bool shared = IS(part, shared) || INT(buffer, views) + INT(buffer, loans) > 0 || (out_of_reach(buffer) && !copied);
 	struct reference reference = {.offset = INT(part, offset), .segment = segment};
 	if (returned) {
 		reference.lease = PyLong_AsUnsignedLongLongMask(GET(buffer, token));
@@ -104,8 +92,8 @@ static char *lend(PyObject *link, PyObject *part, uint32_t segment, char *out) {
 		SET_INT(link, _last_lease, reference.lease = INT(link, _last_lease) + 1);
 		check(PyDict_SetItem(GET(link, _leases), GET(link, _last_lease), lease));
 		row(link)[ROW_LENT] += INT(part, size);
-		ADD(buffer, loans, 1);
 	}
+	SET(part, unsent, Py_False); // its place among the loans is now the lease's, or the lender's
 	if (copied)
 		WORDS(link, counters)[COPIED] += INT(part, size);
 	memcpy(out, PyBytes_AS_STRING(header), PyBytes_GET_SIZE(header));
@@ -114,12 +102,9 @@ static char *lend(PyObject *link, PyObject *part, uint32_t segment, char *out) {
 	return mempcpy(out + PyBytes_GET_SIZE(header), &reference, sizeof reference);
 }
 
-// Finds the id of a part's segment, unless the peer lacks it, or an earlier part has the same buffer.
-static bool can_lend(PyObject *link, PyObject *parts, Py_ssize_t index, uint32_t *segment) {
-	PyObject *buffer = GET(PyList_GET_ITEM(parts, index), buffer);
-	for (Py_ssize_t i = 0; i < index; i++)
-		if (Py_IS_TYPE(PyList_GET_ITEM(parts, i), Reference) && GET(PyList_GET_ITEM(parts, i), buffer) == buffer)
-			return false;
+// Finds the id of a part's segment, unless the peer lacks it.
+static bool can_lend(PyObject *link, PyObject *part, uint32_t *segment) {
+	PyObject *buffer = GET(part, buffer);
 	if (GET(buffer, owner) == link)
 		return true;
 	SCOPED key = must(PyWeakref_NewRef(GET(buffer, segment), NULL));
@@ -129,7 +114,7 @@ static bool can_lend(PyObject *link, PyObject *parts, Py_ssize_t index, uint32_t
 }
 
 // join and Link.send, under the lock. `donated` is the dict that the parts came from, or False.
-// Returns the bytes of the payloads, or -1 to decline.
+// Returns the bytes of the payloads, or -1 to decline or with an exception.
 int64_t send_parts(PyObject *link, struct frame header, PyObject *parts, PyObject *extensions, PyObject *donated) {
 	uint32_t segments[MAX_TENSORS] = {0};
 	int64_t count = PyList_GET_SIZE(parts), length = PyBytes_GET_SIZE(extensions), payload = 0, size;
@@ -138,7 +123,7 @@ int64_t send_parts(PyObject *link, struct frame header, PyObject *parts, PyObjec
 	for (Py_ssize_t i = 0; i < count; i++) {
 		PyObject *part = PyList_GET_ITEM(parts, i);
 		bool whole = PyBytes_CheckExact(part);
-		if (!whole && !can_lend(link, parts, i, &segments[i]))
+		if (!whole && !can_lend(link, part, &segments[i]))
 			return -1;
 		PyObject *start = whole ? part : GET(part, header);
 		memcpy(&size, PyBytes_AS_STRING(start) + 8, 8);
@@ -150,10 +135,17 @@ int64_t send_parts(PyObject *link, struct frame header, PyObject *parts, PyObjec
 		return -1;
 	if (donated != Py_False && !(count == 1 && PyBytes_CheckExact(PyList_GET_ITEM(parts, 0))))
 		give_up(donated);
+	int shared[MAX_TENSORS];
+	for (Py_ssize_t i = 0; i < count; i++) {
+		PyObject *part = PyList_GET_ITEM(parts, i);
+		shared[i] = PyBytes_CheckExact(part) ? 0 : leaves_shared(part);
+		if (shared[i] < 0)
+			return -1;
+	}
 	for (Py_ssize_t i = 0; i < count; i++) {
 		PyObject *part = PyList_GET_ITEM(parts, i);
 		out = PyBytes_CheckExact(part) ? mempcpy(out, PyBytes_AS_STRING(part), PyBytes_GET_SIZE(part))
-		                               : lend(link, part, segments[i], out);
+		                               : lend(link, part, segments[i], shared[i], out);
 	}
 	memcpy(out, PyBytes_AS_STRING(extensions), PyBytes_GET_SIZE(extensions));
 	header.tensors = count;

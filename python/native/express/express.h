@@ -50,7 +50,7 @@ enum { INLINE_BYTES = 512, MAX_TENSORS = 16, MAX_BODY_BYTES = 16 << 10 }; // pas
 // objects.c: the package's classes, and their attributes.
 
 extern PyTypeObject *Buffer, *Call, *Conn, *Extensions, *Lease, *Peer, *Pending, *PrivateView, *Reference, *Response, *Segment, *View;
-extern PyObject *forks;
+extern PyObject *forks, *leaves_shared_rule;
 bool find_classes(void);
 
 // One place in this code that names an attribute. It remembers where a slot is, so the
@@ -115,6 +115,12 @@ PyObject *empty(PyObject *endpoint, PyObject *heap, PyObject *shape, PyObject *d
 bool out_of_reach(PyObject *buffer);
 bool end_lease(PyObject *link, uint64_t id);
 void take_over_finalizers(void);
+
+// ownership.c
+bool has_one_holder(PyObject *buffer);
+int leaves_shared(PyObject *part);
+PyObject *new_reference(PyObject *header, PyObject *buffer, int64_t offset, int64_t size, PyObject *shared, bool copied);
+void take_over_reference_finalizer(void);
 
 // encode.c
 PyObject *encode(PyObject *encoder, PyObject *arrays, PyObject *endpoint, PyObject *heap);

@@ -9,6 +9,7 @@ ENTRY(start) {
 	if (!find_classes())
 		return NULL;
 	take_over_finalizers();
+	take_over_reference_finalizer();
 	Py_RETURN_NONE;
 }
 
@@ -23,7 +24,11 @@ SHORTCUT(spin, spin(a[0], as_int(a[1])))
 SHORTCUT(empty, empty(a[0], a[1], a[2], a[3]))
 SHORTCUT(encode, encode(a[0], a[1], a[2], a[3]))
 SHORTCUT(call, send_call(a[0], a[1], a[2], a[3], a[4]))
-ENTRY(reply) { return PyBool_FromLong(can_recurse() && send_reply(a[0], a[1], a[2])); }
+
+ENTRY(reply) {
+	bool sent = can_recurse() && send_reply(a[0], a[1], a[2]);
+	return PyErr_Occurred() ? NULL : PyBool_FromLong(sent);
+}
 
 #define METHOD(name) {#name, (PyCFunction)(void *)name##_entry, METH_FASTCALL}
 

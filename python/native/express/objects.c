@@ -5,7 +5,7 @@
 #include <structmember.h>
 
 PyTypeObject *Buffer, *Call, *Conn, *Extensions, *Lease, *Peer, *Pending, *PrivateView, *Reference, *Response, *Segment, *View;
-PyObject *forks;
+PyObject *forks, *leaves_shared_rule;
 
 static PyObject *import(const char *module, const char *name) {
 	SCOPED imported = PyImport_ImportModule(module);
@@ -16,9 +16,10 @@ static PyObject *import(const char *module, const char *name) {
 
 bool find_classes(void) {
 	return CLASS(_buffers, Buffer) && CLASS(_buffers, View) && CLASS(_call, Call) && CLASS(_conn, Conn) &&
-	       CLASS(_conn, Pending) && CLASS(_conn, Response) && CLASS(_encode, Reference) && CLASS(_link, Lease) &&
+	       CLASS(_conn, Pending) && CLASS(_conn, Response) && CLASS(_ownership, Reference) && CLASS(_link, Lease) &&
 	       CLASS(_peer, Peer) && CLASS(_private, PrivateView) && CLASS(_shm, Segment) &&
-	       CLASS(_extensions, Extensions) && (forks = import("tensorduct._fork", "forks"));
+	       CLASS(_extensions, Extensions) && (forks = import("tensorduct._fork", "forks")) &&
+	       (leaves_shared_rule = import("tensorduct._ownership", "leaves_shared"));
 }
 
 static PyObject *name_of(struct site *site) {

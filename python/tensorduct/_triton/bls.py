@@ -1,28 +1,43 @@
 """A model's calls to other models, which go straight to their stubs."""
 
-import asyncio
 import base64
+import functools
 import threading
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Awaitable, Iterator, Mapping
 from dataclasses import dataclass
 
-from .._backend import Model
 from .._caller import Caller, Request
-from .._conn import Pending, Response
+from .._conn import Response
 from .._control import resolve_socket
 from .._errors import Code, Error, invalid
 from .._extensions import Param
-from . import daemon
+from .._launch import Launch, Line
+from .._ownership import Promise
+from . import daemon, futures
+from .arguments import Text, text
 from .messages import InferenceResponse, TritonError
 from .tensors import Tensor, TritonModelException
 
 _WAIT_SECONDS = 10.0  # for a model whose stub is restarting
 _REPLAY_BYTES = 1 << 20  # which count against the budget of the model that made them
+_FIRST_RESPONSE_SECONDS = 2.0  # that awaiting a stream waits for, since the model may mean to cancel a silent one
 
 _callers: dict[tuple[str, str], Caller] = {}
+_lines: defaultdict[tuple[str, str], Line] = defaultdict(Line)
 _opening: dict[tuple[str, str], threading.Lock] = {}
 # The models and versions that this process alone serves, and whether they are decoupled.
 own_names: dict[tuple[str, str], bool] = {}
+
+
+@dataclass
+class _Answering:
+    """While this thread waits, no request can be answered, so no caller can rewrite an input that it has lent."""
+
+    thread: threading.Thread | None = None  # None if any thread can answer, through a response sender
+
+
+answering = _Answering()
 
 
 @dataclass
@@ -44,48 +59,89 @@ class Outgoing:
     def cancelled(self) -> bool:
         return False
 
-    def _request(self, inputs: Mapping[str, Tensor], single: bool) -> Request:
-        arrays = {name: tensor._array for name, tensor in inputs.items()}
+    def run(self, inputs: Mapping[str, Tensor], decoupled: bool) -> "InferenceResponse | ResponseIterator":
+        try:
+            self._refuse_own_name()
+            caller = self._connect(decoupled)
+            request = self._request(decoupled)
+            if decoupled or request.until is not None or not caller.copies_kept_inputs():
+                _forward(inputs, request)
+            else:
+                _lend_for_the_call(inputs, request)
+            launch = Launch(request, caller)
+            launch.send_now()
+        except Error as error:
+            launch = Launch.refused(error)
+        return ResponseIterator(launch) if decoupled else self._only_response(launch)
+
+    def start(self, inputs: Mapping[str, Tensor], decoupled: bool) -> "Awaitable[InferenceResponse | ResponseIterator]":
+        key = self.model, self.version
+        try:
+            self._refuse_own_name()
+            request = self._request(decoupled)
+            _forward(inputs, request)
+            if self._linked():
+                launch = Launch(request, self._connect(decoupled))
+            else:
+                launch = Launch(request, _callers.get(key), functools.partial(self._connect, decoupled))
+            _lines[key].start(launch)
+        except Error as error:
+            launch = Launch.refused(error)
+        work = ResponseIterator(launch)._begun() if decoupled else self._await_only_response(launch)
+        return futures.start(work, launch.cancel)
+
+    def _request(self, decoupled: bool) -> Request:
         timeout = int(self.parameters.get("timeout", 0)) / 1e6 or None
-        return Request(arrays, sorted(self.wanted), self.parameters, self.ident, timeout, False, single)
+        return Request({}, sorted(self.wanted), self.parameters, self.ident, timeout, False, not decoupled)
+
+    def _refuse_own_name(self) -> None:
+        key = self.model, self.version
+        if key in own_names and (not own_names[key] or threading.current_thread() is threading.main_thread()):
+            raise invalid(f"model {self.model!r} has one instance, which would wait for itself for ever")
 
     def _linked(self) -> Caller | None:
         caller = _callers.get((self.model, self.version))
         return caller if caller is not None and caller.linked() else None
 
-    def _open(self, single: bool) -> Caller:
+    def _connect(self, decoupled: bool) -> Caller:
+        """It waits only if the model is not linked."""
         key = self.model, self.version
-        if key in own_names and (not own_names[key] or threading.current_thread() is threading.main_thread()):
-            raise invalid(f"model {self.model!r} has one instance, which would wait for itself for ever")
-        if (caller := self._linked()) is None:
+        caller = self._linked()
+        if caller is None:
             address = daemon.query("address", name=self.model, version=self.version)  # fails at once, if it is to
             with _opening.setdefault(key, threading.Lock()):
                 caller = _callers.get(key) or Caller(address, resolve_socket(None), None, _WAIT_SECONDS)
                 _callers[key] = caller
-        if single and caller.schema.decoupled:
+        if caller.schema.decoupled and not decoupled:
             raise invalid(f"model {self.model!r} is decoupled: call it with decoupled=True")
         return caller
 
-    def run(self, inputs: Mapping[str, Tensor], decoupled: bool) -> "InferenceResponse | ResponseIterator":
+    def _only_response(self, launch: Launch) -> InferenceResponse:
         try:
-            caller, request = self._open(not decoupled), self._request(inputs, not decoupled)
-            pending = caller.submit(request)
-            if decoupled:
-                return ResponseIterator((caller, pending, request))
-            return _respond(Model(caller)._only(caller.next(pending, request)))
+            response = launch.next()
         except Error as error:
-            return ResponseIterator(None, _fail(error)) if decoupled else _fail(error)
+            return _fail(error)
+        if response is None:
+            return _fail(Error(Code.INTERNAL, f"model {self.model!r} ended the call with no response"))
+        return _respond(response)
 
-    async def run_async(self, inputs: Mapping[str, Tensor], decoupled: bool) -> "InferenceResponse | ResponseIterator":
-        try:
-            caller = self._open(not decoupled) if self._linked() else await asyncio.to_thread(self._open, not decoupled)
-            model, request = Model(caller), self._request(inputs, not decoupled)
-            pending = await model._asubmit(request)
-            if decoupled:
-                return ResponseIterator((caller, pending, request))
-            return _respond(model._only(await model._anext(pending, request)))
-        except Error as error:
-            return ResponseIterator(None, _fail(error)) if decoupled else _fail(error)
+    async def _await_only_response(self, launch: Launch) -> InferenceResponse:
+        await launch.arrival()
+        return self._only_response(launch)
+
+
+def _forward(inputs: Mapping[str, Tensor], request: Request) -> None:
+    """Gives a request its inputs, for a callee that may still be reading them when this model goes on."""
+    forwarded = {name: tensor._forward() for name, tensor in inputs.items()}
+    request.inputs = {name: array for name, (array, _) in forwarded.items()}
+    request.promises = {name: promise for name, (_, promise) in forwarded.items()}
+
+
+def _lend_for_the_call(inputs: Mapping[str, Tensor], request: Request) -> None:
+    """Gives a request its inputs, for a callee that has finished with them when `exec` returns."""
+    request.inputs = {name: tensor._array for name, tensor in inputs.items()}
+    if threading.current_thread() is not answering.thread:
+        request.promises = dict.fromkeys(inputs, Promise.NOT_BY_SENDER)
 
 
 def _respond(response: Response) -> InferenceResponse:
@@ -103,11 +159,17 @@ def _fail(error: Error) -> InferenceResponse:
 class ResponseIterator:
     """A call's responses. A failure is the last. Dropping it cancels the call."""
 
-    def __init__(self, call: tuple[Caller, Pending, Request] | None, failure: InferenceResponse | None = None) -> None:
-        self._call = call
-        self._seen: list[InferenceResponse] | None = [failure] if failure else []  # None once they are too many to keep
+    def __init__(self, launch: Launch) -> None:
+        self._call: Launch | None = launch  # None once it has ended
+        self._seen: list[InferenceResponse] | None = []  # None once they are too many to keep
         self._seen_bytes = 0
-        self._replay = iter(self._seen or ())
+        self._replay: Iterator[InferenceResponse] = iter(())
+
+    async def _begun(self) -> "ResponseIterator":
+        """Waits for the first response, as Triton does, so that other tasks start before a `for` blocks the loop."""
+        if self._call is not None:
+            await self._call.arrival(_FIRST_RESPONSE_SECONDS)
+        return self
 
     def __iter__(self) -> "ResponseIterator":
         """Starts again, once the call has ended."""
@@ -120,9 +182,8 @@ class ResponseIterator:
     def __next__(self) -> InferenceResponse:
         if self._call is None:
             return next(self._replay)
-        caller, pending, request = self._call
         try:
-            arrays = caller.next(pending, request)
+            arrays = self._call.next()
         except Error as error:
             self._call, response = None, _fail(error)
         else:
@@ -139,20 +200,25 @@ class ResponseIterator:
 
     def cancel(self) -> None:
         """Any thread may call it."""
-        if call := self._call:
-            call[0].cancel(call[1], Error(Code.CANCELLED, "the call was cancelled"))
+        call = self._call
+        if call is not None:
+            call.cancel()
 
     __del__ = cancel
 
 
-def is_model_ready(model_name: str, model_version: str = "") -> bool:
-    return bool(daemon.ask("ready", name=model_name, version=str(model_version)))
+def is_model_ready(model_name: Text, model_version: Text | int = "") -> bool:
+    version = text(model_version, "model_version") if isinstance(model_version, Text) else str(model_version)
+    return bool(daemon.ask("ready", name=text(model_name, "model_name"), version=version))
 
 
-def load_model(model_name: str, config: str = "", files: Mapping[str, bytes] | None = None) -> None:
-    encoded = {path.removeprefix("file:"): base64.b64encode(data).decode() for path, data in (files or {}).items()}
-    daemon.ask("load", name=model_name, config=config, files=encoded)
+def load_model(model_name: Text, config: Text | None = "", files: Mapping[Text, bytes | str] | None = None) -> None:
+    encoded = {}
+    for path, content in (files or {}).items():
+        data = content.encode() if isinstance(content, str) else content
+        encoded[text(path, "a file's path").removeprefix("file:")] = base64.b64encode(data).decode()
+    daemon.ask("load", name=text(model_name, "model_name"), config=text(config or "", "config"), files=encoded)
 
 
-def unload_model(model_name: str, unload_dependents: bool = False) -> None:
-    daemon.ask("unload", name=model_name, dependents=bool(unload_dependents))
+def unload_model(model_name: Text, unload_dependents: bool = False) -> None:
+    daemon.ask("unload", name=text(model_name, "model_name"), dependents=bool(unload_dependents))

@@ -9,31 +9,31 @@ _TYPES = {"TYPE_STRING" if name == "BYTES" else f"TYPE_{name}" for name in NAMES
 
 
 class ModelConfig:
-    """What conflicts with config.pbtxt raises ValueError."""
+    """What conflicts with config.pbtxt raises ValueError. Models use `_model_config` too, so it has Triton's name."""
 
     def __init__(self, model_config: str) -> None:
-        self._config: dict[str, Any] = json.loads(model_config)
+        self._model_config: dict[str, Any] = json.loads(model_config)
 
     def __str__(self) -> str:
-        return json.dumps(self._config)
+        return json.dumps(self._model_config)
 
     def as_dict(self) -> dict[str, Any]:
-        return self._config
+        return self._model_config
 
     def set_max_batch_size(self, max_batch_size: int) -> None:
-        if max_batch_size < self._config["max_batch_size"]:
+        if max_batch_size < self._model_config["max_batch_size"]:
             raise ValueError(
-                f"max_batch_size {max_batch_size} is below the configured {self._config['max_batch_size']}"
+                f"max_batch_size {max_batch_size} is below the configured {self._model_config['max_batch_size']}"
             )
-        self._config["max_batch_size"] = max_batch_size
+        self._model_config["max_batch_size"] = max_batch_size
 
     def set_dynamic_batching(self) -> None:
-        self._config.setdefault("dynamic_batching", {})
+        self._model_config.setdefault("dynamic_batching", {})
 
     def set_model_transaction_policy(self, transaction_policy_dict: dict[str, Any]) -> None:
         if unknown := transaction_policy_dict.keys() - {"decoupled"}:
             raise ValueError(f"a transaction policy has only 'decoupled', not {sorted(unknown)}")
-        policy = self._config.setdefault("model_transaction_policy", {})
+        policy = self._model_config.setdefault("model_transaction_policy", {})
         for key, value in transaction_policy_dict.items():
             if policy.setdefault(key, value) != value:
                 raise ValueError(f"decoupled is {value}, but the config has {policy[key]}")
@@ -55,9 +55,9 @@ class ModelConfig:
                 f"{noun} {tensor['name']!r} has data_type {tensor['data_type']!r}, which is none of {sorted(_TYPES)}"
             )
         tensor = {**tensor, "dims": [int(dim) for dim in tensor["dims"]]}
-        existing = next((other for other in self._config[noun] if other["name"] == tensor["name"]), None)
+        existing = next((other for other in self._model_config[noun] if other["name"] == tensor["name"]), None)
         if existing is None:
-            self._config[noun].append(tensor)
+            self._model_config[noun].append(tensor)
             return
         for key, unset in (("data_type", "TYPE_INVALID"), ("dims", []), ("optional", False)):
             if key in tensor and existing.get(key, unset) not in (unset, tensor[key]):

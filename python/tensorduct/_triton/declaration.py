@@ -11,7 +11,7 @@ from .._errors import Error, wrong_output
 from .._express import express
 from .._peer import log
 from .._spec import Schema, Spec, SpecList
-from .tensors import Tensor
+from .tensors import SEALED, Tensor
 
 
 def datatype_of(name: str) -> str:
@@ -72,7 +72,7 @@ class Declaration:
             if name in self._input_shapes:
                 array = _reshape(array, *self._input_shapes[name], self._batched)
             tensor = inputs[name] = Tensor.__new__(Tensor)  # it needs no check
-            tensor._name, tensor._array = name, array
+            tensor._name, tensor._array, tensor._access = name, array, SEALED
         return inputs
 
     def encode(self, tensors: list[Tensor], call: Call) -> list[Part]:

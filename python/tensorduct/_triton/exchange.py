@@ -31,9 +31,14 @@ class Exchange(ABC):
     wanted: frozenset[str]
     closed = False  # the model has sent its final flag
     ended = False  # the caller has had its final reply
+    flags_set: Mapping[str, Param] | None = None  # by the model, in place of the caller's
 
     @abstractmethod
     def prepare(self, response: InferenceResponse) -> Prepared: ...
+
+    def protect(self, prepared: Prepared) -> Prepared:
+        """Makes the copies that `deliver` would, early."""
+        return prepared
 
     @abstractmethod
     def deliver(self, prepared: Prepared, final: bool) -> None:
@@ -89,6 +94,14 @@ class CallExchange(Exchange):
             return parts, extensions
         except Error as error:
             return Error(error.code, error.message)
+
+    def protect(self, prepared: Prepared) -> Prepared:
+        try:
+            if isinstance(prepared, tuple):
+                stage(self._call, prepared[0])
+        except Error as error:
+            return Error(error.code, error.message)
+        return prepared
 
     def deliver(self, prepared: Prepared, final: bool) -> None:
         call = self._call

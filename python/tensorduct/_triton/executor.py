@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from .. import _allocator
 from .._errors import Code, Error
 from .._peer import log
+from . import bls
 from .declaration import Declaration
 from .exchange import CallExchange, Exchange, Prepared
 from .messages import InferenceResponse
@@ -53,6 +54,8 @@ class Executor:
             threading.Thread(target=_run_loop, args=[self._loop], name="model event loop", daemon=True).start()
         self._may_place = not (declaration.decoupled or inspect.iscoroutinefunction(model.execute))
         self._placement: Placement | None = None  # from the first large output on
+        if not declaration.decoupled:
+            bls.answering.thread = threading.current_thread()
 
     def execute(self, exchanges: list[Exchange], inputs: list[dict[str, Any]]) -> None:
         """Runs one batch. It empties `inputs`, so that an output that is an input can go by reference."""
@@ -62,6 +65,8 @@ class Executor:
             prepared = [self._failure(error)] * len(exchanges)
         except BaseException as error:
             die(error)
+        if len(prepared) > 1:  # once a caller has its reply, it may rewrite an input that another reply is made of
+            prepared = [exchange.protect(reply) for exchange, reply in zip(exchanges, prepared, strict=True)]
         for index, reply in enumerate(prepared):
             if reply is not None:
                 exchanges[index].deliver(reply, True)

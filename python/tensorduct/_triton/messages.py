@@ -1,15 +1,25 @@
 """Triton's responses and errors."""
 
+import enum
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
+
+import numpy as np
 
 from .._errors import Code, Error
 from .._extensions import Param
+from .arguments import text
 from .tensors import Tensor, TritonModelException
 
 
-class TritonError:
+class _ErrorCode(enum.IntEnum):
     UNKNOWN, INTERNAL, NOT_FOUND, INVALID_ARG, UNAVAILABLE, UNSUPPORTED, ALREADY_EXISTS, CANCELLED = range(8)
+
+    __str__ = int.__repr__
+
+
+class TritonError:
+    UNKNOWN, INTERNAL, NOT_FOUND, INVALID_ARG, UNAVAILABLE, UNSUPPORTED, ALREADY_EXISTS, CANCELLED = _ErrorCode
     _STATUS = (
         Code.UNKNOWN, Code.INTERNAL, Code.NOT_FOUND, Code.INVALID_ARGUMENT,
         Code.UNAVAILABLE, Code.UNIMPLEMENTED, Code.ALREADY_EXISTS, Code.CANCELLED,
@@ -18,8 +28,8 @@ class TritonError:
     def __init__(self, message: object, code: int = INTERNAL) -> None:
         if code not in range(len(self._STATUS)):
             raise TypeError(f"{code!r} is not one of TritonError's codes")
-        self._message = str(message)
-        self._code = code
+        self._message = text(message, "message") if isinstance(message, bytes | bytearray) else str(message)
+        self._code = _ErrorCode(code)
 
     def message(self) -> str:
         return self._message
@@ -36,7 +46,7 @@ class InferenceResponse:
 
     def __init__(
         self,
-        output_tensors: Sequence[Tensor] = (),
+        output_tensors: Iterable[Tensor] = (),
         error: TritonError | str | None = None,
         parameters: Mapping[str, Param] | None = None,
     ) -> None:
@@ -57,13 +67,14 @@ class InferenceResponse:
         return self._error
 
     def parameters(self) -> str:
-        return json.dumps(self._params) if self._params else ""
+        return json.dumps(self._params or {})
 
 
 def checked(parameters: Mapping[str, Param]) -> dict[str, Param]:
-    for key, value in parameters.items():
+    plain = {key: value.item() if isinstance(value, np.generic) else value for key, value in parameters.items()}
+    for key, value in plain.items():
         if not isinstance(key, str) or not isinstance(value, bool | int | float | str):
             raise TritonModelException(
                 f"parameter {key!r} needs a str for its key, and a bool, int, float or str for its value"
             )
-    return dict(parameters)
+    return plain

@@ -1,11 +1,11 @@
 """Triton's requests: those that a model gets, and those that it makes."""
 
 import json
-import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Mapping
 
 from .._extensions import Param
-from .bls import Outgoing, ResponseIterator
+from .arguments import Integer, Text, integer, items, text
+from .bls import Outgoing, ResponseIterator, answering
 from .exchange import Exchange
 from .messages import InferenceResponse, checked
 from .tensors import Tensor, TritonModelException
@@ -17,13 +17,13 @@ _RESERVED = {"sequence_id", "sequence_start", "sequence_end", "priority", "timeo
 class PreferredMemory:
     """Tensors are always in CPU memory."""
 
-    def __init__(self, preferred_memory_type: int, preferred_device_id: int = 0) -> None:
+    def __init__(self, preferred_memory_type: int, preferred_device_id: Integer = 0) -> None:
         self.preferred_memory_type = preferred_memory_type
         self.preferred_device_id = preferred_device_id
 
 
-class _Trace:
-    def get_context(self) -> None:
+class InferenceTrace:
+    def get_context(self, mode: Text = "") -> None:
         """There is no tracing."""
 
 
@@ -34,37 +34,42 @@ class InferenceRequest:
 
     def __init__(
         self,
-        request_id: str = "",
-        correlation_id: int | str = 0,
-        inputs: Sequence[Tensor] | None = None,
-        requested_output_names: Sequence[str] | None = None,
-        model_name: str | None = None,
-        model_version: int = -1,
-        flags: int = 0,
-        timeout: int = 0,
+        request_id: Text = "",
+        correlation_id: Integer | Text = 0,
+        inputs: Iterable[Tensor] | None = None,
+        requested_output_names: Iterable[Text] | None = None,
+        model_name: Text | None = None,
+        model_version: Integer = -1,
+        flags: Integer = 0,
+        timeout: Integer = 0,
         preferred_memory: PreferredMemory | None = None,
-        trace: _Trace | None = None,
+        trace: InferenceTrace | None = None,
         parameters: Mapping[str, Param] | str | None = None,
     ) -> None:
-        if inputs is None or requested_output_names is None or isinstance(requested_output_names, str):
-            raise TypeError("a request needs inputs and requested_output_names, as lists")
-        if not (isinstance(model_name, str) and isinstance(request_id, str) and isinstance(correlation_id, int | str)):
-            raise TypeError("model_name and request_id must be str, and correlation_id an int or a str")
-        if not all(isinstance(tensor, Tensor) for tensor in inputs) or not all(requested_output_names):
+        if inputs is None or requested_output_names is None or model_name is None:
+            raise TypeError("a request needs inputs, requested_output_names and model_name")
+        tensors = items(inputs, "inputs")
+        wanted = [text(name, "an output's name") for name in items(requested_output_names, "requested_output_names")]
+        if not all(isinstance(tensor, Tensor) for tensor in tensors) or not all(wanted):
             raise TritonModelException("an input is not a Tensor, or an output's name is empty")
-        self._inputs = {tensor._name: tensor for tensor in inputs}
-        if len(self._inputs) != len(inputs):
-            raise TritonModelException(f"two inputs have the same name: {[tensor._name for tensor in inputs]}")
+        self._inputs = {tensor._name: tensor for tensor in tensors}
+        if len(self._inputs) != len(tensors):
+            raise TritonModelException(f"two inputs have the same name: {[tensor._name for tensor in tensors]}")
         params = checked(json.loads(parameters or "{}") if isinstance(parameters, str) else parameters or {})
         extras: dict[str, Param] = {
-            "sequence_id": correlation_id,
-            "sequence_start": bool(flags & 1),
-            "sequence_end": bool(flags & 2),
-            "timeout": operator.index(timeout),
+            "sequence_id": _correlation_id(correlation_id),
+            **_sequence_flags(flags),
+            "timeout": integer(timeout, "timeout"),
         }
         params.update({key: value for key, value in extras.items() if value})
-        version = str(model_version) if operator.index(model_version) >= 0 else ""
-        self._exchange = Outgoing(model_name, version, frozenset(requested_output_names), request_id, params)
+        version = integer(model_version, "model_version")
+        self._exchange = Outgoing(
+            text(model_name, "model_name"),
+            str(version) if version >= 0 else "",
+            frozenset(wanted),
+            text(request_id, "request_id"),
+            params,
+        )
 
     def _outgoing(self) -> Outgoing:
         if not isinstance(self._exchange, Outgoing):
@@ -72,14 +77,16 @@ class InferenceRequest:
         return self._exchange
 
     def exec(self, decoupled: bool = False) -> InferenceResponse | ResponseIterator:
-        return self._outgoing().run(self._inputs, decoupled)
+        return self._outgoing().run(self._inputs, bool(decoupled))
 
-    async def async_exec(self, decoupled: bool = False) -> InferenceResponse | ResponseIterator:
-        return await self._outgoing().run_async(self._inputs, decoupled)
+    def async_exec(self, decoupled: bool = False) -> Awaitable[InferenceResponse | ResponseIterator]:
+        return self._outgoing().start(self._inputs, bool(decoupled))
 
-    def set_flags(self, flags: int) -> None:
+    def set_flags(self, flags: Integer) -> None:
         if isinstance(self._exchange, Outgoing):
-            self._exchange.parameters.update(sequence_start=bool(flags & 1), sequence_end=bool(flags & 2))
+            self._exchange.parameters.update(_sequence_flags(flags))
+        else:
+            self._exchange.flags_set = _sequence_flags(flags)
 
     def inputs(self) -> list[Tensor]:
         return list(self._inputs.values())
@@ -94,7 +101,8 @@ class InferenceRequest:
         return self._exchange.params().get("sequence_id", 0)
 
     def flags(self) -> int:
-        params = self._exchange.params()
+        exchange = self._exchange
+        params = exchange.params() if isinstance(exchange, Outgoing) else exchange.flags_set or exchange.params()
         return bool(params.get("sequence_start")) | bool(params.get("sequence_end")) << 1
 
     def timeout(self) -> Param:
@@ -106,29 +114,39 @@ class InferenceRequest:
             {key: params[key] for key in params if key not in _RESERVED and not key.startswith("triton_")}
         )
 
-    def trace(self) -> _Trace:
-        return _Trace()
+    def trace(self) -> InferenceTrace:
+        return InferenceTrace()
 
     def is_cancelled(self) -> bool:
         return self._exchange.cancelled()
 
-    def get_response_sender(self) -> "ResponseSender":
+    def get_response_sender(self) -> "InferenceResponseSender":
         if isinstance(self._exchange, Outgoing):
             raise TritonModelException("a request that the model has made has no response sender")
-        return ResponseSender(self._exchange)
+        answering.thread = None
+        return InferenceResponseSender(self._exchange)
 
-    def set_release_flags(self, flags: int) -> None:
-        if flags != 1:
+    def set_release_flags(self, flags: Integer) -> None:
+        if integer(flags, "flags") != 1:
             raise TritonModelException("rescheduling needs sequence batching, which is not supported")
 
 
-class ResponseSender:
+def _correlation_id(value: Integer | Text) -> int | str:
+    return text(value, "correlation_id") if isinstance(value, Text) else integer(value, "correlation_id")
+
+
+def _sequence_flags(flags: Integer) -> dict[str, bool]:
+    bits = integer(flags, "flags")
+    return {"sequence_start": bool(bits & 1), "sequence_end": bool(bits & 2)}
+
+
+class InferenceResponseSender:
     """Any thread may use it, after `execute` has returned too."""
 
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
 
-    def send(self, response: InferenceResponse | None = None, flags: int = 0) -> None:
+    def send(self, response: InferenceResponse | None = None, flags: Integer = 0) -> None:
         if flags not in (0, COMPLETE_FINAL) or not (
             isinstance(response, InferenceResponse) or (response is None and flags)
         ):

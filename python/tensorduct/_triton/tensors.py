@@ -1,5 +1,6 @@
 """Triton's Tensor."""
 
+import enum
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from .. import _dlpack
 from .._datatypes import BF16_BITS, Array, code_of_dtype
 from .._errors import Error
+from .._ownership import Promise
+from .arguments import Text, text
 
 
 class TritonModelException(Exception):
@@ -22,10 +25,26 @@ def as_bytes_elements(array: Array) -> Array:
     return np.array([_element_bytes(element) for element in array.ravel().tolist()], object).reshape(array.shape)
 
 
-class Tensor:
-    __slots__ = ("_array", "_name")
+class Access(enum.Enum):
+    """Whether a model could write to a tensor. One that is only passed on needs no copy.
 
-    def __init__(self, name: str, array: Array, /) -> None:
+    SEALED -> OPEN when the model asks for the array; SEALED -> FORWARDED -> OPEN, with a copy, if a call came first.
+    """
+
+    SEALED = enum.auto()  # it came over a link, and the model has never had its array
+    FORWARDED = enum.auto()  # the same, and another model may be reading it
+    OPEN = enum.auto()
+
+
+SEALED, _OPEN = Access.SEALED, Access.OPEN  # a member is slow to look up
+
+
+class Tensor:
+    __slots__ = ("_access", "_array", "_name")
+
+    def __init__(self, name: Text, array: Array, /) -> None:
+        if type(name) is not str:
+            name = text(name, "a tensor's name")
         if type(array) is not np.ndarray and not isinstance(array, np.ndarray | np.generic):
             raise TypeError(f"tensor {name!r} needs a NumPy array, not a {type(array).__name__}")
         if not name:
@@ -42,13 +61,28 @@ class Tensor:
             array = array.copy()
         self._name = name
         self._array = array
+        self._access = _OPEN
 
     @staticmethod
     def _wrap(name: str, array: Array) -> "Tensor":
         """For an array that has come over a link, and needs no check."""
         tensor = Tensor.__new__(Tensor)
-        tensor._name, tensor._array = name, array
+        tensor._name, tensor._array, tensor._access = name, array, SEALED
         return tensor
+
+    def _open(self) -> Array:
+        """Returns the array, for the model to write to."""
+        if self._access is Access.FORWARDED:
+            self._array = self._array.copy()
+        self._access = _OPEN
+        return self._array
+
+    def _forward(self) -> tuple[Array, Promise]:
+        """Returns the array, for a model that may read it at any later time."""
+        if self._access is _OPEN:
+            return self._array, Promise.NONE
+        self._access = Access.FORWARDED
+        return self._array, Promise.NOT_BY_SENDER
 
     def name(self) -> str:
         return self._name
@@ -65,12 +99,12 @@ class Tensor:
     def as_numpy(self) -> Array:
         if self._array.dtype is BF16_BITS:
             raise TritonModelException(f"tensor {self._name!r} is BF16: use to_dlpack, or pip install ml_dtypes")
-        return self._array
+        return self._open()
 
     def to_dlpack(self) -> Any:
         if self._array.dtype.kind in "OSUT":
             raise TritonModelException(f"tensor {self._name!r} is BYTES, which DLPack does not have")
-        return _dlpack.to_dlpack(np.asarray(self._array))
+        return _dlpack.to_dlpack(np.asarray(self._open()))
 
     def __dlpack__(self, stream: Any = None, **_: Any) -> Any:
         return self.to_dlpack()
@@ -79,9 +113,9 @@ class Tensor:
         return _dlpack.CPU
 
     @staticmethod
-    def from_dlpack(name: str, source: Any) -> "Tensor":
+    def from_dlpack(name: Text, source: Any) -> "Tensor":
         try:
-            return Tensor(name, source._array if isinstance(source, Tensor) else _dlpack.from_dlpack(source))
+            return Tensor(name, source._open() if isinstance(source, Tensor) else _dlpack.from_dlpack(source))
         except Error as error:
             raise TritonModelException(f"tensor {name!r}: {error}") from None
         except (ValueError, TypeError, BufferError, RuntimeError) as error:

@@ -10,6 +10,8 @@ import numpy as np
 from .._arrays import encode_strings
 from .._datatypes import BF16, BYTES, NAMES, Array, code_of_dtype, dtype_of
 from .._errors import Error
+from .arguments import Text, text
+from .bls import ResponseIterator as ResponseIterator
 from .bls import is_model_ready as is_model_ready
 from .bls import load_model as load_model
 from .bls import unload_model as unload_model
@@ -20,6 +22,8 @@ from .metrics import Metric as Metric
 from .metrics import MetricFamily as MetricFamily
 from .requests import COMPLETE_FINAL
 from .requests import InferenceRequest as InferenceRequest
+from .requests import InferenceResponseSender as InferenceResponseSender
+from .requests import InferenceTrace as InferenceTrace
 from .requests import PreferredMemory as PreferredMemory
 from .tensors import Tensor as Tensor
 from .tensors import TritonModelException as TritonModelException
@@ -45,20 +49,25 @@ def get_model_dir() -> str:
     return _model_dir
 
 
-def get_input_tensor_by_name(inference_request: InferenceRequest, name: str) -> Tensor | None:
-    return inference_request._inputs.get(name)
+def _sought(name: Text) -> str:
+    """Any value that is not text is simply not found."""
+    return text(name, "name") if isinstance(name, Text) else name
 
 
-def get_output_tensor_by_name(inference_response: InferenceResponse, name: str) -> Tensor | None:
-    return next((tensor for tensor in inference_response.output_tensors() if tensor.name() == name), None)
+def get_input_tensor_by_name(inference_request: InferenceRequest, name: Text) -> Tensor | None:
+    return inference_request._inputs.get(name if type(name) is str else _sought(name))
 
 
-def get_input_config_by_name(model_config: dict[str, Any], name: str) -> dict[str, Any] | None:
-    return next((tensor for tensor in model_config.get("input", ()) if tensor["name"] == name), None)
+def get_output_tensor_by_name(inference_response: InferenceResponse, name: Text) -> Tensor | None:
+    return next((tensor for tensor in inference_response.output_tensors() if tensor.name() == _sought(name)), None)
 
 
-def get_output_config_by_name(model_config: dict[str, Any], name: str) -> dict[str, Any] | None:
-    return next((tensor for tensor in model_config.get("output", ()) if tensor["name"] == name), None)
+def get_input_config_by_name(model_config: dict[str, Any], name: Text) -> dict[str, Any] | None:
+    return next((tensor for tensor in model_config.get("input", ()) if tensor["name"] == _sought(name)), None)
+
+
+def get_output_config_by_name(model_config: dict[str, Any], name: Text) -> dict[str, Any] | None:
+    return next((tensor for tensor in model_config.get("output", ()) if tensor["name"] == _sought(name)), None)
 
 
 def using_decoupled_model_transaction_policy(model_config: dict[str, Any]) -> bool:
@@ -105,26 +114,27 @@ class _Level(enum.Enum):
 
 
 class Logger:
+    LogLevel = _Level
     VERBOSE, INFO, WARNING, ERROR = _Level
 
     @staticmethod
-    def log(message: str, level: _Level = _Level.INFO) -> None:
-        if not isinstance(message, str | bytes) or not isinstance(level, _Level):
-            raise TypeError("log needs a str, and one of Logger's levels")
-        logging.getLogger("tensorduct").log(level.value, "%s", message)
+    def log(message: Text, level: _Level = _Level.INFO) -> None:
+        if not isinstance(level, _Level):
+            raise TypeError("level must be one of Logger's levels")
+        logging.getLogger("tensorduct").log(level.value, "%s", text(message, "message"))
 
     @staticmethod
-    def log_verbose(message: str) -> None:
+    def log_verbose(message: Text) -> None:
         Logger.log(message, _Level.VERBOSE)
 
     @staticmethod
-    def log_info(message: str) -> None:
+    def log_info(message: Text) -> None:
         Logger.log(message, _Level.INFO)
 
     @staticmethod
-    def log_warn(message: str) -> None:
+    def log_warn(message: Text) -> None:
         Logger.log(message, _Level.WARNING)
 
     @staticmethod
-    def log_error(message: str) -> None:
+    def log_error(message: Text) -> None:
         Logger.log(message, _Level.ERROR)
