@@ -164,8 +164,7 @@ class Writer:
             self.add("take")
         if self.model is CLIENT or self.habit("call at once"):
             self.start()
-        if self.model is not CLIENT and self.habit("work in place"):
-            self.change()
+        self.work_in_place(sorted(self.received))
         for _ in range(responses - 1):
             self.act()
             self.send(self.outputs(outputs), drop=[r for r in list(self.families)[1:] if self.chance(0.2)])
@@ -244,6 +243,11 @@ class Writer:
             place = {"at": self.rng.randrange(1 << 20)} if self.chance(0.2) else {}
             self.add("write", of=register, salt=self.rng.randrange(1 << 30), **place)
 
+    def work_in_place(self, registers):
+        if self.habit("work in place"):
+            for register in registers[:4]:
+                self.change(register)
+
     def outputs(self, count):
         if count > 8:
             return [self.slice(INLINE_ELEMENTS) for _ in range(count)]
@@ -278,10 +282,12 @@ class Writer:
         return [self.new(callee) if self.chance(fresh) or not self.families else self.pick() for _ in range(count)]
 
     def appeal(self, callee):
-        """The client favours models that can call many others. Go models are few, but own tensors by other rules."""
+        """Batching and Go models are few, but have rules of their own. Those of a low rank can call many others."""
         if isinstance(callee, Ensemble):
             return 2 if self.model is CLIENT else 1
-        return 3 if callee.api == "go" or (self.model is CLIENT and callee.rank < 4) else 2
+        if is_batching(callee.name) or callee.api == "go":
+            return 5
+        return 3 if self.model is CLIENT and callee.rank < 4 else 2
 
     def start(self):
         if not self.choices.calls_left:
@@ -329,3 +335,4 @@ class Writer:
             if may_be_read_only and not writable:
                 self.frozen.update(into)
             self.add("finish", call=call, into=into, writable=writable)
+            self.work_in_place(into)

@@ -5,13 +5,15 @@ the options that the failure prints. One that needs the graphs before it comes b
 """
 
 import contextlib
+import os
 import re
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
-from daemon import Daemon
+from daemon import PACKAGE, Daemon
 from describe import describe
 from doors import Client
 from library import Handles
@@ -88,6 +90,9 @@ def test_random_graphs(command, go_model, pytestconfig, seed, environment):
     with Daemon(command, **variables) as daemon:
         write_repository(daemon.repository, models, go_model)
         daemon.serve("--allow-client-shm", launcher=launcher)
+        if "TENSORDUCT_NATIVE" not in variables:
+            built = any(any(Path(path).glob("tensorduct/*.so")) for path in PACKAGE.split(os.pathsep))
+            assert built and "is not usable" not in daemon.log(), "the C parts are missing or stale: use the Makefile"
         run = Run(daemon, seed, models)
         with ThreadPoolExecutor(GRAPHS_AT_ONCE) as pool:
             list(pool.map(run.graph, numbers))

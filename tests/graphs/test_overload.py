@@ -48,11 +48,11 @@ class Server:
             futures = [pool.submit(stream)] + [pool.submit(call, s) for s in steps if s["how"] != "one_stream"]
         errors = collections.Counter(repr(future.exception())[:600] for future in futures if future.exception())
         if errors:
+            print(self.daemon.log()[-3000:])
             pytest.fail(
                 f"{label}: {len(steps)} calls at once by {', '.join(flood.routes)}, with inputs of {flood.input_bytes} "
                 f"bytes:\n{describe(self.models, steps[:1])}\n"
-                + "".join(f"{count} failed with {error}\n" for error, count in errors.most_common(4))
-                + self.daemon.log()[-2000:],
+                + "".join(f"{count} failed with {error}\n" for error, count in errors.most_common(4)),
                 pytrace=False,
             )
         eventually(lambda: not self.busy_links(), f"every call has ended and released its tensors, after {label}")
