@@ -64,7 +64,7 @@ class Client(Library):
 
     def finish(self, started):
         names, responses = started
-        return responses if names is None else super().finish(started)
+        return list(responses) if names is None else super().finish(started)
 
     def grpc(self, step, arrays):
         return [grpc_outputs(step, self.daemon.rpc.ModelInfer(grpc_request(step, arrays), timeout=TIMEOUT_SECONDS))]
