@@ -6,5 +6,5 @@ import "embed"
 
 // Files has the package "tensorduct", and in "scripts" what the daemon runs.
 //
-//go:embed tensorduct/*.py tensorduct/*.binpb tensorduct/_triton/*.py scripts/*.py
+//go:embed tensorduct/*.py tensorduct/*.binpb tensorduct/_triton/*.py scripts/*.py scripts/_tensorduct_launcher/*.py
 var Files embed.FS

@@ -17,6 +17,11 @@ type generation struct {
 	versions []*Version  // newest first
 	calls    atomic.Bool // it has called other models
 
+	listing        []listed     // of the model's directory, when the load began
+	snapshot       *snapshot    // nil for an ensemble
+	python         *interpreter // nil unless it is a Python model
+	rejectedReload atomic.Bool  // a later load has failed
+
 	holds   sync.WaitGroup // added to under Supervisor.mu, while it is its slot's current one
 	running sync.WaitGroup
 	life    context.Context
@@ -38,10 +43,14 @@ func (s *Supervisor) start(ctx context.Context, model *repository.Model) (g *gen
 		s.awaitHolds(g)
 		g.end()
 		g.running.Wait()
-		model.Discard()
+		g.releaseFiles()
 	})
 	unwatch := context.AfterFunc(ctx, g.end)
-	if err = model.Err(); err == nil {
+	err = model.Err()
+	if err == nil {
+		err = s.takeFiles(g)
+	}
+	if err == nil {
 		err = s.startVersions(g)
 	}
 	if !unwatch() {
@@ -51,6 +60,28 @@ func (s *Supervisor) start(ctx context.Context, model *repository.Model) (g *gen
 		g.retire()
 	}
 	return g, err
+}
+
+// takeFiles gets hold of all that restarts will need.
+func (s *Supervisor) takeFiles(g *generation) (err error) {
+	g.listing = listFiles(g.model)
+	if g.model.Config.GetBackend() == repository.Python {
+		g.python = s.runtime.interpreterFor(s.alive, g.model)
+	}
+	if !g.model.IsEnsemble() {
+		g.snapshot, err = takeSnapshot(g.model, g.listing)
+	}
+	return err
+}
+
+func (g *generation) releaseFiles() {
+	if g.snapshot != nil {
+		g.snapshot.close()
+	}
+	if g.python != nil {
+		g.python.release()
+	}
+	g.model.Discard()
 }
 
 func (s *Supervisor) startVersions(g *generation) error {

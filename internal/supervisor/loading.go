@@ -21,6 +21,15 @@ var (
 	errNotExplicit = fault.New(codes.Unavailable, "loading and unloading models needs --model-control-mode=explicit")
 )
 
+// origin is why a model was loaded.
+type origin int
+
+const (
+	byName     origin = iota // as its repository has it
+	overridden               // by name, with a config or files from a client
+	asStep                   // for an ensemble's sake
+)
+
 // slot is all that is known under one model's name. Supervisor.mu guards it.
 type slot struct {
 	turn     chan struct{}           // full while a load or an unload is under way
@@ -30,7 +39,7 @@ type slot struct {
 	reason   string
 	versions []string         // that it last had
 	missed   bool             // it failed to load at the start, and keeps the daemon from being ready
-	implicit bool             // it was loaded as a step of an ensemble
+	origin   origin           // of its current generation
 	planned  []string         // the steps of its load that is under way
 	needs    []*slot          // its supervised steps
 	restarts map[string]int64 // by version
@@ -46,6 +55,7 @@ func (s *Supervisor) slot(name string) *slot {
 
 // Load reads a model afresh and starts it. If it was loaded, the old processes serve
 // until the new ones are up, then finish their calls; if those fail, the old ones stay.
+// An ensemble's steps are loaded again first, if their files have changed.
 // A load that has begun goes on after ctx ends.
 func (s *Supervisor) Load(ctx context.Context, name string, override repository.Override) error {
 	if !s.Explicit {
@@ -55,12 +65,23 @@ func (s *Supervisor) Load(ctx context.Context, name string, override repository.
 	if err != nil {
 		return fault.With(codes.InvalidArgument, err)
 	}
-	return s.load(ctx, model, false)
+	how := byName
+	if override.Config != "" {
+		how = overridden
+	}
+	return s.load(ctx, model, func() error {
+		if _, err := s.refreshSteps(model, map[string]bool{name: false}); err != nil {
+			model.Discard()
+			return fault.New(fault.Code(err), "a step of ensemble %q: %w", name, err)
+		}
+		return s.replace(ctx, model, how, nil)
+	})
 }
 
-func (s *Supervisor) load(ctx context.Context, model *repository.Model, implicit bool) error {
+// load waits for work, which takes over the model, and goes on if ctx ends.
+func (s *Supervisor) load(ctx context.Context, model *repository.Model, work func() error) error {
 	done := make(chan error, 1)
-	if !s.spawn(func() { done <- s.replace(ctx, model, implicit) }) {
+	if !s.spawn(func() { done <- work() }) {
 		model.Discard()
 		return errStopping
 	}
@@ -83,9 +104,9 @@ func (s *Supervisor) spawn(f func()) bool {
 	return true
 }
 
-// replace loads a model. ctx bounds only the wait for its turn. An implicit load is
-// for an ensemble's sake, and leaves a loaded model as it is.
-func (s *Supervisor) replace(ctx context.Context, model *repository.Model, implicit bool) error {
+// replace loads a model. ctx bounds only the wait for its turn. If wanted is not nil, it is
+// asked at that turn, with the current generation or nil, whether the load is still needed.
+func (s *Supervisor) replace(ctx context.Context, model *repository.Model, how origin, wanted func(*generation) bool) error {
 	s.mu.Lock()
 	slot := s.slot(model.Name)
 	s.mu.Unlock()
@@ -94,7 +115,7 @@ func (s *Supervisor) replace(ctx context.Context, model *repository.Model, impli
 		return err
 	}
 	defer func() { <-slot.turn }()
-	if implicit && s.current(model.Name) != nil {
+	if wanted != nil && !wanted(s.current(model.Name)) {
 		return nil
 	}
 	loading, abort := context.WithCancelCause(s.alive)
@@ -110,7 +131,7 @@ func (s *Supervisor) replace(ctx context.Context, model *repository.Model, impli
 	g, err := s.start(loading, model)
 	if err == nil {
 		s.mu.Lock()
-		slot.implicit = implicit
+		slot.origin = how
 		s.mu.Unlock()
 		if !s.install(slot, g) {
 			g.retire()
@@ -120,8 +141,11 @@ func (s *Supervisor) replace(ctx context.Context, model *repository.Model, impli
 		return nil
 	}
 	s.mu.Lock()
-	if slot.state, slot.reason = Unavailable, err.Error(); slot.current == nil {
+	slot.state, slot.reason = Unavailable, err.Error()
+	if slot.current == nil {
 		slot.versions = model.VersionNames()
+	} else {
+		slot.current.rejectedReload.Store(true)
 	}
 	s.mu.Unlock()
 	if s.alive.Err() != nil {

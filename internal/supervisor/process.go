@@ -30,6 +30,7 @@ type process struct {
 	version *Version
 	pid     int
 	output  *output
+	job     *os.File              // the daemon's end of descriptor 3
 	loaded  chan struct{}         // closed once a Python model has loaded
 	listed  chan struct{}         // closed once it has joined the daemon's list
 	joined  func()                // closes listed, once
@@ -46,8 +47,8 @@ type process struct {
 }
 
 // startProcess gives a Python or ensemble process its job, and takes its answer, on descriptor 3,
-// and serves its requests on descriptor 4.
-func startProcess(v *Version, label string, cmd *exec.Cmd, work any) (*process, error) {
+// and serves its requests on descriptor 4. If the process starts, cleanup is called at its end.
+func startProcess(v *Version, label string, cmd *exec.Cmd, work any, cleanup func()) (*process, error) {
 	p := &process{
 		version: v, output: &output{label: label, to: v.supervisor.Output},
 		loaded: make(chan struct{}), listed: make(chan struct{}), exited: make(chan struct{}),
@@ -58,6 +59,7 @@ func startProcess(v *Version, label string, cmd *exec.Cmd, work any) (*process, 
 		return nil, err
 	}
 	defer theirs.Close()
+	p.job = ours
 	requests, theirRequests, err := streamPair()
 	if err != nil {
 		return nil, errors.Join(err, ours.Close())
@@ -89,6 +91,7 @@ func startProcess(v *Version, label string, cmd *exec.Cmd, work any) (*process, 
 		p.reap(cmd)
 		_ = ours.SetDeadline(time.Now().Add(time.Second)) // a child that left the group may hold it open
 		talk.Wait()
+		cleanup()
 		close(p.exited)
 	}()
 	return p, <-started
@@ -163,9 +166,21 @@ func (p *process) signal(signal syscall.Signal, why string) {
 
 func (p *process) kill(why string) { p.signal(unix.SIGKILL, why) }
 
+// hangUp asks a Python model that has loaded to stop. A signal might meet a handler of the model's own.
+func (p *process) hangUp() {
+	if socket, err := p.job.SyscallConn(); err == nil {
+		_ = socket.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_WR) }) // it fails once the process has gone
+	}
+}
+
 // stop lets the process finish its calls and finalize.
 func (p *process) stop() {
-	p.signal(unix.SIGTERM, "was stopped")
+	select {
+	case <-p.loaded:
+		p.hangUp()
+	default:
+		p.signal(unix.SIGTERM, "was stopped")
+	}
 	select {
 	case <-p.exited:
 	case <-time.After(p.version.supervisor.ExitTimeout + finalizeTime):

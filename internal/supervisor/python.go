@@ -1,14 +1,12 @@
 package supervisor
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 
@@ -16,137 +14,155 @@ import (
 	"github.com/tensorduct/tensorduct/python"
 )
 
-// pythonRuntime is a temporary directory with the embedded Python code and any
-// unpacked environments.
+// pythonRuntime has the embedded Python code, and the packed environments that are in use.
 type pythonRuntime struct {
-	interpreter  string
-	unpack       sync.Once
-	dir          string
-	err          error
-	interpreters sync.Map // of func() (*interpreter, error), by EXECUTION_ENV_PATH
+	interpreter string
+	code        *bundle
+
+	mu       sync.Mutex
+	archives map[stamp]*archive
 }
 
+// archive is a packed environment. Models share it until its file changes.
+type archive struct {
+	bundle
+	stamp stamp
+	users int      // pythonRuntime.mu guards it
+	saved *os.File // a copy to unpack from, whatever becomes of the file; the bundle's lock guards it
+}
+
+// interpreter is the Python of one load of a model.
 type interpreter struct {
-	path string
-	env  []string
-	code string // the directory of the embedded code
-
-	checkBasics func() error // for the packages that tensorduct needs; it asks Python once
+	runtime     *pythonRuntime
+	environment string   // EXECUTION_ENV_PATH, or "" for the daemon's own
+	archive     *archive // nil unless that is a file
 }
 
-func (r *pythonRuntime) close() {
-	if r.dir != "" {
-		_ = os.RemoveAll(r.dir)
+func newPythonRuntime(interpreter string) *pythonRuntime {
+	unpack := func(dir string) error { return os.CopyFS(dir, python.Files) }
+	return &pythonRuntime{interpreter: interpreter, code: &bundle{prefix: "tensorduct-python-", unpack: unpack}, archives: map[stamp]*archive{}}
+}
+
+func (r *pythonRuntime) close() { r.code.close() }
+
+// interpreterFor returns the model's own Python, or else the daemon's. Release it.
+// The end of ctx stops any unpacking.
+func (r *pythonRuntime) interpreterFor(ctx context.Context, model *repository.Model) *interpreter {
+	i := &interpreter{runtime: r, environment: model.Environment()}
+	info, err := os.Stat(i.environment)
+	if err != nil || info.IsDir() {
+		return i
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	i.archive = r.archives[stampOf(info)]
+	if i.archive == nil {
+		a := &archive{stamp: stampOf(info)}
+		a.prefix, a.unpack = "tensorduct-env-", func(dir string) error { return a.extract(ctx, i.environment, dir) }
+		i.archive, r.archives[a.stamp] = a, a
+	}
+	i.archive.users++
+	return i
+}
+
+// release removes the unpacked environment, unless another model uses it.
+func (i *interpreter) release() {
+	a, r := i.archive, i.runtime
+	if a == nil {
+		return
+	}
+	r.mu.Lock()
+	a.users--
+	unused := a.users == 0
+	if unused {
+		delete(r.archives, a.stamp)
+	}
+	r.mu.Unlock()
+	if unused {
+		a.close()
+		_ = a.saved.Close() // it is nil if it was never unpacked
 	}
 }
 
-// interpreterFor returns the model's own Python, or else the daemon's.
-func (r *pythonRuntime) interpreterFor(ctx context.Context, model *repository.Model) (*interpreter, error) {
-	r.unpack.Do(func() {
-		if r.dir, r.err = os.MkdirTemp("", "tensorduct-python-"); r.err == nil {
-			r.err = os.CopyFS(filepath.Join(r.dir, "code"), python.Files)
+func (a *archive) extract(ctx context.Context, path, dir string) (err error) {
+	if a.saved == nil {
+		a.saved, err = saveCopy(path)
+		if err != nil {
+			return fmt.Errorf("reading EXECUTION_ENV_PATH %q: %w", path, err)
 		}
-	})
-	if r.err != nil {
-		return nil, r.err
 	}
-	find, _ := r.interpreters.LoadOrStore(model.Environment(), sync.OnceValues(func() (*interpreter, error) {
-		return r.find(ctx, model.Environment())
-	}))
-	return find.(func() (*interpreter, error))()
+	// By a name, since tar does not look for the compression of its standard input.
+	tar := exec.CommandContext(ctx, "tar", "-xf", "/proc/self/fd/3", "-C", dir)
+	tar.ExtraFiles = []*os.File{a.saved}
+	if output, err := tar.CombinedOutput(); err != nil {
+		return fmt.Errorf("unpacking EXECUTION_ENV_PATH %q: %w: %.500s", path, err, output)
+	}
+	return nil
 }
 
-func (r *pythonRuntime) find(ctx context.Context, environment string) (_ *interpreter, err error) {
-	i := &interpreter{env: os.Environ(), code: filepath.Join(r.dir, "code")}
-	i.checkBasics = sync.OnceValue(i.missingBasics)
-	if environment == "" {
-		if i.path, err = exec.LookPath(r.interpreter); err != nil {
-			return nil, fmt.Errorf("--python: %w", err)
-		}
-		return i, nil
-	}
-	root, err := filepath.Abs(environment)
+func saveCopy(path string) (*os.File, error) {
+	source, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	if info, err := os.Stat(root); err == nil && !info.IsDir() {
-		archive := root
-		if root, err = os.MkdirTemp(r.dir, "env"); err != nil {
-			return nil, err
-		} else if output, err := exec.CommandContext(ctx, "tar", "-xf", archive, "-C", root).CombinedOutput(); err != nil {
-			return nil, fmt.Errorf("unpacking EXECUTION_ENV_PATH %q: %w: %.500s", environment, err, output)
-		}
+	defer source.Close()
+	saved, err := namelessFile()
+	if err != nil {
+		return nil, err
 	}
-	if i.path, err = exec.LookPath(filepath.Join(root, "bin", "python")); err != nil {
-		return nil, fmt.Errorf("EXECUTION_ENV_PATH %q has no bin/python at its top that can run", environment)
+	if _, err := io.Copy(saved, source); err != nil {
+		_ = saved.Close()
+		return nil, err
+	}
+	return saved, nil
+}
+
+// command runs the embedded launcher. The files that it needs stay until cleanup is run.
+func (i *interpreter) command(cleanup *cleanups, args ...string) (*exec.Cmd, error) {
+	program, env, err := i.locate(cleanup)
+	if err != nil {
+		return nil, err
+	}
+	code, done, err := i.runtime.code.use()
+	if err != nil {
+		return nil, err
+	}
+	cleanup.add(done)
+	cmd := exec.Command(program, append([]string{"-u", filepath.Join(code, "scripts/_tensorduct_launcher/run.py")}, args...)...)
+	cmd.Env = append(os.Environ(), env...)
+	return cmd, nil
+}
+
+// locate returns the program, and what its environment adds to the daemon's.
+func (i *interpreter) locate(cleanup *cleanups) (program string, env []string, err error) {
+	if i.environment == "" {
+		program, err = exec.LookPath(i.runtime.interpreter)
+		if err != nil {
+			return "", nil, fmt.Errorf("--python: %w", err)
+		}
+		return program, nil, nil
+	}
+	root, err := i.root(cleanup)
+	if err != nil {
+		return "", nil, err
+	}
+	program, err = exec.LookPath(filepath.Join(root, "bin", "python"))
+	if err != nil {
+		return "", nil, fmt.Errorf("EXECUTION_ENV_PATH %q has no bin/python at its top that can run", i.environment)
 	}
 	for name, dir := range map[string]string{"PATH": "bin", "LD_LIBRARY_PATH": "lib"} {
-		i.env = append(i.env, strings.TrimSuffix(name+"="+filepath.Join(root, dir)+":"+os.Getenv(name), ":"))
+		env = append(env, strings.TrimSuffix(name+"="+filepath.Join(root, dir)+":"+os.Getenv(name), ":"))
 	}
-	return i, nil
+	return program, env, nil
 }
 
-// command runs one of the embedded scripts.
-func (i *interpreter) command(script string, args ...string) *exec.Cmd {
-	cmd := exec.Command(i.path, append([]string{"-u", filepath.Join(i.code, "scripts", script)}, args...)...)
-	cmd.Env = slices.Clip(i.env)
-	return cmd
-}
-
-// lacks returns the packages that tensorduct needs, and that the model files import,
-// which this Python does not have. It runs no code of the model's.
-func (i *interpreter) lacks(files ...string) ([]string, error) {
-	var stderr bytes.Buffer
-	cmd := i.command("missing.py", files...)
-	cmd.Stderr = &stderr
-	output, err := cmd.Output()
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w: %s", i.path, err, strings.TrimSpace(stderr.String()))
+func (i *interpreter) root(cleanup *cleanups) (string, error) {
+	if i.archive == nil {
+		return filepath.Abs(i.environment)
 	}
-	return strings.Fields(string(output)), nil
-}
-
-func (i *interpreter) missingBasics() error {
-	missing, err := i.lacks()
-	if len(missing) > 0 {
-		return fmt.Errorf("%s lacks %s; run: %[1]s -m pip install %[3]s", i.path, strings.Join(missing, ", "), strings.Join(missing, " "))
-	}
-	return err
-}
-
-// Check adds to each model's faults those of its tensors and its Python environment.
-func Check(ctx context.Context, models []*repository.Model, python string) {
-	runtime := &pythonRuntime{interpreter: python}
-	defer runtime.close()
-	for _, model := range models {
-		if model.Config.GetBackend() == repository.Python && ctx.Err() == nil {
-			for _, err := range runtime.check(ctx, model) {
-				model.Faults = append(model.Faults, strings.Split(err.Error(), "\n")...)
-			}
-		}
-	}
-}
-
-func (r *pythonRuntime) check(ctx context.Context, model *repository.Model) (faults []error) {
-	var files []string
-	completes := false
-	for _, version := range model.Versions {
-		if source, err := os.ReadFile(model.File(version)); err == nil {
-			files, completes = append(files, model.File(version)), completes || bytes.Contains(source, []byte("auto_complete_config"))
-		}
-	}
-	if err := repository.CheckTensors(model.Config); err != nil && !completes {
-		faults = append(faults, err)
-	}
-	i, err := r.interpreterFor(ctx, model)
-	var missing []string
+	dir, done, err := i.archive.use()
 	if err == nil {
-		missing, err = i.lacks(files...)
+		cleanup.add(done)
 	}
-	if err != nil {
-		return append(faults, err)
-	} else if len(missing) > 0 {
-		return append(faults, fmt.Errorf("%s lacks the packages: %s", cmp.Or(model.Environment(), i.path), strings.Join(missing, " ")))
-	}
-	return faults
+	return dir, err
 }

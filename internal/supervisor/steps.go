@@ -116,7 +116,8 @@ func (s *Supervisor) require(ctx context.Context, name string) error {
 			continue
 		}
 		if model, err := repository.Find(s.Repositories, name, s.GPUs, repository.Override{}); err == nil && s.Explicit {
-			return s.load(ctx, model, true)
+			isAbsent := func(current *generation) bool { return current == nil }
+			return s.load(ctx, model, func() error { return s.replace(ctx, model, asStep, isAbsent) })
 		}
 		return nil
 	}
@@ -186,7 +187,7 @@ func (s *Supervisor) unloadSteps(model *repository.Model) {
 		name := step.GetModelName()
 		s.mu.Lock()
 		slot := s.slots[name]
-		unused := slot != nil && slot.implicit
+		unused := slot != nil && slot.origin == asStep
 		for _, other := range s.slots {
 			unused = unused && (other.current == nil || !slices.Contains(other.needs, slot)) &&
 				(other.state != Loading || !slices.Contains(other.planned, name))

@@ -60,7 +60,7 @@ type Supervisor struct {
 func New(models []*repository.Model, options Options) *Supervisor {
 	s := &Supervisor{
 		Options: options, Metrics: modelmetrics.New(), initial: models, loading: len(models),
-		runtime: &pythonRuntime{interpreter: options.Python}, processes: map[int]*process{}, slots: map[string]*slot{},
+		runtime: newPythonRuntime(options.Python), processes: map[int]*process{}, slots: map[string]*slot{},
 		independent: map[string]bool{}, overdue: make(chan struct{}),
 	}
 	s.alive, s.stop = context.WithCancel(context.Background())
@@ -77,7 +77,7 @@ func (s *Supervisor) Run(ctx context.Context, stopping func()) (failure error) {
 	defer context.AfterFunc(ctx, s.stop)()
 	for _, model := range s.initial {
 		s.running.Go(func() {
-			err := s.replace(s.alive, model, false)
+			err := s.replace(s.alive, model, byName, nil)
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			if s.loading--; err == nil || s.alive.Err() != nil {

@@ -1,6 +1,5 @@
 """What a model may ask of the daemon that started it. internal/supervisor/services.go answers."""
 
-import functools
 import itertools
 import json
 import os
@@ -11,15 +10,14 @@ from typing import Any
 from .._errors import Error, code_of, invalid
 from .tensors import TritonModelException
 
-DESCRIPTOR = 4
-_pid = os.getpid()
+_DESCRIPTOR = 4
 
 
 class _Channel:
     """Whichever thread is waiting reads the answers for all, so a slow load holds up no other request."""
 
     def __init__(self) -> None:
-        self._socket = socket.socket(fileno=DESCRIPTOR)
+        self._socket = socket.socket(fileno=_DESCRIPTOR)
         self._socket.setblocking(True)
         self._lines = self._socket.makefile("rb")
         self._ids = itertools.count()
@@ -52,17 +50,19 @@ class _Channel:
         self._answers[answer["id"]] = answer
 
 
-@functools.cache
-def connect() -> _Channel:
-    """The main thread calls it first."""
-    return _Channel()
+_channels: dict[int, _Channel] = {}  # by pid, so that no child has one
+
+
+def connect() -> None:
+    _channels[os.getpid()] = _Channel()
 
 
 def query(service: str, **request: Any) -> Any:
     """Raises an `Error`. Any thread may call it."""
-    if os.getpid() != _pid:
+    channel = _channels.get(os.getpid())
+    if channel is None:
         raise invalid("a forked child cannot ask this of the daemon")
-    answer = connect().exchange(service, request)
+    answer = channel.exchange(service, request)
     if "error" in answer:
         raise Error(code_of(answer["code"]), answer["error"])
     return answer["value"]

@@ -1,56 +1,64 @@
-"""A model's process. The daemon sends a job on descriptor 3, and may get one answer."""
+"""A model's process, once scripts/_tensorduct_launcher has read its job and imported the model.
 
-import importlib
+It answers on the job's descriptor. The daemon shuts its own side of that to ask the process to stop.
+"""
+
+# The standard library and gRPC import the marked modules at their first use, when a model's may be in the way.
+import ast  # noqa: F401
+import concurrent.futures.thread  # noqa: F401
 import json
-import logging
 import os
-import signal
+import select
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NoReturn
 
+import grpc._channel  # noqa: F401
+
+from .. import _control
 from .._errors import Error
 from .._peer import log
-from . import bls, sources, utils
+from .._sigterm import on_sigterm
+from . import bls, logs, utils
 from .config import ModelConfig
-from .daemon import DESCRIPTOR, connect
+from .daemon import connect
 from .declaration import Declaration
 from .executor import Executor, describe, die
 from .readiness import answer_probes
 from .server import TritonServer
 from .warmup import warm_up
 
+_JOB_DESCRIPTOR = 3
 _EXIT_SECONDS = 2.0
 
 
-def main(modules_dir: str) -> NoReturn:
-    """`modules_dir` has triton_python_backend_utils. It goes after the model's own directories."""
-    daemon = socket.socket(fileno=3)
-    daemon.set_inheritable(False)
-    os.set_inheritable(DESCRIPTOR, False)
-    connect()
+def attach(model_dir: str, socket_path: str, verbose: bool, stub_pid: int) -> None:
+    """Makes the API work, in the model's process or in a child of it."""
+    logs.write_directly(verbose)
+    utils._model_dir = model_dir
+    _control.supervisor_socket = socket_path
+    if os.getpid() == stub_pid:
+        connect()
+
+
+def main(job: dict[str, Any], imported: ModuleType | BaseException, restore_settings: Callable[[], None]) -> NoReturn:
+    """`imported` is the model's module, or what its import raised."""
+    daemon = socket.socket(fileno=_JOB_DESCRIPTOR)
     daemon.setblocking(True)
-    job = json.loads(daemon.makefile("rb").readline())
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
-    log.addHandler(handler)
-    log.setLevel(logging.DEBUG if job["verbose"] else logging.INFO)
-    log.propagate = False
-    utils._model_dir = os.path.join(job["directory"], job["version"])
-    sys.path += [utils._model_dir, job["directory"], modules_dir]
-    sources.watch(job["directory"])
 
     def answer(**fields: Any) -> None:
         daemon.sendall(json.dumps(fields, default=lambda value: value.tolist()).encode())
 
     try:
-        model_class = _import(job)
+        model_class = _class_of(imported, job)
         if job["action"] == "auto_complete":
             answer(config=_complete(model_class, job["config"]))
         else:
-            _serve(model_class(), job, daemon, answer)
+            _serve(model_class(), job, daemon, answer, restore_settings)
     except Exception as error:
         text = str(error) if isinstance(error, Error) else describe(error)
         log.error("%s", text)
@@ -65,10 +73,9 @@ def main(modules_dir: str) -> NoReturn:
     sys.exit()
 
 
-def _import(job: dict[str, Any]) -> Any:
-    """Under the name VERSION.FILE, so that both plain and relative imports of its neighbours work."""
-    stem = Path(job["file"]).relative_to(utils._model_dir).with_suffix("")
-    module = importlib.import_module(".".join([job["version"], *stem.parts]))
+def _class_of(module: ModuleType | BaseException, job: dict[str, Any]) -> Any:
+    if isinstance(module, BaseException):
+        raise module
     if not hasattr(getattr(module, "TritonPythonModel", None), "execute"):
         raise TypeError(f"{job['file']} has no class TritonPythonModel with a method execute")
     return module.TritonPythonModel
@@ -83,7 +90,9 @@ def _complete(model_class: Any, config: dict[str, Any]) -> dict[str, Any]:
     return completed.as_dict()
 
 
-def _serve(model: Any, job: dict[str, Any], daemon: socket.socket, answer: Any) -> None:
+def _serve(
+    model: Any, job: dict[str, Any], daemon: socket.socket, answer: Any, restore_settings: Callable[[], None]
+) -> None:
     config, instance = job["config"], job["instance"]
     declaration = Declaration(config, job["strict_outputs"])
     bls.own_names = {(config["name"], version): declaration.decoupled for version in job["sole_versions"] or ()}
@@ -102,14 +111,30 @@ def _serve(model: Any, job: dict[str, Any], daemon: socket.socket, answer: Any) 
     executor = Executor(model, declaration, instance["Name"])
     try:
         warm_up(config["model_warmup"], Path(job["directory"]), declaration, executor)
+        restore_settings()
         answer(loaded=True, has_is_ready=executor.has_readiness())
         if executor.has_readiness():
             answer_probes(daemon, executor)
         if instance["Passive"]:
             stopped = threading.Event()
-            signal.signal(signal.SIGTERM, lambda *_: stopped.set())
-            stopped.wait()
+            _on_stop_request(daemon, stopped.set)
+            with on_sigterm(stopped.set):
+                stopped.wait()
         else:
-            TritonServer(config, declaration, executor).run(job["drain_seconds"])
+            server = TritonServer(config, declaration, executor)
+            _on_stop_request(daemon, server._begin_stopping)
+            server.run(job["drain_seconds"])
     finally:
         executor.finalize()
+
+
+def _on_stop_request(daemon: socket.socket, stop: Callable[[], None]) -> None:
+    """The request is no signal, since the model may have handlers of its own."""
+
+    def watch() -> None:
+        hangup = select.poll()
+        hangup.register(daemon, select.POLLRDHUP)
+        hangup.poll()
+        stop()
+
+    threading.Thread(target=watch, name="tensorduct stop", daemon=True).start()

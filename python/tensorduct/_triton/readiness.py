@@ -1,4 +1,4 @@
-"""Answers the daemon's calls of a model's `is_ready`. internal/supervisor/probe.go makes them, and limits their time."""
+"""Answers the daemon's calls of a model's `is_ready`. internal/supervisor/probe.go makes and times them."""
 
 import socket
 import threading

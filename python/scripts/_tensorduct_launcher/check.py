@@ -1,23 +1,14 @@
-"""Prints the packages that tensorduct needs, or that the given model files import, and this Python lacks.
-
-It runs no code of the model's, and needs only the standard library.
-"""
+"""The Python side of `tensorduct check`. It runs no code of the model's."""
 
 import ast
-import importlib.util
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-NEEDED = {"numpy": "numpy", "grpc": "grpcio", "google.protobuf": "protobuf"}
+from .imports import is_installed
+from .launch import NEEDED, lacking, load_api
+
 PROVIDED = {"tensorduct", "triton_python_backend_utils", "c_python_backend_utils"}
-
-
-def installed(module: str) -> bool:
-    try:
-        return importlib.util.find_spec(module) is not None
-    except ImportError:  # its parent is missing
-        return False
 
 
 def imports(node: ast.AST) -> Iterator[tuple[str, bool]]:
@@ -44,16 +35,29 @@ def missing_for(model_file: Path) -> Iterator[str]:
                 if path.suffix == ".py" and path.is_file() and path not in seen:
                     seen.add(path)
                     files.append(path)
-            if not (local or relative or name in PROVIDED or installed(name)):
+            if not (local or relative or name in PROVIDED or is_installed(name)):
                 yield NEEDED.get(name, name)
 
 
-if __name__ == "__main__":
-    if sys.version_info < (3, 10):  # noqa: UP036 - to say so on an older one
-        sys.exit(f"it is Python {sys.version.split()[0]}; tensorduct needs 3.10 or later")
-    missing = [package for module, package in NEEDED.items() if not installed(module)]
+def try_runtime() -> None:
+    """Imports what a stub does, and makes its shared memory, descriptors and thread."""
+    load_api()
+    from tensorduct._endpoint import Endpoint
+    from tensorduct._errors import Code, Error
+
+    Endpoint("stub", None).close(Error(Code.UNAVAILABLE, "the check is over"))
+
+
+def check(files: list[str]) -> None:
+    """Prints the packages that tensorduct needs, or that the model files import, and this Python lacks."""
+    missing = lacking()
+    if not missing:
+        try:
+            try_runtime()
+        except Exception as error:
+            sys.exit(f"it cannot run a model: {type(error).__name__}: {error}")
     try:
-        missing += sorted({name for file in sys.argv[1:] for name in missing_for(Path(file))} - set(missing))
+        missing += sorted({name for file in files for name in missing_for(Path(file))} - set(missing))
     except SyntaxError as error:
         sys.exit(f"{error.filename}, line {error.lineno}: {error.msg}")
     print(*missing)
