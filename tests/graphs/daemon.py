@@ -73,6 +73,10 @@ class Daemon(contextlib.ExitStack):
     def log(self):
         return (self.directory / "log").read_text(errors="replace")
 
+    def complaints(self):
+        """Returns the end of the log, without the routine lines."""
+        return "\n".join(line[:300] for line in self.log().splitlines() if " INFO " not in line)[-3000:]
+
     def address(self, door):
         pattern = re.compile(rf"listening door={door} address=(127\.0\.0\.1:\d+)")
         eventually(lambda: pattern.search(self.log()), f"the {door} door listens")

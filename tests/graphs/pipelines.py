@@ -107,11 +107,8 @@ class StageWriter(Writer):
     def inputs(self, callee):
         return [self.pick() for _ in range(callee.inputs if isinstance(callee, Ensemble) else 1)]
 
-    def work_in_place(self, registers):
-        """It changes no tensor's size, so it is left to the random graphs."""
-
-    def may_donate(self, families):
-        return False  # its outputs are made of its inputs
+    def owns(self, families):
+        return False  # its outputs are made of its inputs, so it gives none away
 
     def output(self):
         made = self.mix(others=list(self.families))

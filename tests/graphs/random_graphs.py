@@ -154,7 +154,8 @@ class Writer:
         self.registers = inputs
         self.received = set(range(inputs))
         self.frozen = set(range(inputs)) if model.read_only else set()  # the families that must not be written
-        self.lent = set()  # the families that a call may still be reading
+        self.ordinary = set()  # the families in ordinary memory, which every call copies as it starts
+        self.lent = {}  # for each of the package's unfinished streams, the families that its model may be reading
         self.unfinished = []
 
     def write(self, outputs, responses):
@@ -207,26 +208,30 @@ class Writer:
             del self.families[register]
 
     def is_writable(self, register):
-        return register in self.families and self.families[register] not in self.frozen
+        return register in self.families and self.owns({self.families[register]})
 
-    def may_donate(self, families):
-        return not families & (self.frozen | self.lent)
+    def owns(self, families):
+        """Reports whether the program may write to these families, or give them away."""
+        return not families & self.frozen.union(*self.lent.values())
 
-    def memory(self, callee=None):
-        """Picks where the Python package is to make an array: see Library.empty."""
-        if self.model.api not in ("function", "client") or self.chance(0.3):
-            return ""
-        return callee.name if callee else "caller" if self.model.api == "function" else ""
+    def place(self, register, callee=None):
+        """Picks the memory for a new array: see Library.empty."""
+        if callee and self.model.api in ("function", "client") and self.chance(0.6):
+            return callee.name
+        if self.model.api == "function" and self.chance(0.6):
+            return "caller"
+        self.ordinary.add(register)
+        return ""
 
     def new(self, callee=None):
         into, salt = self.register(), self.rng.randrange(1 << 30)
-        self.add("new", into=into, length=self.choices.length(), salt=salt, shared=self.memory(callee))
+        self.add("new", into=into, length=self.choices.length(), salt=salt, shared=self.place(into, callee))
         return into
 
     def mix(self, others=None):
         source, others = self.pick(), others or [self.pick()]
         into = self.register()
-        self.add("mix", into=into, of=source, others=others, times=1, shared=self.memory())
+        self.add("mix", into=into, of=source, others=others, times=1, shared=self.place(into))
         return into
 
     def slice(self, length=None):
@@ -272,7 +277,7 @@ class Writer:
         streams, single = ["stream", "astream"], ["call", "call", "call", "acall"]
         if self.model is CLIENT:
             streams, single = [*streams, "grpc_stream"], [*single, "http", "grpc", "region", "region"]
-        return self.rng.choice(streams if callee.decoupled or self.chance(0.15) else single)
+        return self.rng.choice(streams if callee.decoupled or self.chance(0.2) else single)
 
     def inputs(self, callee):
         if not isinstance(callee, Ensemble) and self.chance(0.04):
@@ -303,19 +308,19 @@ class Writer:
         earlier = len(self.choices.used)
         programs, responses = self.choices.programs(callee, self.rank, len(inputs), wanted)
 
+        call = len(self.steps)
         families = {self.families[register] for register in inputs}
         uses_package = how in ("call", "acall", "stream", "astream")
-        donate = (uses_package or how == "submit") and self.may_donate(families) and self.habit("donate")
+        donate = (uses_package or how == "submit") and self.owns(families) and self.habit("donate")
         drop = [register for register, family in self.families.items() if family in families and donate]
         if uses_package and any(model.api == "go" for model in self.choices.used[earlier:]):
-            self.frozen |= families  # a Go model may keep an array from the package, or pass it through
+            self.frozen |= families - self.ordinary  # a Go model may keep such an array, or pass it through
         if how in ("stream", "astream"):
-            self.lent |= families
+            self.lent[call] = families - self.ordinary
 
         options = self.ways(inputs)
         if how == "region":
             options = {"offset": self.rng.choice([0, 0, 4, 4096, 2]), "overlap": self.chance(0.2)}
-        call = len(self.steps)
         options |= {"model": callee.name, "how": how, "inputs": inputs, "wanted": wanted, "donate": donate}
         self.add("start", call=call, programs=programs, drop=drop, **options)
         self.forget(drop)
@@ -328,6 +333,7 @@ class Writer:
     def finish(self):
         if self.unfinished:
             call, count = self.unfinished.pop(self.rng.randrange(len(self.unfinished)))
+            self.lent.pop(call, None)
             into = [self.register() for _ in range(count)]
             self.received.update(into)
             may_be_read_only = self.model.api in ("function", "client")

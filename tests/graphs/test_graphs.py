@@ -96,7 +96,7 @@ def test_random_graphs(command, go_model, pytestconfig, seed, environment):
         run = Run(daemon, seed, models)
         with ThreadPoolExecutor(GRAPHS_AT_ONCE) as pool:
             list(pool.map(run.graph, numbers))
-        print(daemon.log()[-3000:])
+        print(daemon.complaints())
     if run.failures:
         shortest = sorted(run.failures, key=lambda text: text.count("\n"))[:SHOWN_FAILURES]
         pytest.fail(f"{len(run.failures)} graphs failed. The shortest:\n\n" + "\n\n".join(shortest), pytrace=False)

@@ -48,7 +48,7 @@ class Server:
             futures = [pool.submit(stream)] + [pool.submit(call, s) for s in steps if s["how"] != "one_stream"]
         errors = collections.Counter(repr(future.exception())[:600] for future in futures if future.exception())
         if errors:
-            print(self.daemon.log()[-3000:])
+            print(self.daemon.complaints())
             pytest.fail(
                 f"{label}: {len(steps)} calls at once by {', '.join(flood.routes)}, with inputs of {flood.input_bytes} "
                 f"bytes:\n{describe(self.models, steps[:1])}\n"

@@ -32,7 +32,7 @@ def daemon(request, versions):
 
 def run(daemon, *command):
     done = subprocess.run(command, env=daemon.environment, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
-    assert done.returncode == 0, f"{done.stdout}{done.stderr}\nThe daemon and the stubs said:\n{daemon.log()[-3000:]}"
+    assert done.returncode == 0, f"{done.stdout}{done.stderr}\nThe daemon and the stubs said:\n{daemon.complaints()}"
     return done.stdout
 
 

@@ -26,7 +26,7 @@ def daemon(old, new):
         add_chain(daemon, "chain", STEPS)
         daemon.serve("--budget", str(BUDGET_BYTES))
         yield daemon
-        print(daemon.log())
+        print(daemon.complaints())
 
 
 def vector(size_bytes, start=0):
