@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -44,7 +43,15 @@ func (m *Model) Err() error {
 	if len(m.Faults) == 0 {
 		return nil
 	}
-	return errors.New(strings.Join(slices.Concat(m.Faults, m.Warnings), "; "))
+	return m.Explain(errors.New(strings.Join(m.Faults, "; ")))
+}
+
+// Explain adds the model's warnings to a failure of its load, which may be nil.
+func (m *Model) Explain(err error) error {
+	if err == nil || len(m.Warnings) == 0 {
+		return err
+	}
+	return fmt.Errorf("%w; %s", err, strings.Join(m.Warnings, "; "))
 }
 
 func (m *Model) fault(format string, args ...any) {
