@@ -37,6 +37,9 @@ func (m *Model) parse(configJSON string) error {
 	} else if err != nil {
 		return err
 	}
+	if len(text) == 0 {
+		m.warn("%q is empty, so the model has no config", path)
+	}
 	text = withoutComments(text)
 	if err := checkText(text); err != nil {
 		return parseError(path, err)

@@ -93,7 +93,7 @@ func checkFile(path string) (sizeBytes int64, err error) {
 	if err != nil {
 		return 0, unreadable(path, err)
 	}
-	defer file.Close() //nolint:errcheck // it was only read
+	defer file.Close()
 	start, err := io.ReadAll(io.LimitReader(file, int64(len(lfsSignature))))
 	if err != nil {
 		return 0, unreadable(path, err)

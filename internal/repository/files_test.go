@@ -192,9 +192,11 @@ func TestWhatIsPassedOverIsNamed(t *testing.T) {
 	for name, content := range (tree{
 		"02": directory, "v2": directory, "2.0": directory, "2 copy": directory, "version_2": directory,
 		"2": linkTo + "gone", "3": "../releases/3", "weights.bin": pointer, "1/weights.bin": linkTo + "gone",
-		"Config.pbtxt": labelled, "config.pbtxt.txt": labelled, "config.pbtx": labelled, "m.pbtxt": labelled,
+		"Config.pbtxt": labelled, "config.pbtxt.txt": labelled, "config.pbtx": labelled, "m.pbtxt": labelled, "config.pbtxt": "",
 	}) {
-		m := only(t, sound(t, tree{"config.pbtxt": absent, name: content}))
+		files := tree{"config.pbtxt": absent}
+		files[name] = content
+		m := only(t, sound(t, files))
 		require.NoError(t, m.Err())
 		assert.Equal(t, []int64{1}, m.Versions)
 		require.Len(t, m.Warnings, 1, name)
