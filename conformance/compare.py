@@ -5,15 +5,26 @@ import random
 import re
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from . import control_cases, inference_cases, models, servers, triton, wire
+from . import control_cases, ensemble_cases, ensembles, inference_cases, models, servers, triton, wire
 from .inference_cases import Case
 from .known import KNOWN
 
 DOCUMENT = servers.ROOT / "docs" / "conformance.md"
+
+
+@dataclass
+class Suite:
+    """Cases that share a repository and a run of each server."""
+
+    configs: dict[str, str]  # of the models that load at the start
+    write_later: Callable[[Path], None]  # adds those that the cases load
+    cases: list[Case]
 
 
 def differences(theirs: Any, ours: Any, path: str = "") -> Iterator[tuple[str, str, str]]:
@@ -53,32 +64,49 @@ def judge(name: str, theirs: wire.Answer, ours: wire.Answer, seen: set[tuple[str
     return faults
 
 
+def run(suite: Suite, seen: set[tuple[str, ...]], verbose: bool) -> int:
+    """Returns how many cases failed."""
+    failed = 0
+    with tempfile.TemporaryDirectory() as folder:
+        models.write(Path(folder), suite.configs)
+        with triton.serve(Path(folder)) as reference, servers.tensorduct(Path(folder)) as product:
+            suite.write_later(Path(folder))
+            for case in suite.cases:
+                theirs, ours = ask(reference, case), ask(product, case)
+                faults = judge(case[0], theirs, ours, seen)
+                failed += bool(faults)
+                if faults or verbose:
+                    print("FAIL" if faults else "ok", case[0], *(f"\n    {fault}" for fault in faults[:10]))
+                    for server, answer in (("Triton", theirs), ("tensorduct", ours)):
+                        note = answer if verbose else answer.get("#error")
+                        if note:
+                            print(f"    {server} says: {note!s:.1000}")
+    return failed
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1, help="of the tensors' shapes and values")
     parser.add_argument("--only", default="", metavar="REGEX", help="run the cases whose names contain this")
     parser.add_argument("--verbose", action="store_true", help="print both answers to every case")
     args = parser.parse_args()
-    cases = [*inference_cases.cases(random.Random(args.seed)), *control_cases.cases()]
-    cases = [case for case in cases if re.search(args.only, case[0])]
-    if not cases:
+    rng = random.Random(args.seed)
+    suites = [
+        Suite(
+            models.CONFIGS,
+            partial(models.write, configs=models.LATE),
+            [*inference_cases.cases(rng), *control_cases.cases()],
+        ),
+        Suite(ensembles.STEPS, ensembles.write, list(ensemble_cases.cases(rng))),
+    ]
+    for suite in suites:
+        suite.cases = [case for case in suite.cases if re.search(args.only, case[0])]
+    total = sum(len(suite.cases) for suite in suites)
+    if not total:
         parser.error("--only matches no case")
 
-    failed = 0
     seen: set[tuple[str, ...]] = set()
-    with tempfile.TemporaryDirectory() as folder:
-        models.write(Path(folder), models.CONFIGS)
-        with triton.serve(Path(folder)) as reference, servers.tensorduct(Path(folder)) as product:
-            models.write(Path(folder), models.LATE)
-            for case in cases:
-                theirs, ours = ask(reference, case), ask(product, case)
-                faults = judge(case[0], theirs, ours, seen)
-                failed += bool(faults)
-                if faults or args.verbose:
-                    print("FAIL" if faults else "ok", case[0], *(f"\n    {fault}" for fault in faults[:10]))
-                    for server, answer in (("Triton", theirs), ("tensorduct", ours)):
-                        if note := answer if args.verbose else answer.get("#error"):
-                            print(f"    {server} says: {note!s:.1000}")
+    failed = sum(run(suite, seen, args.verbose) for suite in suites if suite.cases)
 
     ids, documented = (
         {row[0] for row in KNOWN},
@@ -94,7 +122,7 @@ def main() -> int:
     stale += [f"{row} no longer occurs" for row in KNOWN if row not in seen and not args.only]
     for line in stale:
         print("FAIL", line)
-    print(f"{len(cases)} cases, {failed} failed, {len({row[0] for row in seen})} known differences")
+    print(f"{total} cases, {failed} failed, {len({row[0] for row in seen})} known differences")
     return 1 if failed or stale else 0
 
 

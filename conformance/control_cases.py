@@ -29,6 +29,13 @@ def _both(name: str, route: str, method: str, /, **fields: Any) -> Iterator[Case
     yield f"{name} [grpc]", partial(wire.unary, method=method, **fields)
 
 
+def descriptions_of(model: str, version: str, prefix: str) -> Iterator[Case]:
+    path = model + (version and f"/versions/{version}")
+    for name, suffix in (("ready", "/ready"), ("metadata", ""), ("config", "/config")):
+        route = f"GET /v2/models/{path}{suffix}"
+        yield from _both(f"{prefix}{name} of {path}", route, "Model" + name.title(), name=model, version=version)
+
+
 def _descriptions() -> Iterator[Case]:
     def metadata(server: Server, protocol: str) -> Answer:
         answer = wire.http(server, "GET /v2") if protocol == "http" else wire.unary(server, "ServerMetadata")
@@ -41,10 +48,7 @@ def _descriptions() -> Iterator[Case]:
         yield f"server metadata [{protocol}]", partial(metadata, protocol=protocol)
     known = [("", model, "") for model in models.CONFIGS] + [("", "describe", "2")]
     for bad, model, version in [*known, ("bad ", "absent", ""), ("bad ", "describe", "1")]:
-        path = model + (version and f"/versions/{version}")
-        for name, suffix in (("ready", "/ready"), ("metadata", ""), ("config", "/config")):
-            route = f"GET /v2/models/{path}{suffix}"
-            yield from _both(f"{bad}{name} of {path}", route, "Model" + name.title(), name=model, version=version)
+        yield from descriptions_of(model, version, bad)
     yield from _both("bad statistics", "GET /v2/models/absent/stats", "ModelStatistics", name="absent")
     yield from _both("trace settings", "GET /v2/trace/setting", "TraceSetting")
     yield from _both("log settings", "GET /v2/logging", "LogSettings")
@@ -53,18 +57,20 @@ def _descriptions() -> Iterator[Case]:
         yield f"bad route {route}", partial(wire.http, route=route)
 
 
+def _counts(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {k: int(v) > 0 if k in ("ns", "last_inference") else _counts(v) for k, v in value.items()}
+    return [_counts(item) for item in value] if isinstance(value, list) else value
+
+
+def statistics(server: Server, protocol: str, model: str) -> Answer:
+    time.sleep(SETTLE)
+    if protocol == "http":
+        return dict(_counts(wire.http(server, f"GET /v2/models/{model}/stats")))
+    return dict(_counts(wire.unary(server, "ModelStatistics", name=model)))
+
+
 def _statistics() -> Iterator[Case]:
-    def counts(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {k: int(v) > 0 if k in ("ns", "last_inference") else counts(v) for k, v in value.items()}
-        return [counts(item) for item in value] if isinstance(value, list) else value
-
-    def statistics(server: Server, protocol: str, model: str) -> Answer:
-        time.sleep(SETTLE)
-        if protocol == "http":
-            return dict(counts(wire.http(server, f"GET /v2/models/{model}/stats")))
-        return dict(counts(wire.unary(server, "ModelStatistics", name=model)))
-
     def everything(server: Server) -> Answer:
         answer = wire.http(server, "GET /v2/models/stats")
         return answer | {"body": sorted(f"{m['name']}:{m['version']}" for m in answer["body"]["model_stats"])}

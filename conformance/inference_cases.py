@@ -27,7 +27,7 @@ def cases(rng: random.Random) -> Iterator[Case]:
         yield from group_without_chance()
 
 
-def _through(name: str, call: Call, chosen: Iterable[str] = MAIN) -> Iterator[Case]:
+def through(name: str, call: Call, chosen: Iterable[str] = MAIN) -> Iterator[Case]:
     for door in chosen:
         yield f"{name} [{door}]", partial(DOORS[door], call=call)  # type: ignore[call-arg]
 
@@ -45,58 +45,58 @@ def _datatypes(rng: random.Random) -> Iterator[Case]:
     for datatype in DATATYPES:
         for model in ["echo"] if datatype == "BF16" else ["echo", "arithmetic"]:
             x = sample(rng, datatype, [rng.randint(1, 4), rng.randint(2, 6)])
-            yield from _through(
+            yield from through(
                 f"{model} {datatype}", Call(model, [x], [(x.name + "_OUT", {})]), doors.doors_for(datatype)
             )
     several = [sample(rng, datatype, [2, 3]) for datatype in ("INT8", "FP64", "BYTES", "UINT16", "BOOL", "INT64")]
-    yield from _through("several datatypes", Call("echo", several), DOORS)
-    yield from _through("large", Call("vector", [sample(rng, "FP32", [50_000], "X")]), DOORS)
-    yield from _through("empty [0]", Call("vector", [Tensor("X", "FP32", [0], [])]))
+    yield from through("several datatypes", Call("echo", several), DOORS)
+    yield from through("large", Call("vector", [sample(rng, "FP32", [50_000], "X")]), DOORS)
+    yield from through("empty [0]", Call("vector", [Tensor("X", "FP32", [0], [])]))
     for datatype in ("INT32", "BYTES"):
-        yield from _through(
+        yield from through(
             f"empty [2,0] {datatype}", Call("echo", [sample(rng, datatype, [2, 0])]), [*MAIN, "json-nested"]
         )
     for datatype in ("FP32", "FP64"):
-        yield from _through(f"special {datatype}", _one(datatype, [math.nan, math.inf, -math.inf, -0.0]))
+        yield from through(f"special {datatype}", _one(datatype, [math.nan, math.inf, -math.inf, -0.0]))
     doubles = [0.21946542841044636, 5e-324, *(rng.random() for _ in range(200))]
     for door in MAIN:
         yield f"long doubles [{door}]", partial(_round_trip, door=door, values=doubles)
-    yield from _through("BYTES with zeros", _one("BYTES", [b"a\0b", b"", b"\0"]))
-    yield from _through("BYTES not UTF-8", _one("BYTES", [b"\xff\xfe", rng.randbytes(300)]), MAIN[1:])
+    yield from through("BYTES with zeros", _one("BYTES", [b"a\0b", b"", b"\0"]))
+    yield from through("BYTES not UTF-8", _one("BYTES", [b"\xff\xfe", rng.randbytes(300)]), MAIN[1:])
     as_json = replace(_one("BYTES", [b"\xff\xfe"]), outputs=[("BYTES_OUT", {"binary_data": False})])
-    yield from _through("BYTES not UTF-8 as JSON", as_json, ["binary"])
+    yield from through("BYTES not UTF-8 as JSON", as_json, ["binary"])
 
 
 def _features(rng: random.Random) -> Iterator[Case]:
     ab = [sample(rng, "INT32", [4], name) for name in "BA"]
     for count in range(4):
         for names in itertools.combinations(("PRODUCT", "SUM", "DIFFERENCE"), count):
-            yield from _through(f"outputs {list(names)}", Call("trio", ab, [(n, {}) for n in names]), MAIN + SHARED)
-    yield from _through("mixed forms", Call("trio", ab, [("SUM", {"binary_data": False}), ("PRODUCT", {})]), ["binary"])
+            yield from through(f"outputs {list(names)}", Call("trio", ab, [(n, {}) for n in names]), MAIN + SHARED)
+    yield from through("mixed forms", Call("trio", ab, [("SUM", {"binary_data": False}), ("PRODUCT", {})]), ["binary"])
     listed = Call("trio", ab, [("SUM", {})], {"binary_data_output": True})
-    yield from _through("binary_data_output with listed outputs", listed, ["json"])
-    yield from _through("output not produced", replace(_one("INT8", [1]), outputs=[("INT8_OUT", {}), ("FP32_OUT", {})]))
-    yield from _through("writes its input", Call("scribble", [FOUR], [("X_OUT", {})]), MAIN + SHARED)
+    yield from through("binary_data_output with listed outputs", listed, ["json"])
+    yield from through("output not produced", replace(_one("INT8", [1]), outputs=[("INT8_OUT", {}), ("FP32_OUT", {})]))
+    yield from through("writes its input", Call("scribble", [FOUR], [("X_OUT", {})]), MAIN + SHARED)
 
     x, y = sample(rng, "INT32", [1], "X"), sample(rng, "INT32", [4], "Y")
     for version in ("", "2", "10"):
-        yield from _through(f"version '{version}'", Call("describe", [x], version=version, id="é-1"))
-    yield from _through("reshape", Call("describe", [x, y]))
-    yield from _through("no optional input", Call("describe", []))
+        yield from through(f"version '{version}'", Call("describe", [x], version=version, id="é-1"))
+    yield from through("reshape", Call("describe", [x, y]))
+    yield from through("no optional input", Call("describe", []))
     for parameters in ({"s": 'é"', "i": -(2**62), "b": True}, {"f": 1.5}, {"priority": 1, "timeout": 10**7}):
-        yield from _through(f"parameters {list(parameters)}", Call("describe", [x], parameters=parameters))
+        yield from through(f"parameters {list(parameters)}", Call("describe", [x], parameters=parameters))
 
     rows = sample(rng, "FP32", [3, 4], "X")
     for model in ("batched", "completed"):
-        yield from _through(f"batch of {model}", Call(model, [rows]), DOORS)
+        yield from through(f"batch of {model}", Call(model, [rows]), DOORS)
     for k, (model, scores) in itertools.product((0, 1, 3, 9), (("scores", FOUR), ("batched", rows))):
         name = f"{'' if k else 'bad '}top {k} of {model}"
-        yield from _through(name, Call(model, [scores], [("X_OUT", {"classification": k})]))
+        yield from through(name, Call(model, [scores], [("X_OUT", {"classification": k})]))
     for datatype in (datatype for datatype in DATATYPES if datatype != "BYTES"):  # BYTES kills Triton
         top = replace(_one(datatype, [3, 100, 0, 7]), outputs=[(datatype + "_OUT", {"classification": 3})])
         bad = "bad " if datatype in ("BOOL", "FP16", "BF16") else ""
-        yield from _through(f"{bad}top of {datatype}", top, ["binary", "raw"])
-    yield from _through("bad top in a region", Call("scores", [FOUR], [("X_OUT", {"classification": 1})]), SHARED)
+        yield from through(f"{bad}top of {datatype}", top, ["binary", "raw"])
+    yield from through("bad top in a region", Call("scores", [FOUR], [("X_OUT", {"classification": 1})]), SHARED)
 
 
 def _invalid(rng: random.Random) -> Iterator[Case]:
@@ -149,13 +149,13 @@ def _invalid(rng: random.Random) -> Iterator[Case]:
     ]:
         calls[f"model error {code}"] = Call("fail", [Tensor("X", "BYTES", [1], [code.encode()])])
     for name, call in calls.items():
-        yield from _through(f"bad {name}", replace(call, id="7"))
-    yield from _through("bad datatype name", replace(good, inputs=[a, replace(b, datatype="INT33")]), ["json", "raw"])
-    yield from _through("bad unary call, decoupled", Call("repeat", [Tensor("X", "INT32", [2], [1, 0])]), MAIN[:4])
+        yield from through(f"bad {name}", replace(call, id="7"))
+    yield from through("bad datatype name", replace(good, inputs=[a, replace(b, datatype="INT33")]), ["json", "raw"])
+    yield from through("bad unary call, decoupled", Call("repeat", [Tensor("X", "INT32", [2], [1, 0])]), MAIN[:4])
     for datatype, value in (("INT8", -441), ("INT8", 242), ("UINT8", 256), ("INT16", 40_000), ("UINT16", 70_000)):
-        yield from _through(f"bad range {datatype} {value}", _one(datatype, [value]), ["json", "typed"])
+        yield from through(f"bad range {datatype} {value}", _one(datatype, [value]), ["json", "typed"])
     for datatype, value in (("INT32", 2**31), ("UINT32", -1), ("INT64", 2**63), ("UINT64", 2**64)):
-        yield from _through(f"bad range {datatype} {value}", _one(datatype, [value]), ["json"])
+        yield from through(f"bad range {datatype} {value}", _one(datatype, [value]), ["json"])
     for datatype, element in (
         ("INT32", 1.5),
         ("INT32", "1"),
@@ -164,7 +164,7 @@ def _invalid(rng: random.Random) -> Iterator[Case]:
         ("BOOL", 1),
         ("BYTES", 1),
     ):
-        yield from _through(f"bad element {datatype} {element!r}", _one(datatype, [element]), ["json"])
+        yield from through(f"bad element {datatype} {element!r}", _one(datatype, [element]), ["json"])
 
 
 def _http_bodies() -> Iterator[Case]:
@@ -216,7 +216,7 @@ def _streams() -> Iterator[Case]:
         call.parameters = {"triton_enable_empty_final_response": flag}
         yield f"decoupled {count} end {end} flag {flag}", partial(doors.stream, calls=[call, replace(call, id="b")])
     good = Call("scores", [FOUR], parameters={"triton_enable_empty_final_response": True})
-    yield from _through("final flag on an ordinary model", good, ["raw", "stream"])
+    yield from through("final flag on an ordinary model", good, ["raw", "stream"])
     calls = [replace(good, id="a"), replace(good, id="b", model="absent"), replace(good, id="c")]
     yield "stream outlives an error", partial(doors.stream, calls=calls)
     yield "stream of nothing", partial(doors.stream, calls=[])

@@ -3,6 +3,16 @@
 _OK = "200|'OK'"
 _REFUSED = "400|'INVALID_ARGUMENT'|'ERROR_MESSAGE'"
 _INTERNAL = "500|'INTERNAL'"
+_TOLERATED = (
+    "no_(outputs|input_map|model_version|directory)|negative_version|unused_(input|tensor|step|stream)"
+    "|two_streamed_outputs|stream_(meets_input|beside_output)"
+    "|with_(optimization|warmup|shape_tensor|non_linear_format|flat_image)"
+)
+_MISPRUNED = (
+    r"fan outputs \[('.'|'B', 'C')\]|diamond outputs \['SUM'\]|passed_through outputs \['OUT'\]"
+    r"|optional_to_required given \['IN'.*\] outputs \['OUT'\]|optional_nested given .*'SPARE'\]"
+)
+_NO_SEQUENCE = r"{('sequence_(id|start|end)': (0|False|{'\w+': ('0'|False)})(, )?){3}}"
 
 # An id, then regular expressions for the whole of a case's name, the field, Triton's value and ours.
 # Every row must match some difference.
@@ -24,7 +34,7 @@ KNOWN: list[tuple[str, str, str, str, str]] = [
     ("final-on-error", r"bad .* \[stream\]|stream outlives an error", ".*triton_final_response", "absent", ".*True}"),
     ("final-version", "decoupled . end 0 flag True", r"replies\..*\.model_version", "absent", "'1'"),
     ("stream-status", "bad stream with triton_grpc_error", "status", "'OK'", "'NOT_FOUND'"),
-    ("health-bodies", r"(health|ready of) .* \[http\]", "body", "absent", "{.*'(live|ready)': True}"),
+    ("health-bodies", r"(health|(ensemble )?ready of) .* \[http\]", "body", "absent", "{.*'(live|ready)': True}"),
     ("identity", "server metadata .*", r"body\.(name|version)", "'.+'", "'.+'"),
     ("extensions", "server metadata .*", "body.extensions.(cuda_.*|logging|sequence|trace)", "True", "absent"),
     ("extensions", "(trace|log) settings .*", "status", _OK, "501|'UNIMPLEMENTED'"),
@@ -36,4 +46,22 @@ KNOWN: list[tuple[str, str, str, str, str]] = [
     ("model-refusals", "statistics of fail .*", r"body.model_stats.0.(execution_count|batch_stats\..*)", ".*", ".*"),
     ("region-offset", "register unaligned .*", "status", _REFUSED, _OK),
     ("reload", "call after load again .*", r"outputs.X_OUT.data.\d", r"2\.0", r"1\.0"),
+    ("ensemble-loads", f"ensemble ({_TOLERATED}) load", "loads", "False", "True"),
+    ("ensemble-overwrites", "ensemble made_input load", "loads", "True", "False"),
+    ("ensemble-newer", "ensemble with_(metrics|inflight_limit) load", "loads", "False", "True"),
+    ("ensemble-newer", "ensemble config of .*", "body.ensemble_scheduling.max_inflight_requests", "absent", "0"),
+    ("ensemble-pruning", f"(bad )?ensemble ({_MISPRUNED}) .*", "status", _REFUSED, _OK),
+    ("ensemble-required", r"bad ensemble optional_to_required given \['SPARE'\] .*", "status", _OK, _REFUSED),
+    ("ensemble-left-out", "bad ensemble left_out_to_required .*", "status", _REFUSED, _INTERNAL),
+    ("ensemble-datatype", "ensemble lying .*", "status", _OK, _INTERNAL),
+    ("ensemble-sequence", "(bad )?ensemble .*", "parameters", _NO_SEQUENCE, "absent"),
+    ("ensemble-sequence", "(bad )?ensemble .*", "parameters.sequence_(id|start|end)", ".*('0'|False)}", "absent"),
+    (
+        "ensemble-declared",
+        "ensemble config of only_declared_decoupled .*",
+        ".*policy.decoupled",
+        "False|absent",
+        "True",
+    ),
+    ("ensemble-declared", "bad ensemble only_declared_decoupled unary .*", "status", _OK, "501|'UNIMPLEMENTED'"),
 ]

@@ -64,6 +64,13 @@ class TritonPythonModel:
         wanted = sorted(request.requested_output_names())
         return report([self.version, request.request_id(), json.loads(request.parameters()), shapes, wanted])
 
+    def inspect(self, request: Any) -> Any:
+        return report([request.request_id(), json.loads(request.parameters()), request.timeout(), request.flags()])
+
+    def liar(self, request: Any) -> Any:
+        """Departs from its config's datatype and shape."""
+        return respond(X_OUT=array(request, "X").astype(np.int16).reshape(2, 2))
+
     def memory(self, request: Any) -> Any:
         x = request.inputs()[0].as_numpy()
         return report([sys.byteorder, x.dtype.isnative, x.tobytes().hex()])

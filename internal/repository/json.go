@@ -31,6 +31,9 @@ func WithDefaults(config *tritonpb.ModelConfig) *tritonpb.ModelConfig {
 	config = proto.CloneOf(config)
 	if config.GetPlatform() == Ensemble {
 		config.ModelTransactionPolicy = cmp.Or(config.GetModelTransactionPolicy(), new(tritonpb.ModelTransactionPolicy))
+		for _, step := range config.GetEnsembleScheduling().GetStep() {
+			step.ModelNamespace = "" // the server's to fill in, and there are no namespaces
+		}
 		return config
 	}
 	if batching := config.GetDynamicBatching(); batching != nil && len(batching.GetPreferredBatchSize()) == 0 && config.GetMaxBatchSize() > 0 {

@@ -61,9 +61,12 @@ def test_steps_have_statistics(server):
 
 def test_an_ensembles_config_is_reported_as_by_triton(server):
     add_chain(server, "reported", "vector", settings='runtime: "model.py" batch_output { target_name: "next" }')
+    file = server.directory / "models/reported/config.pbtxt"
+    file.write_text(file.read_text().replace("model_name:", 'model_namespace: "other" model_name:'))
     server.get("/v2/repository/models/reported/load", b"")
     config = server.get("/v2/models/reported/config")
     assert config["model_transaction_policy"] == {"decoupled": False} and "optimization" not in config
+    assert config["ensemble_scheduling"]["step"][0]["model_namespace"] == ""
 
 
 def test_the_last_response_keeps_its_final_flag(server):
