@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -62,9 +63,19 @@ func (s *Supervisor) prepareEnsemble(ctx context.Context, v *Version) (err error
 	if v.Config = proto.CloneOf(v.Config); graph.Decoupled() {
 		v.Config.ModelTransactionPolicy = &tritonpb.ModelTransactionPolicy{Decoupled: true}
 	}
+	v.inheritLabels(graph.Labels())
 	job.Config, err = proto.Marshal(v.Config)
 	v.ensemble = &job
 	return err
+}
+
+// inheritLabels adds its steps' labels to an ensemble's own, in a copy of its model.
+func (v *Version) inheritLabels(inherited map[string][]string) {
+	model := *v.Model
+	model.Labels = map[string][]string{}
+	maps.Copy(model.Labels, inherited)
+	maps.Copy(model.Labels, v.Model.Labels)
+	v.Model = &model
 }
 
 // checkNesting refuses an ensemble that contains itself, whose load would wait for itself.
@@ -127,15 +138,17 @@ func (s *Supervisor) require(ctx context.Context, name string) error {
 // describe returns what a model declares, whoever started it.
 func (s *Supervisor) describe(ctx context.Context, name, version string, wait time.Duration) (ensemble.Model, error) {
 	address := name
+	var labels map[string][]string
 	v, err := s.Hold(name, version)
 	if err == nil {
 		defer v.Release()
+		labels = v.Model.Labels
 		if version != "" {
 			address += ":" + version
 		}
 		if v.Config.GetBackend() != repository.Executable {
 			declared, err := repository.Schema(v.Config)
-			return stepModel(address, declared, v.Config.GetMaxBatchSize()), err
+			return stepModel(address, declared, v.Config.GetMaxBatchSize(), labels), err
 		}
 	} else if fault.Code(err) != codes.NotFound || s.current(name) != nil || version != "" && version != IndependentVersion {
 		return ensemble.Model{}, err
@@ -144,14 +157,14 @@ func (s *Supervisor) describe(ctx context.Context, name, version string, wait ti
 	if askErr != nil {
 		return ensemble.Model{}, cmp.Or(err, fault.With(codes.Unavailable, askErr))
 	}
-	return stepModel(address, declared, 0), nil
+	return stepModel(address, declared, 0, labels), nil
 }
 
-func stepModel(address string, declared *schema.Model, maxBatch int32) ensemble.Model {
+func stepModel(address string, declared *schema.Model, maxBatch int32, labels map[string][]string) ensemble.Model {
 	if declared == nil {
 		return ensemble.Model{}
 	}
-	return ensemble.Model{Address: address, Inputs: declared.Inputs.Specs, Outputs: declared.Outputs.Specs, Decoupled: declared.Decoupled, MaxBatch: maxBatch}
+	return ensemble.Model{Address: address, Inputs: declared.Inputs.Specs, Outputs: declared.Outputs.Specs, Decoupled: declared.Decoupled, MaxBatch: maxBatch, Labels: labels}
 }
 
 func (s *Supervisor) askControl(ctx context.Context, name string, wait time.Duration) (*schema.Model, error) {

@@ -152,3 +152,23 @@ def test_versions(server, connect, name):
     for client in (connect("http", server), connect("grpc", server)):
         results = [client.infer(name, [client.input("x", ZERO)], model_version=v) for v in ("", "1", "10")]
         assert [result.as_numpy("next").item() for result in results] == [10, 1, 10]
+
+
+def test_nested_ensembles_take_their_steps_labels_afresh_at_each_load(server, client, name):
+    server.add(name, CONFIGS["scores"])
+    kind = "data_type: TYPE_FP32 dims: 3"
+    tensors = f'max_batch_size: 4 input {{ name: "x" {kind} }} output {{ name: "y" {kind} }}'
+    maps = 'input_map { key: "x" value: "x" } output_map { key: "y" value: "y" }'
+    for ensemble, step in (f"{name}_inner", name), (f"{name}_outer", f"{name}_inner"):
+        (server.directory / "models" / ensemble).mkdir()
+        (server.directory / "models" / ensemble / "config.pbtxt").write_text(
+            f'platform: "ensemble" {tensors} ensemble_scheduling {{ step {{ model_name: "{step}" {maps} }} }}'
+        )
+    inputs = [client.input("x", np.float32([[1, 2, 0]]))]
+    outputs = [client.module.InferRequestedOutput("y", class_count=1)]
+    for label in "bee", "bat":
+        (server.directory / "models" / name / "labels.txt").write_text(f"ant\n{label}\ncat\n")
+        client.load_model(f"{name}_outer")
+        top = client.infer(f"{name}_outer", inputs, outputs=outputs).as_numpy("y").item()
+        assert top == f"2.000000:1:{label}".encode()
+    client.unload_model(f"{name}_outer", unload_dependents=True)
