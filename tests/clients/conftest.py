@@ -18,6 +18,7 @@ from servers import CONFIGS, HERE, PEERS, Server, eventually  # noqa: E402
 from tritonclient.utils import np_to_triton_dtype  # noqa: E402
 from wire import LARGE  # noqa: E402
 
+SERVERS = ("server", "s390x", "strict", "tight", "cramped")
 EXPLICIT = ("--model-control-mode", "explicit", "--load-model", "*")
 
 
@@ -59,7 +60,7 @@ def s390x(serve):
 @pytest.fixture(autouse=True)
 def logs(request):
     """Adds what the daemons logged during a test to its report."""
-    used = [request.getfixturevalue(name) for name in ("server", "s390x", "strict") if name in request.fixturenames]
+    used = [request.getfixturevalue(name) for name in SERVERS if name in request.fixturenames]
     starts = [len(server.log()) for server in used]
     yield
     for server, start in zip(used, starts, strict=True):

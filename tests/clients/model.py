@@ -61,6 +61,10 @@ class TritonPythonModel:
             x[:] = 0
         return reply({"next": x + self.step, "same": x, "pid": np.int64([os.getpid()])})
 
+    def sized(self, request, inputs, width=1, **_):
+        """Answers with so many copies of the input's sum, modulo 256."""
+        return reply({"next": np.full(width, inputs["x"].sum(dtype=np.uint8))})
+
     def arithmetic(self, request, inputs, **_):
         outputs = {}
         for name, x in inputs.items():

@@ -47,6 +47,8 @@ CONFIGS = {
     "reader": setting("role", "vector") + VECTORS + setting("TENSORDUCT_READ_ONLY_INPUTS", "yes"),
     "metered": setting("role", "metered") + VECTORS + "instance_group { count: 2 kind: KIND_CPU }",
     "count": setting("role", "count") + VECTORS + "model_transaction_policy { decoupled: true }",
+    "sized": setting("role", "sized") + VECTORS,
+    "other": setting("role", "sized") + VECTORS,
     "parameters": setting("role", "parameters") + VECTORS,
     "scores": setting("role", "scores")
     + declare("input", "x", "FP32", [3])
@@ -63,7 +65,7 @@ CONFIGS = {
 
 
 class Server:
-    def __init__(self, build, cleanup, models, *flags, goarch="", budget=""):
+    def __init__(self, build, cleanup, models, *flags, goarch="", budget="", descriptors=0):
         self.build, self.cleanup = build, cleanup
         self.directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="td")))  # short, for a socket
         self.environment = {**os.environ, "TENSORDUCT_SOCKET": str(self.directory / "s"), "TENSORDUCT_BUDGET": budget}
@@ -72,7 +74,8 @@ class Server:
             self.add(name, CONFIGS[name])
         flags += ("--http-port", "0", "--grpc-port", "0", "--metrics-port", "0", "--python", sys.executable)
         flags += ("--model-repository", self.directory / "models", "--disable-auto-complete-config")
-        self.daemon = self.start(*build("cmd/tensorduct", goarch), "serve", "--exit-timeout-secs", "1", *flags)
+        limited = ["prlimit", f"--nofile={descriptors}"] if descriptors else []
+        self.daemon = self.start(*limited, *build("cmd/tensorduct", goarch), "serve", "--exit-timeout-secs", "1", *flags)
         for name in PEERS.keys() & models:
             self.start(*build(PEERS[name][0], goarch), *PEERS[name][1:])
         for name in [[], *([name] for name in PEERS.keys() & models)]:
@@ -121,6 +124,11 @@ class Server:
     def held(self):
         """Returns 0 once the door has no call in flight and no tensor of a stub's."""
         return sum(link["in_flight"] + link["borrowed_bytes"] for peer in self.peers()[0] for link in peer["links"])
+
+    def memory(self, field):
+        """Returns bytes from the daemon's /proc/PID/status, such as VmRSS."""
+        status = Path(f"/proc/{self.daemon.pid}/status").read_text()
+        return int(re.search(rf"{field}:\s*(\d+) kB", status)[1]) << 10
 
     def get(self, path, body=None):
         return json.loads(wire.fetch(self.http, path, body)[1] or "null")

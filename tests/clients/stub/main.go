@@ -7,6 +7,9 @@ import (
 	"os"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/tensorduct/tensorduct/stub"
 	"github.com/tensorduct/tensorduct/tensor"
 )
@@ -29,6 +32,9 @@ func serve(call stub.Call) error {
 		if err := waitAt(call.Context(), gate); err != nil {
 			return err
 		}
+	}
+	if text, ok := params["exhausted"].(string); ok {
+		return status.Error(codes.ResourceExhausted, text)
 	}
 	if size, ok := params["blank"].(int64); ok {
 		_, err := stub.Alloc[byte](call, "next", size) // untouched, so it costs no memory
