@@ -125,6 +125,15 @@ func TestAWaitLastsWhileItsOwnQueueMoves(t *testing.T) {
 	})
 }
 
+func TestAStreamWaitsBehindItsOwnRequestsForAnyTime(t *testing.T) {
+	run(t, func(l *lab) {
+		first := l.ask(new(socket), "m", 60)
+		second := l.pool.Ticket(first.client, "m")
+		time.AfterFunc(10*patience, first.Release)
+		require.NoError(l, second.Use(l.Context(), 60))
+	})
+}
+
 func TestPlaces(t *testing.T) {
 	run(t, func(l *lab) {
 		l.pool = NewPool(Rules{Limit: 8, LeastShare: 2})
@@ -186,6 +195,20 @@ func TestAnUnreadReplyGivesWayOnlyToOthersWhoAreShortOfMemory(t *testing.T) {
 		require.Empty(l, steady.cut)
 		pass(10)
 		require.ErrorContains(l, <-steady.cut, "--transfer-timeout")
+	})
+}
+
+func TestAnUnreadReplyGivesWayToAnAllocationThatWaits(t *testing.T) {
+	run(t, func(l *lab) {
+		stalled, other := l.request(new(socket), "m"), l.request(new(socket), "m")
+		stalled.client.Sending.Begin()
+		stalled.client.Allocating.Begin()
+		time.Sleep(10 * time.Second)
+		require.Empty(l, stalled.cut)
+		other.client.Allocating.Begin()
+		time.Sleep(time.Second)
+		require.Len(l, stalled.cut, 1)
+		other.client.Close()
 	})
 }
 

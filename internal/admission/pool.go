@@ -235,7 +235,12 @@ func (a *account) waitsForItsModel() bool {
 	return slices.ContainsFunc(a.tickets, (*Ticket).willFinish)
 }
 
+// progressFor returns when a waiter's queue last moved. A stream that waits behind its own requests
+// is only being held to their pace, and would gain nothing from a refusal.
 func (p *Pool) progressFor(t *Ticket) time.Time {
+	if slices.ContainsFunc(t.account.tickets, func(other *Ticket) bool { return other.client == t.client && other.held > 0 && other != t }) {
+		return time.Now()
+	}
 	if t.account.waitsForItsModel() || p.oversize != nil && p.oversize.account == t.account {
 		return t.account.progress
 	}

@@ -21,6 +21,8 @@ const (
 	mostReaderPatience = 10 * time.Second
 	// A sender that pauses has lost its reservation already, and is seldom in the way.
 	senderPatience = 5 * time.Second
+	// allocationTime is how long an allocation may take before it counts as a wait.
+	allocationTime = 3 * tick
 )
 
 // Connection is what carries a client, and maybe others. It is compared with ==.
@@ -36,7 +38,7 @@ type Watch struct {
 	overdrawn func() bool
 	pools     []*Pool
 
-	waiting atomic.Int64 // calls that wait for shared memory or for a model
+	waiting atomic.Int64 // calls that wait for a model
 	armed   atomic.Bool  // a look is due
 
 	mu      sync.Mutex
@@ -51,6 +53,8 @@ func NewWatch(timeout time.Duration, overdrawn func() bool, pools ...*Pool) *Wat
 // Client is one HTTP request or one RPC, which may be a stream of many requests.
 type Client struct {
 	Receiving, Sending Transfer
+	// Allocating is a wait for shared memory. It can last even though the budget is not overdrawn.
+	Allocating Transfer
 
 	watch      *Watch
 	connection Connection
@@ -61,7 +65,7 @@ type Client struct {
 // Add starts to follow a client, until [Client.Close]. cut must end its blocked reads and writes, without blocking.
 func (w *Watch) Add(connection Connection, cut func(reason error)) *Client {
 	c := &Client{watch: w, connection: connection, cut: cut}
-	c.Receiving.watch, c.Sending.watch = w, w
+	c.Receiving.watch, c.Sending.watch, c.Allocating.watch = w, w, w
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.clients[c] = struct{}{}
@@ -75,7 +79,7 @@ func (c *Client) Close() {
 	delete(c.watch.clients, c)
 }
 
-// BeginWait marks a wait that unread replies can prolong, until [Client.EndWait].
+// BeginWait marks a wait for a model, which unread replies prolong while memory is overdrawn, until [Client.EndWait].
 func (c *Client) BeginWait() {
 	c.waiting.Add(1)
 	c.watch.waiting.Add(1)
@@ -87,7 +91,7 @@ func (c *Client) EndWait() {
 	c.waiting.Add(-1)
 }
 
-// Transfer is one direction of a client. One goroutine at a time may use it.
+// Transfer is one direction of a client, or its allocations. One goroutine at a time may use it.
 type Transfer struct {
 	watch    *Watch
 	steps    atomic.Uint64 // odd during a read or write
@@ -137,6 +141,8 @@ func (t *Transfer) sample(draining func() uint64) bool {
 	return true
 }
 
+func nothingDrains() uint64 { return 0 }
+
 func (w *Watch) arm() {
 	if !w.armed.Load() && w.armed.CompareAndSwap(false, true) {
 		time.AfterFunc(tick, w.look)
@@ -155,10 +161,19 @@ func (w *Watch) look() {
 		return found
 	})
 	overdrawn := sync.OnceValue(w.overdrawn)
+	starved := map[*Client]bool{}
+	for c := range w.clients {
+		if c.Allocating.sample(nothingDrains) {
+			w.arm()
+			if c.Allocating.stalled >= allocationTime {
+				starved[c] = true
+			}
+		}
+	}
 	senders := map[*Client]time.Duration{}
 	for c := range w.clients {
 		in, out := &c.Receiving, &c.Sending
-		receiving, sending := in.sample(func() uint64 { return 0 }), out.sample(c.connection.Draining)
+		receiving, sending := in.sample(nothingDrains), out.sample(c.connection.Draining)
 		if receiving || sending {
 			w.arm()
 		}
@@ -174,7 +189,8 @@ func (w *Watch) look() {
 		case receiving && in.stalled >= senderPatience && obstacles()[c]:
 			reason = fault.New(codes.Unavailable, "the client stopped sending a request for %s, while others waited for its room", in.stalled)
 		case sending && out.stalled >= min(readerPatience+out.steady, mostReaderPatience):
-			if obstacles()[c] || w.waiting.Load() > c.waiting.Load() && overdrawn() {
+			othersStarve := len(starved) > 1 || len(starved) == 1 && !starved[c]
+			if othersStarve || obstacles()[c] || w.waiting.Load() > c.waiting.Load() && overdrawn() {
 				reason = fault.New(codes.Unavailable, "the client stopped reading a reply for %s, while others waited for its room", out.stalled)
 			}
 		}

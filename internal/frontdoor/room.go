@@ -64,15 +64,12 @@ func (c *call) admitInputs(ctx context.Context) error {
 	return err
 }
 
-// alloc waits while replies and running calls have overdrawn the budget, for as long as any of them finish.
+// alloc waits while replies and running calls fill the budget, for as long as any of them finish.
 func (c *call) alloc(ctx context.Context, out backend.Request, in *input) (t tensor.Tensor, err error) {
 	const pause = 50 * time.Millisecond // the library may refuse without a wait
-	c.pass.client.BeginWait()
-	defer c.pass.client.EndWait()
-	since, freed := c.arrived, c.door.largeReplies.Load()
-	if in.sizeBytes > smallBytes {
-		since = time.Now()
-	}
+	c.pass.client.Allocating.Begin()
+	defer c.pass.client.Allocating.End()
+	since, freed := time.Now(), c.door.largeReplies.Load()
 	for {
 		if in.DataType == tensor.Bytes {
 			t, err = out.AllocBytes(ctx, in.Name, in.sizeBytes, in.Shape...)

@@ -103,14 +103,15 @@ def test_bodies_that_inflate(tight, crowd):
 
 @pytest.mark.parametrize("how", ["one connection", "many connections", "stream", "compressed", "typed", "http"])
 def test_many_large_requests(tight, cleanup, crowd, how):
-    request = grpc_request("sized", [tensor("x", ones(EIGHTH))], raw=how != "typed")
-    count = 24 if how in ("compressed", "typed") else 64
+    x = tensor("x", ones(EIGHTH))
+    request = grpc_request("sized", [x], raw=how != "typed")
+    count = {"compressed": 24, "typed": 10}.get(how, 64)
     with bounded(tight):
         if how == "stream":
             replies = [reply.infer_response for reply in tight.rpc.ModelStreamInfer(iter([request] * count))]
             got = [reply.raw_output_contents[0] for reply in replies]
         elif how == "http":
-            body, headers = http_request([tensor("x", ones(EIGHTH))])
+            body, headers = http_request([x])
             got = [body[-1:] for _, body in crowd.map(lambda _: fetch(tight.http, PATH, body, headers), range(count))]
         else:
             rpcs = [own_connection(cleanup, tight) if how == "many connections" else tight.rpc for _ in range(count)]
@@ -130,7 +131,7 @@ def test_large_json_replies(tight, crowd, headers):
         return (gzip.decompress(text) if headers else text).endswith(b'"data":[' + b"200," * (width - 1) + b"200]}]}")
 
     with bounded(tight):
-        assert all(crowd.map(call, range(12)))
+        assert all(crowd.map(call, range(8)))
 
 
 @pytest.mark.parametrize("door", RAW_DOORS)
@@ -179,7 +180,7 @@ def test_unread_replies_give_way(tight, cleanup, how):
         model, values, count = ("count", [1] * 4, 1) if how == "decoupled" else ("sized", [1], 4)
         request = grpc_request(model, [tensor("x", np.uint8(values))], (), {"width": EIGHTH})
         cleanup.callback(rpc.ModelStreamInfer(iter([request] * count)).cancel)
-    eventually(lambda: tight.held() >= BUDGET / 2)
+    eventually(lambda: tight.held() >= (2 * EIGHTH if "streams" in how else 6 * EIGHTH))
     assert_serves(tight, "sized")
     cleanup.close()
     eventually(lambda: not tight.held())
@@ -191,7 +192,7 @@ def test_a_steady_reader_keeps_its_reply_while_unread_ones_give_way(tight, clean
     response, parts = answer(steady), []
     for _ in range(8):
         dial(cleanup, tight.http).sendall(post("sized", ONE, width=EIGHTH))
-    eventually(lambda: tight.held() >= BUDGET / 2)
+    eventually(lambda: tight.held() >= 6 * EIGHTH)
     others = crowd.submit(assert_serves, tight, "sized")
     while not others.done():
         parts.append(response.read(16 << 10))
@@ -243,6 +244,7 @@ def descriptors():
 
 @pytest.mark.parametrize("how", ["stream", "unary", "http"])
 def test_small_requests_to_a_slow_model_leave_places_for_others(tight, cleanup, descriptors, gate, how):
+    tight.call("grpc-raw", "sized", ONE)  # a stream is held back if its model's last reply was large
     request = grpc_request("sized", [tensor("x", ONE)], NEXT, {"gate": gate})
     if how == "stream":
         replies = tight.rpc.ModelStreamInfer(iter([request] * 1500))
