@@ -83,6 +83,16 @@ func NewPool(rules Rules) *Pool {
 // Limit returns the pool's size.
 func (p *Pool) Limit() int64 { return p.rules.Limit }
 
+// Requests returns how many of a model's requests hold a part of the pool, or wait for one.
+func (p *Pool) Requests(model string) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if a := p.models[model]; a != nil {
+		return len(a.tickets)
+	}
+	return 0
+}
+
 func (p *Pool) join(t *Ticket) {
 	if t.account != nil {
 		return

@@ -115,7 +115,7 @@ func (d *Door) grpcUnary(method grpc.MethodHandler) grpc.StreamHandler {
 			if err := in.unmarshal(ctx, request.(proto.Message)); err != nil {
 				return err
 			}
-			return call.expectEnd()
+			return in.expectEnd()
 		}, nil)
 		if err != nil {
 			return brief(err)
@@ -131,9 +131,6 @@ func (d *Door) grpcInfer(_ any, stream grpc.ServerStream) error {
 }
 
 func (r *rpc) infer(ctx context.Context) error {
-	if r.door.connections.Crowded() {
-		return errCrowded
-	}
 	in, err := r.onlyMessage()
 	if err != nil {
 		return err
@@ -143,7 +140,7 @@ func (r *rpc) infer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := r.expectEnd(); err != nil {
+	if err := in.expectEnd(); err != nil {
 		return err
 	}
 	request, err := message.request()

@@ -27,6 +27,7 @@ const (
 type incoming struct {
 	rpc        *rpc
 	compressed bool
+	unary      bool
 	size, left int
 	step       int // the size of the next read
 }
@@ -47,18 +48,25 @@ func (r *rpc) nextMessage() (*incoming, error) {
 	return &incoming{rpc: r, compressed: prefix[0] == 1, size: int(size), left: int(size), step: leastReadBytes}, nil
 }
 
-// onlyMessage is [rpc.nextMessage] for a unary call. Follow its reading with [rpc.expectEnd].
+// onlyMessage is [rpc.nextMessage] for a unary call. Follow its reading with [incoming.expectEnd].
 func (r *rpc) onlyMessage() (*incoming, error) {
 	r.client.Receiving.Begin()
 	defer r.client.Receiving.End()
 	in, err := r.nextMessage()
 	if err == io.EOF { //nolint:errorlint // the mark is never wrapped
 		return nil, fault.New(codes.Internal, "the call has no request message")
+	} else if err != nil {
+		return nil, err
 	}
-	return in, err
+	in.unary = true
+	return in, nil
 }
 
-func (r *rpc) expectEnd() error {
+func (in *incoming) expectEnd() error {
+	if err := in.discard(); err != nil { // a decompressor may leave some
+		return err
+	}
+	r := in.rpc
 	r.client.Receiving.Begin()
 	defer r.client.Receiving.End()
 	switch _, err := r.nextMessage(); err { //nolint:errorlint // the mark is never wrapped
@@ -182,6 +190,11 @@ func (in *incoming) inference(ctx context.Context) (*received, error) {
 }
 
 func (in *incoming) enter(ctx context.Context, m *received) error {
+	if in.unary { // a stream has been checked already
+		if err := in.rpc.door.checkCrowding(m.message.GetModelName()); err != nil {
+			return err
+		}
+	}
 	m.pass = in.rpc.door.newPass(in.rpc.client, m.message.GetModelName())
 	return m.pass.enter(ctx)
 }

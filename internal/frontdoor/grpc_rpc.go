@@ -7,14 +7,12 @@ import (
 	"reflect"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	"github.com/tensorduct/tensorduct/internal/admission"
 	"github.com/tensorduct/tensorduct/internal/connections"
-	"github.com/tensorduct/tensorduct/internal/fault"
 )
 
 // messagePrefixBytes is a flag for compression, and a big-endian length.
@@ -98,9 +96,6 @@ func (r *rpc) write(prefix []byte, data mem.BufferSlice) error {
 	err, _ := method.Call([]reflect.Value{reflect.ValueOf(prefix), reflect.ValueOf(data), options})[0].Interface().(error)
 	return err
 }
-
-// errCrowded refuses an inference when the connections that are left must serve health checks.
-var errCrowded = fault.New(codes.Unavailable, "the daemon has as many busy connections as its limit on descriptors allows; try again, or raise ulimit -n")
 
 // addressedListener's connections can be found from a handler's context, by [connOf].
 type addressedListener struct{ net.Listener }

@@ -18,10 +18,10 @@ const jsonLengthHeader = "Inference-Header-Content-Length"
 
 func (d *Door) httpInfer(x *exchange) error {
 	arrived := time.Now()
-	if d.connections.Crowded() {
-		return errCrowded
-	}
 	r := &request{model: x.PathValue("model"), version: x.PathValue("version")}
+	if err := d.checkCrowding(r.model); err != nil {
+		return err
+	}
 	x.admit(r.model)
 	defer x.leave()
 	if err := x.pass.enter(x.Context()); err != nil {

@@ -80,6 +80,17 @@ func (p *pass) enter(ctx context.Context) error {
 	return err
 }
 
+// checkCrowding keeps the last connections for health checks, and for the models that have few requests.
+func (d *Door) checkCrowding(model string) error {
+	const few = 8
+	if d.connections.Crowded() && d.places.Requests(model) > few {
+		return errCrowded
+	}
+	return nil
+}
+
+var errCrowded = fault.New(codes.Unavailable, "the daemon has as many busy connections as its limit on descriptors allows; try again, or raise ulimit -n")
+
 // dropBuffers ends the life of all that [pass.gather] has returned.
 func (p *pass) dropBuffers() {
 	for _, b := range p.buffers {

@@ -75,7 +75,9 @@ class Server:
         flags += ("--http-port", "0", "--grpc-port", "0", "--metrics-port", "0", "--python", sys.executable)
         flags += ("--model-repository", self.directory / "models", "--disable-auto-complete-config")
         limited = ["prlimit", f"--nofile={descriptors}"] if descriptors else []
-        self.daemon = self.start(*limited, *build("cmd/tensorduct", goarch), "serve", "--exit-timeout-secs", "1", *flags)
+        self.daemon = self.start(
+            *limited, *build("cmd/tensorduct", goarch), "serve", "--exit-timeout-secs", "1", *flags
+        )
         for name in PEERS.keys() & models:
             self.start(*build(PEERS[name][0], goarch), *PEERS[name][1:])
         for name in [[], *([name] for name in PEERS.keys() & models)]:

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from servers import eventually
 from tritonclient.grpc import service_pb2_grpc
-from wire import DOORS, LARGE, RAW_DOORS, assert_same, fetch, grpc_request, http_request, refused, tensor
+from wire import DOORS, LARGE, LENGTH, RAW_DOORS, assert_same, fetch, grpc_request, http_request, refused, tensor
 
 BUDGET = 64 * LARGE * int(os.environ.get("TENSORDUCT_TEST_SCALE", "1"))
 EIGHTH = BUDGET // 8
@@ -302,6 +302,7 @@ def test_health_checks_answer_when_every_connection_is_busy(cramped, cleanup, de
         calls.append(dial(cleanup, cramped.http))
         calls[-1].sendall(post("sized", ONE, gate=gate))
     assert cramped.get("/v2/health/live")["live"]
+    assert [cramped.call(door, "vector", ONE)["next"] for door in RAW_DOORS] == [2, 2]
     gate.open()
     assert {answer(call).status for call in calls} == {200, 503}
 
@@ -353,6 +354,34 @@ def test_cancelled_streams_leave_nothing_behind(cramped, cleanup, gate):
     gate.open()
     assert lasting.result().raw_output_contents == [b"\1"]
     eventually(lambda: not cramped.held())
+
+
+def test_a_reply_that_is_cut_is_an_error_and_spares_its_connection(cramped, cleanup, gate):
+    rpc = own_connection(cleanup, cramped)
+    lasting = rpc.ModelInfer.future(grpc_request("vector", [tensor("x", ONE)], NEXT, {"gate": gate}))
+    gate.wait("reached")
+    request = grpc_request("sized", [tensor("x", ONE)], NEXT, {"width": 8 * LARGE})
+    replies = rpc.ModelStreamInfer(iter([request] * 20))
+    assert next(replies).infer_response.raw_output_contents == [b"\1" * 8 * LARGE]
+    eventually(lambda: cramped.held() == 1)
+    with refused("UNAVAILABLE", "--transfer-timeout"):
+        for reply in replies:
+            assert reply.infer_response.raw_output_contents == [b"\1" * 8 * LARGE]
+    gate.open()
+    assert lasting.result().raw_output_contents == [b"\2"]
+
+
+def test_json_text_of_any_length_arrives_whole(server):
+    texts = np.array([[('é"€\n' * 20_000).encode(), b""], [b"a" * 16384, "𝄞".encode() * 9000]], object)
+    numbers = np.arange(30_000, dtype="i8").reshape(3, -1)
+    outputs = [{"name": "BYTES.same"}, {"name": "INT64.same"}]
+    got = server.infer("http-json", "arithmetic", [tensor("BYTES", texts), tensor("INT64", numbers)], outputs)
+    assert_same(got["BYTES.same"], texts)
+    assert_same(got["INT64.same"], numbers)
+    outputs[1]["parameters"] = {"binary_data": True}
+    request = http_request([tensor("BYTES", texts), tensor("INT64", numbers)], outputs, raw=False)
+    headers, body = fetch(server.http, "/v2/models/arithmetic/infer", *request)
+    assert body[int(headers[LENGTH]) :] == numbers.tobytes()
 
 
 def test_a_steady_reader_may_take_longer_than_the_transfer_timeout_in_all(cramped, cleanup):
