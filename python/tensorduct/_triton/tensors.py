@@ -36,7 +36,7 @@ class Access(enum.Enum):
     OPEN = enum.auto()
 
 
-SEALED, _OPEN = Access.SEALED, Access.OPEN  # a member is slow to look up
+SEALED, _FORWARDED, _OPEN = Access  # a member is slow to look up
 
 
 class Tensor:
@@ -72,7 +72,7 @@ class Tensor:
 
     def _open(self) -> Array:
         """Returns the array, for the model to write to."""
-        if self._access is Access.FORWARDED:
+        if self._access is _FORWARDED:
             self._array = self._array.copy()
         self._access = _OPEN
         return self._array
@@ -81,7 +81,7 @@ class Tensor:
         """Returns the array, for a model that may read it at any later time."""
         if self._access is _OPEN:
             return self._array, Promise.NONE
-        self._access = Access.FORWARDED
+        self._access = _FORWARDED
         return self._array, Promise.NOT_BY_SENDER
 
     def name(self) -> str:
