@@ -115,7 +115,7 @@ def test_a_reply_made_of_another_callers_input_survives_that_callers_rewrite(rep
         x[:] = 1
         first, second = model.stream({"x": x}), model.stream({"x": np.zeros_like(x)})
         list(first)
-        x[0, -1] = 2
+        x[0, :: size // 16] = 2
         assert filled(next(second)["y"][0], size, 1)
 
 
