@@ -37,9 +37,9 @@ type Features uint64
 
 const (
 	// FeatureUrge allows [KindUrge].
-	FeatureUrge Features = 1 << iota
+	FeatureUrge Features = 1
 	// FeatureErrorResponses allows a decoupled model's reply to have a status and not be final.
-	FeatureErrorResponses
+	FeatureErrorResponses Features = 4
 )
 
 // Has reports whether both ends have offered a feature.

@@ -21,14 +21,20 @@ from ._spec import Spec
 
 
 def connect(
-    name: str, *, socket: "str | os.PathLike[str] | None" = None, budget: int | None = None, wait: float = WAIT_LIMIT
+    name: str,
+    *,
+    socket: "str | os.PathLike[str] | None" = None,
+    budget: int | None = None,
+    wait: float = WAIT_LIMIT,
+    error_responses: bool = False,
 ) -> "Model":
     """Returns a handle on a model, once the daemon and an instance of the model are up.
 
     `wait` is how many seconds to wait for those, here and in calls with no timeout, or for room in the
-    budget. `budget` limits the bytes of shared memory that inputs take.
+    budget. `budget` limits the bytes of shared memory that inputs take. With `error_responses`, a Triton
+    model's error that does not end its stream comes as a response, in `Response.error`.
     """
-    return Model(Caller(name, resolve_socket(socket), budget, wait))
+    return Model(Caller(name, resolve_socket(socket), budget, wait, error_responses))
 
 
 class Model:

@@ -14,6 +14,7 @@ import numpy as np
 
 from ._buffers import Buffer, View
 from ._datatypes import Array, dtype_of, parse_datatype
+from ._decode import Deferred
 from ._encode import INLINE_BYTES, Allocator
 from ._endpoint import WAIT_LIMIT
 from ._errors import Code, Error
@@ -69,6 +70,7 @@ class Call:
     _mappings: Sequence["weakref.ref[PrivateView]"] = ()
     _regions: Sequence[Buffer] = ()
     _timed = False
+    _deferred = False  # some inputs are yet to be decoded
     _stream: Iterator[Any] | None = None
     _credit = WINDOW
     _outbox: "deque[tuple[bool, int, Callable[[], None]]] | None" = None  # replies that wait for credit
@@ -125,6 +127,13 @@ class Call:
         with endpoint.lock:
             endpoint.poll()
         return self._why_cancelled() is not None
+
+    def _take_inputs(self) -> dict[str, Any]:
+        """Hands the inputs to the model, as the call starts. It raises an `Error` for an input that is not valid."""
+        inputs, self._inputs = self._inputs, {}
+        if self._deferred:
+            return {name: value.decode() if isinstance(value, Deferred) else value for name, value in inputs.items()}
+        return inputs
 
     def _why_cancelled(self) -> Error | None:
         deadline = self._extensions and self._extensions.deadline_ns

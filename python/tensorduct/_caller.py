@@ -17,7 +17,7 @@ from ._express import express
 from ._extensions import Param
 from ._heap import Heap
 from ._instances import PATIENCE, Instances
-from ._link import COPIES_KEPT_INPUTS
+from ._link import Feature
 from ._ownership import Promise, give_up
 from ._spec import Plan, Schema
 
@@ -78,11 +78,14 @@ class _Dialect:
 class Caller:
     """Its public methods are called without the endpoint's lock."""
 
-    def __init__(self, name: str, path: str, budget: int | None, wait: float) -> None:
+    def __init__(self, name: str, path: str, budget: int | None, wait: float, error_responses: bool) -> None:
         self._name = name
         self._wait = wait
         self._closing = False
-        self.endpoint = endpoint = Endpoint("backend", budget)
+        features = Feature.URGE | Feature.COPIES_KEPT_INPUTS
+        if error_responses:
+            features |= Feature.ERROR_RESPONSES
+        self.endpoint = endpoint = Endpoint("backend", budget, features=features)
         self.heap = Heap(endpoint.memory.budget)  # one for all instances, so that the choice can follow the writing
         self._instances = instances = Instances(name, path, endpoint)
         try:
@@ -230,7 +233,7 @@ class Caller:
     def copies_kept_inputs(self) -> bool:
         """Reports whether every instance is known to have stopped reading a shared input by its final reply."""
         conns = self._instances.conns[:]
-        return bool(conns) and all(conn.link.peer_features & COPIES_KEPT_INPUTS for conn in conns)
+        return bool(conns) and all(Feature.COPIES_KEPT_INPUTS in conn.link.features for conn in conns)
 
     @contextlib.contextmanager
     def watching(self, pending: Pending, wake: Callable[[], None]) -> Iterator[bool]:

@@ -11,7 +11,8 @@ from ._datatypes import Array
 from ._decode import Decoder
 from ._errors import Code, Error, code_of, violation
 from ._extensions import Extensions, Param
-from ._link import CALL, CANCEL, CREDIT, DRAIN, FINAL, FORGET, REPLY, RESPONSE, WINDOW, Link
+from ._link import CALL, CANCEL, CREDIT, DRAIN, FINAL, FORGET, REPLY, RESPONSE, URGE, WINDOW, Feature, Link
+from ._memory import SMALL_BYTES
 from ._spec import Plan, Schema
 
 _MAX_CACHED_PLANS = 256
@@ -22,6 +23,11 @@ class Response(dict[str, Array]):
 
     params: Mapping[str, Param] = MappingProxyType({})
     """The response parameters."""
+
+    error: Error | None = None
+    """What a decoupled model has sent in place of outputs, if the handle was opened with `error_responses`."""
+
+    _large = False  # a stub that is short of memory waits to hear that it has been read
 
 
 class Pending:
@@ -41,6 +47,10 @@ class Pending:
     def ready(self) -> object:
         return self.responses or self.conn is None
 
+    def add(self, response: Response) -> None:
+        self.responses.append(response)
+        self.credit -= 1
+
     def take(self) -> Response | None:
         """Returns the next response of a call that is ready, or None after the last."""
         if not self.responses:
@@ -49,7 +59,7 @@ class Pending:
             return None
         if self.conn is not None:
             self.taken += 1
-            if self.taken == WINDOW // 2:
+            if self.taken == WINDOW // 2 or self.responses[0]._large:
                 self.conn.link.send(CREDIT, 0, self.taken, self.ident)
                 self.credit += self.taken
                 self.taken = 0
@@ -84,6 +94,11 @@ class Conn:
         self._free_slots: list[int] = []
         self._serial = 0
         self._sent_at: dict[int, int] = {}
+
+    def urge_all(self) -> None:
+        """Asks that no call of this link is held back for memory."""
+        if Feature.URGE in self.link.features:
+            self.link.send(URGE)
 
     def load(self) -> int:
         return len(self.calls) + self.link.peer_load()
@@ -130,11 +145,15 @@ class Conn:
         self.link.counters[self.link.row + ROW_PAYLOAD] += self._decoder.payload
         extensions = Extensions(rest) if rest else None
         pending = self.calls[ident]
-        if not flags & FINAL and (code or not self.schema.decoupled or (pending is not None and not pending.credit)):
+        if not flags & FINAL and not self._may_go_on(code, pending):
             raise violation(f"a reply to call {ident:#x} is not final, though it failed, is ordinary or had no credit")
         failure = None
         if code:
             failure = Error(code_of(code), extensions.error_text if extensions else "")
+            if pending is not None and not flags & FINAL:
+                response = Response()
+                response.error, failure = failure, None
+                pending.add(response)
         elif pending is not None and flags & RESPONSE:
             if fault or not arrays.keys() <= pending.plan.outputs:
                 fault = fault or f"{sorted(arrays.keys() - pending.plan.outputs)} was not requested"
@@ -143,8 +162,9 @@ class Conn:
                 response = Response(arrays)
                 if extensions is not None:
                     response.params = extensions.params
-                pending.responses.append(response)
-                pending.credit -= 1
+                if not flags & FINAL:
+                    response._large = self._decoder.payload > SMALL_BYTES
+                pending.add(response)
         if flags & FINAL:
             self._finish(ident, failure)
         elif pending is not None:
@@ -152,6 +172,12 @@ class Conn:
                 pending.cancel(failure)
             if pending.waker is not None:
                 pending.waker()
+
+    def _may_go_on(self, code: int, pending: Pending | None) -> bool:
+        """Reports whether a reply with a status may leave its call in flight."""
+        if code and Feature.ERROR_RESPONSES not in self.link.features:
+            return False
+        return self.schema.decoupled and (pending is None or pending.credit > 0)
 
     def _finish(self, ident: int, failure: Error | None) -> None:
         if (pending := self.calls.pop(ident)) is not None:  # at once, or an exception below would let it end twice

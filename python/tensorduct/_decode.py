@@ -4,6 +4,7 @@ import math
 import struct
 import weakref
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,24 @@ class _Layout:
     fault: str  # why the tensor fails its call, if it does
 
 
+class Deferred:
+    """A model's BYTES input, left in shared memory until its call starts. There the budget counts it."""
+
+    def __init__(self, layout: _Layout, raw: Array) -> None:
+        self.shape = layout.shape
+        self._layout = layout
+        self._raw = raw
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def decode(self) -> Array:
+        try:
+            return _convert(self._layout, self._raw)
+        except _Fault as error:
+            raise invalid(f"tensor {self._layout.name!r}: {error}") from None
+
+
 class Decoder:
     """Decodes a link's inputs or its outputs. It needs the lock.
 
@@ -60,8 +79,9 @@ class Decoder:
         self.payload = 0  # bytes of the last record's tensors
         self.mappings: list[weakref.ref[PrivateView]] = []  # made since the owner last took them
         self.regions: list[Buffer] = []  # likewise
+        self.deferred = False  # likewise, whether any input is a `Deferred`
 
-    def decode(self, count: int, body: bytes) -> tuple[dict[str, Array], bytes, str]:
+    def decode(self, count: int, body: bytes) -> tuple[dict[str, Any], bytes, str]:
         """Returns the arrays, the extensions, and why the call must fail if it must.
 
         It raises an `Error` if the link must end.
@@ -70,6 +90,7 @@ class Decoder:
         layout = self._lone
         if count == 1 and layout and len(body) >= layout.length and body.startswith(layout.header):
             self.payload = layout.size
+            array: Array | Deferred
             if layout.place == INLINE:
                 array = np.ndarray(layout.shape, layout.dtype, bytearray(body), len(layout.header))
             else:
@@ -77,7 +98,7 @@ class Decoder:
             return {layout.name: array}, body[layout.length :], ""
         if count > len(self._specs.names):
             raise violation(f"a record has {count} tensors, the model declares {len(self._specs.names)}")
-        arrays: dict[str, Array] = {}
+        arrays: dict[str, Any] = {}
         at, fault, copy, self.payload = 0, "", None, 0
         for _ in range(count):
             end = at + 16 + 8 * body[at + 4] if at + 16 <= len(body) else len(body) + 1
@@ -132,7 +153,7 @@ class Decoder:
         )
         return layout
 
-    def _view(self, layout: _Layout, body: bytes, at: int) -> Array:
+    def _view(self, layout: _Layout, body: bytes, at: int) -> "Array | Deferred":
         """Follows a reference."""
         ident, offset, number = REFERENCE.unpack_from(body, at)
         if layout.place == LENT:
@@ -155,7 +176,7 @@ class Decoder:
             return View(buffer, offset, shared).array(layout.shape, layout.dtype)
         return self._protect_or_convert(layout, buffer, offset, shared)
 
-    def _protect_or_convert(self, layout: _Layout, buffer: Buffer, offset: int, shared: bool) -> Array:
+    def _protect_or_convert(self, layout: _Layout, buffer: Buffer, offset: int, shared: bool) -> "Array | Deferred":
         base: View | PrivateView = View(buffer, offset, shared)
         copied = shared and layout.code != BYTES and not layout.fault and (layout.swapped or self._model)
         read_only = False
@@ -170,6 +191,9 @@ class Decoder:
             if layout.plain:
                 return base.array(layout.shape, layout.dtype)
         raw = base.array((layout.size,), _RAW)
+        if self._model and layout.code == BYTES and not layout.fault:
+            self.deferred = True
+            return Deferred(layout, raw)
         return _convert(layout, raw.copy() if copied else raw)
 
 

@@ -17,7 +17,7 @@ from ._errors import Code, Error
 from ._express import express
 from ._garbage import Sweeper
 from ._heap import Block
-from ._link import TAIL, Handler, Link
+from ._link import TAIL, Feature, Handler, Link
 from ._memory import Memory
 
 WAIT_LIMIT = 30.0  # seconds to wait for a peer or for memory, given no deadline
@@ -43,8 +43,12 @@ class Endpoint:
 
     __slots__ = ("__dict__", "__weakref__", "_deferred", "_links", "closed", "lock", "memory")
 
-    def __init__(self, role: str, budget: int | None, chore: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, role: str, budget: int | None, chore: Callable[[], None] = lambda: None, features: Feature = Feature.NONE
+    ) -> None:
+        """`features` are those that its links offer."""
         _fork.check_usable()
+        self._features = features
         self.lock = threading.Lock()
         try:
             self.counters = Counters()
@@ -77,7 +81,7 @@ class Endpoint:
         try:
             with self.lock:
                 row = self.counters.open_row()
-            yield Link(connection, self.counters, row, self.later)
+            yield Link(connection, self.counters, row, self.later, self._features)
         except BaseException:
             connection.close()
             if row is not None:
@@ -292,5 +296,7 @@ class Endpoint:
                 self.memory.budget.trim()
                 for link in self._links:
                     self._guard(link, link.publish_oldest)
+                    if link.backlog:  # nobody announces room in a socket
+                        link.flush()
                 self._chore()
                 sweeper.sweep(self, self._links)

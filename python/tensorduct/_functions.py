@@ -89,7 +89,7 @@ class FunctionServer(Server):
         return Error(Code.INTERNAL, f"model {self._schema.name!r} raised {type(error).__name__}: {error}")
 
     def _start(self, call: Call) -> Any:
-        inputs, call._inputs = call._inputs, {}
+        inputs = call._take_inputs()
         return self._function(**inputs, call=call) if self._takes_call else self._function(**inputs)
 
     def _answer(self, call: Call) -> None:

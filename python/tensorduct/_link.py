@@ -4,6 +4,8 @@ The endpoint's lock guards all of it.
 """
 
 import contextlib
+import enum
+import errno
 import functools
 import socket
 import struct
@@ -34,6 +36,7 @@ from ._shm import Segment
 from ._sockets import receive_message, send_message
 
 CALL, REPLY, CANCEL, CREDIT, FORGET, DRAIN, _RELEASE, _UNMAP = range(1, 9)
+URGE = 128
 FINAL, RESPONSE = 1, 2
 TIMED = 1
 MAX_CALLS = 1024
@@ -44,8 +47,6 @@ _HELLO, _WAKE, _SEGMENT, _BYE, _REGION = range(1, 6)
 _WAKE_MESSAGE = bytes([_WAKE])
 _HELLO_FORMAT = struct.Struct("<BxHHHQ")
 _VERSION = 1
-# A feature that only a stub sets: by a call's final reply, it has copied what it keeps of a shared input.
-COPIES_KEPT_INPUTS = 2
 _MAX_SEGMENTS = 1024
 _MAX_BACKLOG_BYTES = 128 << 20
 
@@ -56,8 +57,14 @@ _AT_ONCE = int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)  # the peer may share 
 _SKIP = 0xFFFFFFFF
 _FRAME = struct.Struct("<I4xBBHIQ")  # a frame's header, and its record's
 
-# What the hellos of an endpoint offer, by the counters that it shows in them.
-features: "weakref.WeakKeyDictionary[Counters, int]" = weakref.WeakKeyDictionary()
+
+class Feature(enum.IntFlag):
+    """The protocol's optional parts. A link has those that both ends offer."""
+
+    NONE = 0
+    URGE = 1
+    COPIES_KEPT_INPUTS = 2  # by a call's final reply, the stub has copied what it keeps of a shared input
+    ERROR_RESPONSES = 4  # a decoupled model's reply may have a status and not be final
 
 
 class Handler(Protocol):
@@ -76,6 +83,14 @@ class Lease:
     since: int  # nanoseconds of Unix time
 
 
+@dataclass(slots=True)
+class _Announcement:
+    """A segment's message, which the socket has had no room for."""
+
+    message: bytes
+    segment: Segment | Region
+
+
 class Link:
     __slots__ = (
         "__dict__", "_announced", "_clear_to", "_last_lease", "_later", "_leases", "_mapped", "_peer_size", "_words",
@@ -84,16 +99,23 @@ class Link:
     handler: Handler
     accepts_regions = False  # only a stub does, so that no stub can make a backend fault
 
-    def __init__(self, connection: socket.socket, counters: Counters, row: int, later: Callable[..., None]) -> None:
+    def __init__(
+        self,
+        connection: socket.socket,
+        counters: Counters,
+        row: int,
+        later: Callable[..., None],
+        features: Feature = Feature.NONE,
+    ) -> None:
         """Sends the hello. `later` runs a function under the lock, from any finalizer."""
         self.socket = connection
         self.row_index = row
         self.row = row_start(row)
         self.counters = counters.words
         self.error: Error | None = None  # why it has ended, or is about to
-        self.peer_features = 0
+        self.features = features
         self.read = 0
-        self.backlog: deque[bytes] = deque()
+        self.backlog: deque[bytes | _Announcement] = deque()  # all that waits for room, in order
         self._later = later
         self._written = self._seen_head = self._backlog_bytes = 0
         self._clear_to = 0  # frames that end by here need no check: they have room, and do not wrap
@@ -105,7 +127,7 @@ class Link:
         self._last_lease = self._last_segment = 0
         own = Segment.create(_RING_OFFSET + _RING_BYTES, peers_write=False)
         self._ring, self._words = own.memory, own.words()
-        hello = _HELLO_FORMAT.pack(_HELLO, _VERSION, _VERSION, row, features.get(counters, 0))
+        hello = _HELLO_FORMAT.pack(_HELLO, _VERSION, _VERSION, row, features)
         send_message(connection, hello, [own.fd, counters.segment.fd])
 
     def accept(self) -> None:
@@ -114,7 +136,7 @@ class Link:
         with receive_message(self.socket) as (hello, fds):
             if len(hello) < _HELLO_FORMAT.size or hello[0] != _HELLO:
                 raise violation("the first message is not a hello")
-            _, oldest, newest, row, self.peer_features = _HELLO_FORMAT.unpack_from(hello)
+            _, oldest, newest, row, peer_features = _HELLO_FORMAT.unpack_from(hello)
             if not oldest <= _VERSION <= newest:
                 raise Error(
                     Code.FAILED_PRECONDITION,
@@ -124,6 +146,7 @@ class Link:
                 raise violation(f"the hello has {len(fds)} descriptors and row {row}")
             peer = Segment.open(fds[0], writable=False, least_bytes=_RING_OFFSET + (64 << 10))
             self._peer_counters = Segment.open(fds[1], writable=False, least_bytes=SEGMENT_BYTES).words()
+        self.features &= peer_features
         self._peer_ring, self.peer_words, self._peer_row = peer.memory, peer.words(), row_start(row)
         self._peer_size = peer.size - _RING_OFFSET
         if self._peer_size & self._peer_size - 1 or self._peer_size > 1 << 30:
@@ -194,7 +217,7 @@ class Link:
             self.close(
                 Error(Code.RESOURCE_EXHAUSTED, f"the peer has stopped reading: {self._backlog_bytes} bytes wait for it")
             )
-        self._flush()
+        self.flush()
 
     def _write(self, frame: bytes) -> bool:
         size = len(frame) + 63 & -64
@@ -217,17 +240,37 @@ class Link:
         self._written = end
         return True
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
+        """Moves the backlog along."""
         if self.error is not None:
             return
         self._words[_WANT_ROOM] = 1  # before trying, so that room made after the try brings a wake
         with self._barrier:
-            while self.backlog and self._write(self.backlog[0]):
-                self._backlog_bytes -= len(self.backlog.popleft())
+            while self.backlog and self._send_first():
+                self.backlog.popleft()
         if not self.backlog:
             self._words[_WANT_ROOM] = 0
         self._words[TAIL] = self._written
         self._wake()
+
+    def _send_first(self) -> bool:
+        first = self.backlog[0]
+        if isinstance(first, _Announcement):
+            return self._pass_segment(first)
+        if not self._write(first):
+            return False
+        self._backlog_bytes -= len(first)
+        return True
+
+    def _pass_segment(self, announcement: _Announcement) -> bool:
+        """Reports false if the peer must first read its socket."""
+        try:
+            send_message(self.socket, announcement.message, [announcement.segment.fd])
+        except OSError as error:
+            if error.errno in (errno.EAGAIN, errno.ETOOMANYREFS):
+                return False
+            self.close(Error(Code.UNAVAILABLE, f"passing it a segment: {error}"))
+        return True
 
     def _wake(self) -> None:
         """Follows a store of a cursor."""
@@ -269,7 +312,7 @@ class Link:
                 read += size - offset
                 continue
             self.read = read = end
-            if kind < _RELEASE:
+            if kind < _RELEASE or (kind == URGE and Feature.URGE in self.features):
                 offset += _RING_OFFSET + 8
                 self.handler.receive(kind, flags, tensors, arg, ident, ring[offset + 16 : offset + length])
             else:
@@ -280,7 +323,7 @@ class Link:
         if wanted:
             self._wake()
         if self.backlog:
-            self._flush()
+            self.flush()
 
     def _receive_own(self, kind: int, flags: int, arg: int, ident: int) -> None:
         if kind == _RELEASE:
@@ -375,10 +418,10 @@ class Link:
             message = struct.pack("<B3xI", _SEGMENT, ident)
             if type(segment) is Region:
                 message = struct.pack("<B3xIQ", _REGION, ident, segment.size)
-            try:
-                send_message(self.socket, message, [segment.fd])
-            except OSError as error:
-                self.close(Error(Code.UNAVAILABLE, f"passing it a segment: {error}"))
+            announcement = _Announcement(message, segment)
+            if not self._pass_segment(announcement):
+                self.backlog.append(announcement)
+                self._clear_to = 0
             self._announced[weakref.ref(segment, functools.partial(self._later, self._unmap))] = ident
         return ident
 

@@ -11,7 +11,7 @@ from ._endpoint import Endpoint
 from ._errors import Code, Error, invalid, number_of, violation
 from ._extensions import Extensions, encode_error
 from ._heap import Heap
-from ._link import CALL, CANCEL, CREDIT, FINAL, FORGET, MAX_CALLS, REPLY, TIMED, WINDOW, Link
+from ._link import CALL, CANCEL, CREDIT, FINAL, FORGET, MAX_CALLS, REPLY, TIMED, URGE, WINDOW, Link
 from ._spec import Plan, Schema
 
 log = logging.getLogger("tensorduct")
@@ -87,6 +87,8 @@ class Peer:
             call._extensions = Extensions(extensions)
         if decoder.mappings:
             call._mappings, decoder.mappings = decoder.mappings, []
+        if decoder.deferred:
+            call._deferred, decoder.deferred = True, False
         if decoder.regions:
             call._regions, decoder.regions = decoder.regions, []
             fault = fault or call._lost_region()
@@ -108,13 +110,18 @@ class Peer:
         if kind == FORGET:
             self._plans.pop(arg, None)
             return
-        if kind not in (CANCEL, CREDIT):
+        if kind == URGE and not ident:
+            self._urges_all = True
+            return
+        if kind not in (CANCEL, CREDIT, URGE):
             raise violation(f"a backend sent a record of kind {kind}")
         call = self._slots.get(ident & 0xFFFF)
         if call is None or call._ident != ident:
             return  # it has crossed the final reply
         if kind == CANCEL:
             self._cancel(call, Error(Code.CANCELLED, "the caller cancelled the call"))
+        elif kind == URGE:
+            call._urged = True
         else:
             call._credit += arg
             self._resume(call)
@@ -169,6 +176,11 @@ class Peer:
         if link.error is None:
             counters[link.row + ROW_IN_FLIGHT] = len(self._slots)
             counters[link.row + ROW_CALLS] += 1
+
+    def report(self, call: Call, error: Error) -> None:
+        """Sends an error that does not end its stream. It needs credit, and a link with error responses."""
+        self.link.send(REPLY, 0, number_of(error), call._ident, 0, encode_error(error.message))
+        call._credit -= 1
 
     def fail(self, call: Call, error: Error) -> None:
         call._inputs = {}

@@ -12,10 +12,12 @@ from ._counters import COPIED
 from ._encode import join, protect
 from ._endpoint import Endpoint
 from ._errors import Code, Error, invalid
-from ._link import COPIES_KEPT_INPUTS, DRAIN, FINAL, REPLY, features
+from ._link import DRAIN, FINAL, REPLY, Feature
 from ._registration import Registration
 from ._sigterm import on_sigterm
 from ._spec import Schema
+
+_FEATURES = Feature.URGE | Feature.COPIES_KEPT_INPUTS | Feature.ERROR_RESPONSES
 
 
 class Server(ABC):
@@ -28,8 +30,7 @@ class Server(ABC):
         self._queue = queue
         self._stop = stop
         self._stopping = False
-        self._endpoint = Endpoint("stub", budget, self._chore)
-        features[self._endpoint.counters] = COPIES_KEPT_INPUTS
+        self._endpoint = Endpoint("stub", budget, self._chore, _FEATURES)
         self._registration = Registration(path, schema, self._endpoint, queue)
 
     @abstractmethod

@@ -129,5 +129,63 @@ def test_garbage_is_collected_when_other_models_need_the_memory(repository):
     """
     repository.add("m", forwards)
     model = repository.serve("m", *AT_THE_BUDGET)
+    repository.world.connect("wasteful")  # once it has loaded
     for i in range(5 * BUDGET // LARGE):
         assert values(model.call({"x": np.uint8([i])})) == [i]
+
+
+def add_chain(repository, name, *models):
+    """Adds an ensemble that takes x through the models, one after another."""
+    tensors = ["x", *(f"t{i}" for i in range(1, len(models))), "y"]
+    steps = "".join(
+        f'step {{ model_name: "{model}" input_map {{ key: "x" value: "{x}" }} output_map {{ key: "y" value: "{y}" }} }}'
+        for model, x, y in zip(models, tensors, tensors[1:], strict=False)
+    )
+    (repository.root / name).mkdir()
+    config = f'platform: "ensemble" {VECTORS} ensemble_scheduling {{ {steps} }}'
+    (repository.root / name / "config.pbtxt").write_text(config)
+
+
+def test_a_pipeline_that_inflates_and_returns_to_its_models_drains(repository):
+    for name in "ab":
+        repository.add(name, INFLATE.replace("[0]", "[0] + 1"))
+    add_chain(repository, "e", *"abab")
+    model = repository.serve("e", *AT_THE_BUDGET)
+    streams = [model.stream({"x": np.uint8([i])}) for i in range(100)]
+    assert [values(next(streams.pop(0))) for _ in range(100)] == [[i + 4] for i in range(100)]
+
+
+def test_a_model_that_holds_its_callees_replies_is_not_held_back(repository):
+    repository.add("callee", INFLATE)
+    gathers = f"""
+        def answer(self, request):
+            def call(i):
+                x = pb.Tensor("x", np.uint8([i]))
+                return pb.InferenceRequest(model_name="callee", inputs=[x], requested_output_names=["y"]).exec()
+
+            responses = [call(i) for i in range({BUDGET * 3 // 2 // LARGE})]
+            return reply(y=np.uint8([response.output_tensors()[0].as_numpy()[-1] for response in responses]))
+    """
+    repository.add("m", gathers)
+    model = repository.serve("m", *AT_THE_BUDGET)
+    repository.world.connect("callee")  # once it has loaded
+    assert model.call(ONE, timeout=25)["y"].tolist() == list(range(BUDGET * 3 // 2 // LARGE))
+
+
+def test_queued_bytes_inputs_stay_in_the_budget_until_their_turn(repository):
+    config = VECTORS.replace("TYPE_UINT8", "TYPE_STRING", 1)
+    gate = repository.root.parent / "open"
+    waits = f"""
+        def answer(self, request):
+            while not os.path.exists({str(gate)!r}):
+                request.is_cancelled()  # which takes in the calls that have arrived
+                time.sleep(0.01)
+            return reply(y=np.uint8([x_of(request)[0][-1]]))
+    """
+    repository.add("m", waits, config)
+    model = repository.serve("m")
+    streams = [model.stream({"x": [bytes([i]) * LARGE]}) for i in range(10)]
+    eventually(lambda: repository.world.instances()[0]["in_flight"] == 10)
+    assert repository.world.instances()[0]["links"][0]["borrowed_bytes"] == 9 * (4 + LARGE)
+    gate.touch()
+    assert [values(next(stream)) for stream in streams] == [[i] for i in range(10)]

@@ -110,7 +110,9 @@ class Outgoing:
         if caller is None:
             address = daemon.query("address", name=self.model, version=self.version)  # fails at once, if it is to
             with _opening.setdefault(key, threading.Lock()):
-                caller = _callers.get(key) or Caller(address, resolve_socket(None), None, _WAIT_SECONDS)
+                caller = _callers.get(key) or Caller(
+                    address, resolve_socket(None), None, _WAIT_SECONDS, error_responses=True
+                )
                 _callers[key] = caller
         if caller.schema.decoupled and not decoupled:
             raise invalid(f"model {self.model!r} is decoupled: call it with decoupled=True")
@@ -145,6 +147,8 @@ def _lend_for_the_call(inputs: Mapping[str, Tensor], request: Request) -> None:
 
 
 def _respond(response: Response) -> InferenceResponse:
+    if response.error is not None:
+        return _fail(response.error)
     # Models write to what they are given.
     tensors = [Tensor._wrap(name, array if array.flags.writeable else array.copy()) for name, array in response.items()]
     return InferenceResponse(tensors, parameters=response.params)
@@ -157,7 +161,10 @@ def _fail(error: Error) -> InferenceResponse:
 
 
 class ResponseIterator:
-    """A call's responses. A failure is the last. Dropping it cancels the call."""
+    """A call's responses. A failure of the call is the last, though a model's own error need not be.
+
+    Dropping the iterator cancels the call.
+    """
 
     def __init__(self, launch: Launch) -> None:
         self._call: Launch | None = launch  # None once it has ended

@@ -11,7 +11,7 @@ from .._call import EXPIRED, Call
 from .._errors import Code, Error
 from .._express import express
 from .._extensions import Param
-from .._link import FINAL, RESPONSE
+from .._link import FINAL, RESPONSE, Feature
 from .._server import emit, stage
 from .declaration import Declaration
 from .messages import InferenceResponse
@@ -44,6 +44,10 @@ class Exchange(ABC):
     def deliver(self, prepared: Prepared, final: bool) -> None:
         """An error is always final. It does nothing once the call has ended."""
 
+    def report(self, error: Error) -> None:
+        """Delivers a stream's error response, which ends the call only for a caller that cannot take it otherwise."""
+        self.deliver(error, True)
+
     def params(self) -> Mapping[str, Param]:
         return {}
 
@@ -59,11 +63,17 @@ class Exchange(ABC):
         if not self.decoupled and (response is None) != self.ended:
             raise TritonModelException("a model that is not decoupled sends exactly one response to each request")
         self.closed = final
-        if not self.ended:
+        if self.ended:
+            return
+        if self.decoupled and not final and response is not None and response._error is not None:
+            self.report(response._error._error())
+        else:
             self.deliver(None if response is None else self.prepare(response), final or not self.decoupled)
 
 
 class CallExchange(Exchange):
+    _has_reported = False  # the caller has had an error response
+
     def __init__(self, call: Call, declaration: Declaration, batch: tuple[int, int, int]) -> None:
         """`batch` is when the execution started, and its numbers of calls and of rows."""
         self._call = call
@@ -139,6 +149,22 @@ class CallExchange(Exchange):
         except Error as error:
             self.deliver(Error(error.code, error.message), True)
 
+    def report(self, error: Error) -> None:
+        call, peer = self._call, self._call._peer
+        if Feature.ERROR_RESPONSES not in peer.link.features:
+            self.deliver(error, True)
+            return
+        try:
+            with peer.endpoint.lock:
+                if not self.ended:
+                    self._has_reported = True
+                    size = max(len(error.message), _LEAST_RESPONSE_BYTES)
+                    peer.post(call, False, size, functools.partial(peer.report, call, error))
+                    if call._outbox:
+                        self._await_room(False)
+        except Error as expired:
+            self.deliver(Error(expired.code, expired.message), True)
+
     def _await_room(self, final: bool) -> None:
         """Models written for Triton do not expect `send` to wait, so only a reader far behind makes it."""
         call, deadline = self._call, self._call.deadline
@@ -148,9 +174,14 @@ class CallExchange(Exchange):
             raise Error(EXPIRED.code, EXPIRED.message)
 
     def __del__(self) -> None:
-        if not self.ended:
+        if self.ended:
+            return
+        call = self._call
+        if self._has_reported:  # the model took its error to be the end, and a second error would only hide the first
+            call._peer.endpoint.later(call._peer.post, call, True, 0, functools.partial(emit, call, [], b"", FINAL))
+        else:
             failure = Error(Code.INTERNAL, "the model dropped the request without a response or its final flag")
-            self._call._peer.endpoint.later(_fail, self._call, failure)
+            call._peer.endpoint.later(_fail, call, failure)
 
 
 def _fail(call: Call, failure: Error) -> None:

@@ -67,11 +67,13 @@ class TritonServer(Server):
         inputs = []
         for call in batch:
             exchange = CallExchange(call, self._declaration, figures)
-            if call._extensions is not None and (cause := call._why_cancelled()):
-                exchange.deliver(Error(cause.code, cause.message), True)
-            else:
+            try:
+                cause = call._extensions and call._why_cancelled()
+                if cause:
+                    raise Error(cause.code, cause.message)
+                inputs.append(call._take_inputs())
                 exchanges.append(exchange)
-                inputs.append(call._inputs)
-                call._inputs = {}
+            except Error as error:
+                exchange.deliver(Error(error.code, error.message), True)
         if exchanges:
             self._executor.execute(exchanges, inputs)
