@@ -11,6 +11,7 @@ from ._datatypes import Array
 from ._decode import Decoder
 from ._errors import Code, Error, code_of, violation
 from ._extensions import Extensions, Param
+from ._ledger import process_ledger
 from ._link import CALL, CANCEL, CREDIT, DRAIN, FINAL, FORGET, REPLY, RESPONSE, URGE, WINDOW, Feature, Link
 from ._memory import SMALL_BYTES
 from ._spec import Plan, Schema
@@ -94,11 +95,9 @@ class Conn:
         self._free_slots: list[int] = []
         self._serial = 0
         self._sent_at: dict[int, int] = {}
-
-    def urge_all(self) -> None:
-        """Asks that no call of this link is held back for memory."""
-        if Feature.URGE in self.link.features:
-            self.link.send(URGE)
+        # A model that the daemon has started makes its calls in the middle of others, so none may be held back.
+        if process_ledger() is not None and Feature.URGE in link.features:
+            link.send(URGE)
 
     def load(self) -> int:
         return len(self.calls) + self.link.peer_load()

@@ -142,8 +142,6 @@ class Instances:
             link.counters[link.row + ROW_PID] = answer.stub_pid
             link.counters[link.row + ROW_ID] = answer.link_id
             conn = Conn(link, self._latest[1], instance, answer.link_id, answer.stub_pid, self.conns.remove)
-            if self._endpoint.memory.nested:
-                conn.urge_all()
             self.conns.append(conn)
             self._link_failure = None
             self._endpoint.add(link, conn)
