@@ -156,6 +156,7 @@ def test_is_ready_decides_readiness_and_not_who_may_call(repository):
     assert not repository.not_ready("--wait", "30s")
     flag.unlink()
     eventually(repository.not_ready)
+    assert "is not ready" in repository.not_ready("m")
     assert repository.world.connect("m").call(ONE)["y"].tolist() == [1]
 
 
