@@ -22,7 +22,7 @@ TEST := go test -count=1 -timeout 10m
 TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v -e /ordeal -e /badpeer)
 # These only drive the native command, so emulating them would add nothing.
 EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e,$(TESTED))
-SUITES := go python faults clients install oldest emulated
+SUITES := go python faults clients graphs environments released install oldest emulated
 
 .PHONY: test $(SUITES:%=test-%) qemu lint generate dist soak fuzz conformance compare
 
@@ -58,6 +58,15 @@ test-oldest: qemu $(OLDEST)/installed $(NATIVE)/installed
 
 test-clients: qemu $(CLIENTS)/installed
 	$(CLIENTS)/bin/pytest -q tests/clients
+
+test-graphs: $(CLIENTS)/installed $(NATIVE)/installed
+	$(WITH_NATIVE) $(CLIENTS)/bin/pytest -q tests/graphs
+
+test-environments: $(VENV)/installed
+	$(VENV)/bin/pytest -q tests/environments
+
+test-released: $(VENV)/installed
+	$(VENV)/bin/pytest -q tests/released
 
 test-install: qemu $(VENV)/installed
 	$(VENV)/bin/pytest -q tests/install
