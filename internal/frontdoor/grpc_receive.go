@@ -69,14 +69,13 @@ func (in *incoming) expectEnd() error {
 	r := in.rpc
 	r.client.Receiving.Begin()
 	defer r.client.Receiving.End()
-	switch _, err := r.nextMessage(); err { //nolint:errorlint // the mark is never wrapped
-	case io.EOF:
+	_, err := r.nextMessage()
+	if err == io.EOF { //nolint:errorlint // the mark is never wrapped
 		return nil
-	case nil:
+	} else if err == nil {
 		return fault.New(codes.Internal, "the call has more than one request message")
-	default:
-		return err
 	}
+	return err
 }
 
 // take returns exactly size bytes, in gRPC's own buffers.

@@ -112,7 +112,7 @@ def test_many_large_requests(tight, cleanup, crowd, how):
             got = [reply.raw_output_contents[0] for reply in replies]
         elif how == "http":
             body, headers = http_request([x])
-            got = [body[-1:] for _, body in crowd.map(lambda _: fetch(tight.http, PATH, body, headers), range(count))]
+            got = [reply[-1:] for _, reply in crowd.map(lambda _: fetch(tight.http, PATH, body, headers), range(count))]
         else:
             rpcs = [own_connection(cleanup, tight) if how == "many connections" else tight.rpc for _ in range(count)]
             compression = grpc.Compression.Gzip if how == "compressed" else None
@@ -364,7 +364,7 @@ def test_a_reply_that_is_cut_is_an_error_and_spares_its_connection(cramped, clea
     replies = rpc.ModelStreamInfer(iter([request] * 20))
     assert next(replies).infer_response.raw_output_contents == [b"\1" * 8 * LARGE]
     eventually(lambda: cramped.held() == 1)
-    with refused("UNAVAILABLE", "--transfer-timeout"):
+    with refused("UNAVAILABLE", "the client", "a reply"):
         for reply in replies:
             assert reply.infer_response.raw_output_contents == [b"\1" * 8 * LARGE]
     gate.open()
