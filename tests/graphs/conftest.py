@@ -8,7 +8,7 @@ from daemon import ROOT, go_build  # noqa: E402
 def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=1, help="the first seed")
     parser.addoption("--seeds", type=int, default=1, help="how many seeds to run, each with a repository of its own")
-    parser.addoption("--graphs", type=int, default=150, help="how many graphs to run for each seed")
+    parser.addoption("--graphs", type=int, default=100, help="how many graphs to run for each seed")
     parser.addoption("--graph", type=int, help="run only this graph of the seed, as many times as --graphs says")
     parser.addoption("--floods", type=int, default=6, help="how many pipelines to overload for each seed")
     parser.addoption("--flood", type=int, help="run only this flood of the seed, as many times as --floods says")

@@ -12,9 +12,9 @@ THRESHOLDS = {
     4 << 10: 4,  # a page
     16 << 10: 1,  # a gRPC frame; and all that one record takes inline, which wide calls test
     32 << 10: 2,  # lent to gRPC, not copied
-    256 << 10: 5,  # a private copy, or a copy-on-write mapping
+    256 << 10: 4,  # a private copy, or a copy-on-write mapping
     1 << 20: 1,  # a BLS iterator keeps its responses
-    2 << 20: 2,  # made in shared memory by the allocator, once a few calls have been alike
+    2 << 20: 1,  # made in shared memory by the allocator, once a few calls have been alike
 }
 ALLOCATOR_BYTES = 2 << 20
 INLINE_ELEMENTS = 512 // 4
@@ -85,9 +85,9 @@ class Graph:
     new_handles: bool  # are opened for it, and closed afterwards
 
 
-def random_graph(seed, number, models):
+def random_graph(seed, number, models, thresholds):
     rng = random.Random(f"graph {seed} {number}")
-    [threshold] = rng.choices(list(THRESHOLDS), list(THRESHOLDS.values()))
+    [threshold] = rng.choices(list(thresholds), list(thresholds.values()))
     choices = Choices(rng, models, number, threshold, calls_left=rng.choice([1, 2, 2, 3, 3, 4]))
     program = Writer(choices, CLIENT, CLIENT.rank, inputs=0).write(outputs=rng.randint(1, 2), responses=1)
     if threshold == ALLOCATOR_BYTES:
@@ -216,7 +216,7 @@ class Writer:
 
     def place(self, register, callee=None):
         """Picks the memory for a new array: see Library.empty."""
-        if callee and self.model.api in ("function", "client") and self.chance(0.6):
+        if callee and self.model.api in ("function", "client") and self.chance(0.75):
             return callee.name
         if self.model.api == "function" and self.chance(0.6):
             return "caller"
@@ -259,6 +259,8 @@ class Writer:
         outputs = [self.pick() for _ in range(count + self.chance(0.1))]  # one more is not requested
         if self.chance(0.3):  # so that a wrong tensor shows even if it is not passed on
             outputs[self.rng.randrange(count)] = self.mix(others=list(self.families))
+        if self.choices.threshold == ALLOCATOR_BYTES and self.chance(0.5):
+            outputs[0] = self.mix()
         return outputs
 
     def ways(self, registers):
@@ -275,8 +277,8 @@ class Writer:
             waiting = "async_exec" if self.model.code.startswith("Async") and self.chance(0.8) else "exec"
             return f"{waiting} decoupled" if callee.decoupled or self.habit("stream") else waiting
         streams, single = ["stream", "astream"], ["call", "call", "call", "acall"]
-        if self.model is CLIENT:
-            streams, single = [*streams, "grpc_stream"], [*single, "http", "grpc", "region", "region"]
+        if self.model is CLIENT and self.habit("use the doors"):
+            streams, single = ["grpc_stream"], ["http", "grpc", "region", "region"]
         return self.rng.choice(streams if callee.decoupled or self.chance(0.2) else single)
 
     def inputs(self, callee):
@@ -292,6 +294,8 @@ class Writer:
             return 2 if self.model is CLIENT else 1
         if is_batching(callee.name) or callee.api == "go":
             return 5
+        if self.choices.threshold == ALLOCATOR_BYTES and callee.code == "Plain":
+            return 15  # only such a model's outputs are made by the allocator
         return 3 if self.model is CLIENT and callee.rank < 4 else 2
 
     def start(self):

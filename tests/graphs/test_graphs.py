@@ -11,6 +11,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from daemon import PACKAGE, Daemon
@@ -18,7 +19,7 @@ from describe import describe
 from doors import Client
 from library import Handles
 from machine import Keeper, Machine
-from random_graphs import random_graph, random_models
+from random_graphs import ALLOCATOR_BYTES, THRESHOLDS, random_graph, random_models
 from reference import Reference, check
 from repository import HERE, write_repository
 
@@ -28,19 +29,32 @@ ENOUGH_FAILURES = 10
 SHOWN_FAILURES = 3
 VARIANTS = 2  # of a graph's inputs: some callers' tensors are equal, for a model to return twice, and others differ
 
-# The daemon's variables, and the program that starts it.
-ENVIRONMENTS = {
-    "with_c": ({"TENSORDUCT_ALLOCATOR": "all"}, []),
-    "without_c": ({"TENSORDUCT_NATIVE": "off"}, []),
-    "old_kernel": ({"TENSORDUCT_ALLOCATOR": "all"}, [sys.executable, HERE / "old_kernel.py"]),
-}
+
+class Environment(NamedTuple):
+    name: str
+    variables: dict
+    thresholds: dict = THRESHOLDS
+    launcher: tuple = ()  # the program that starts the daemon
+
+
+ENVIRONMENTS = [
+    Environment("with_c", {"TENSORDUCT_ALLOCATOR": "all"}, THRESHOLDS | {ALLOCATOR_BYTES: 2}),
+    Environment("without_c", {"TENSORDUCT_NATIVE": "off"}),
+    # Only tensors that are mapped, not copied, can tell such a kernel from another.
+    Environment(
+        "old_kernel",
+        {"TENSORDUCT_ALLOCATOR": "all"},
+        {257 << 10: 20, ALLOCATOR_BYTES: 1},
+        (sys.executable, HERE / "old_kernel.py"),
+    ),
+]
 
 
 class Run:
     """Runs graphs on one daemon, and collects the failures."""
 
-    def __init__(self, daemon, seed, models):
-        self.daemon, self.seed, self.models = daemon, seed, models
+    def __init__(self, daemon, environment, seed, models):
+        self.daemon, self.environment, self.seed, self.models = daemon, environment, seed, models
         self.reference = Reference(models)
         self.handles = daemon.enter_context(contextlib.closing(Handles(daemon.socket)))
         self.thread = threading.local()
@@ -53,7 +67,7 @@ class Run:
     def graph(self, number):
         if len(self.failures) >= ENOUGH_FAILURES:
             return
-        graph = random_graph(self.seed, number, self.models)
+        graph = random_graph(self.seed, number, self.models, self.environment.thresholds)
         expected = [self.reference.run(graph.program, salt=salt) for salt in range(min(graph.callers, VARIANTS))]
         with contextlib.closing(Handles(self.daemon.socket)) as new_handles:
             handles = new_handles if graph.new_handles else self.handles
@@ -73,27 +87,27 @@ class Run:
         """A kept tensor that changes is noticed by a later graph, but is the story of the one that kept it."""
         keeping = re.search(r"kept in graph (\d+)", str(error))
         if keeping:
-            graph = random_graph(self.seed, int(keeping[1]), self.models)
+            graph = random_graph(self.seed, int(keeping[1]), self.models, self.environment.thresholds)
         return (
-            f"--seed {self.seed} --graph {graph.number}: {type(error).__name__}: {str(error)[:1500]}\n"
+            f"--seed {self.seed} --graph {graph.number} -k {self.environment.name}: "
+            f"{type(error).__name__}: {str(error)[:1500]}\n"
             f"{graph.callers} callers each ran this {graph.repeats} times:\n{describe(self.models, graph.program)}"
         )
 
 
-@pytest.mark.parametrize("environment", ENVIRONMENTS)
+@pytest.mark.parametrize("environment", ENVIRONMENTS, ids=lambda environment: environment.name)
 def test_random_graphs(command, go_model, pytestconfig, seed, environment):
     count, only = pytestconfig.getoption("graphs"), pytestconfig.getoption("graph")
-    first = count * list(ENVIRONMENTS).index(environment)
+    first = count * ENVIRONMENTS.index(environment)
     numbers = range(first, first + count) if only is None else [only] * count
     models = random_models(seed)
-    variables, launcher = ENVIRONMENTS[environment]
-    with Daemon(command, **variables) as daemon:
+    with Daemon(command, **environment.variables) as daemon:
         write_repository(daemon.repository, models, go_model)
-        daemon.serve("--allow-client-shm", launcher=launcher)
-        if "TENSORDUCT_NATIVE" not in variables:
+        daemon.serve("--allow-client-shm", launcher=environment.launcher)
+        if "TENSORDUCT_NATIVE" not in environment.variables:
             built = any(any(Path(path).glob("tensorduct/*.so")) for path in PACKAGE.split(os.pathsep))
             assert built and "is not usable" not in daemon.log(), "the C parts are missing or stale: use the Makefile"
-        run = Run(daemon, seed, models)
+        run = Run(daemon, environment, seed, models)
         with ThreadPoolExecutor(GRAPHS_AT_ONCE) as pool:
             list(pool.map(run.graph, numbers))
         print(daemon.complaints())
