@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 import tensorduct as td
-from machine import encode_inputs, output_names
+from machine import encode_inputs, flat, output_names
 
 TIMEOUT_SECONDS = 60  # a call that takes this long has stalled
 
@@ -73,4 +73,4 @@ class Library:
         names, responses = started
         if hasattr(responses, "__aiter__"):
             responses = self.wait(collect(responses))
-        return [[response[name] for name in names] for response in responses]
+        return [[flat(response[name]) for name in names] for response in responses]
