@@ -69,6 +69,28 @@ def test_an_ensembles_config_is_reported_as_by_triton(server):
     assert config["ensemble_scheduling"]["step"][0]["model_namespace"] == ""
 
 
+def test_an_ensemble_inherits_its_steps_labels(server):
+    def add(name, step, more=""):
+        scores = "data_type: TYPE_FP32 dims: 3"
+        config = f'platform: "ensemble" max_batch_size: 4 input {{ name: "x" {scores} }}'
+        config += f'output {{ name: "y" {scores} {more} }} ensemble_scheduling {{ step {{ model_name: "{step}"'
+        config += 'input_map { key: "x" value: "x" } output_map { key: "y" value: "y" } } }'
+        directory = server.directory / "models" / name
+        directory.mkdir()
+        (directory / "config.pbtxt").write_text(config)
+        (directory / "own.txt").write_text("one\ntwo\nthree\n")
+        server.get(f"/v2/repository/models/{name}/load", b"")
+
+    add("heir", "scores")
+    add("heirs_heir", "heir")
+    add("renamed", "heir", 'label_filename: "own.txt"')
+    add("renameds_heir", "renamed")
+    top = [{"name": "y", "parameters": {"classification": 1}}]
+    for model, label in {"heir": b"bee", "heirs_heir": b"bee", "renamed": b"two", "renameds_heir": b"two"}.items():
+        for door in DOORS:
+            assert server.call(door, model, np.float32([[1, 2, 0]]), top)["y"].tolist() == [[b"2.000000:1:" + label]]
+
+
 def test_the_last_response_keeps_its_final_flag(server):
     add_chain(server, "counting", "count", "vector", output="same")
     server.get("/v2/repository/models/counting/load", b"")
