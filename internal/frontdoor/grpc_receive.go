@@ -2,6 +2,7 @@ package frontdoor
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -72,10 +73,8 @@ func (in *incoming) expectEnd() error {
 	_, err := r.nextMessage()
 	if err == io.EOF { //nolint:errorlint // the mark is never wrapped
 		return nil
-	} else if err == nil {
-		return fault.New(codes.Internal, "the call has more than one request message")
 	}
-	return err
+	return cmp.Or(err, fault.New(codes.Internal, "the call has more than one request message"))
 }
 
 // take returns exactly size bytes, in gRPC's own buffers.

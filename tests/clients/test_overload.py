@@ -190,10 +190,14 @@ def test_a_steady_reader_keeps_its_reply_while_unread_ones_give_way(tight, clean
     steady = dial(cleanup, tight.http)
     steady.sendall(post("sized", ONE, width=2 * EIGHTH))
     response, parts = answer(steady), []
-    for _ in range(8):
-        dial(cleanup, tight.http).sendall(post("sized", ONE, width=EIGHTH))
-    eventually(lambda: tight.held() >= 6 * EIGHTH)
-    others = crowd.submit(assert_serves, tight, "sized")
+
+    def crowd_it():
+        for _ in range(8):
+            dial(cleanup, tight.http).sendall(post("sized", ONE, width=EIGHTH))
+        eventually(lambda: tight.held() >= 6 * EIGHTH)
+        assert_serves(tight, "sized")
+
+    others = crowd.submit(crowd_it)
     while not others.done():
         parts.append(response.read(16 << 10))
         time.sleep(0.02)
