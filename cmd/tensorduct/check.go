@@ -15,8 +15,9 @@ func newCheckCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check --model-repository DIR",
 		Short: "List what would keep a repository's models from loading",
-		Long: `List every model's unsupported and ignored settings, and the packages that its
-Python lacks. No model's code is run. The exit code is 1 if any would fail to load.`,
+		Long: `List every model's unsupported and ignored settings, its files that cannot be read as
+they were meant, and the packages that its Python lacks. No model's code is run. The exit
+code is 1 if any would fail to load.`,
 		Args: atMostArgs(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if len(repositories) == 0 {
@@ -39,6 +40,9 @@ Python lacks. No model's code is run. The exit code is 1 if any would fail to lo
 				fmt.Fprintf(out, "%s: %s\n", supervisor.Printable(model.Name), verdict)
 				for _, fault := range model.Faults {
 					fmt.Fprintln(out, "  error:", supervisor.Printable(fault))
+				}
+				for _, warning := range model.Warnings {
+					fmt.Fprintln(out, "  warning:", supervisor.Printable(warning))
 				}
 				for _, setting := range model.Ignored {
 					fmt.Fprintln(out, "  ignored:", setting)

@@ -31,6 +31,9 @@ func (i *interpreter) check(model *repository.Model) (faults []error) {
 	var files []string
 	completes := false
 	for _, version := range model.Versions {
+		if info, err := os.Stat(model.File(version)); err != nil || !info.Mode().IsRegular() {
+			continue // it is among the faults, and to read a pipe would wait for ever
+		}
 		if source, err := os.ReadFile(model.File(version)); err == nil {
 			files, completes = append(files, model.File(version)), completes || bytes.Contains(source, []byte("auto_complete_config"))
 		}

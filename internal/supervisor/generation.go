@@ -34,6 +34,9 @@ func (s *Supervisor) start(ctx context.Context, model *repository.Model) (g *gen
 	for _, setting := range model.Ignored {
 		slog.Warn("setting ignored", "model", model.Name, "setting", setting)
 	}
+	for _, warning := range model.Warnings {
+		slog.Warn("doubtful file", "model", model.Name, "reason", warning)
+	}
 	s.mu.Lock()
 	s.generations++
 	g = &generation{model: model, number: s.generations}
@@ -51,7 +54,7 @@ func (s *Supervisor) start(ctx context.Context, model *repository.Model) (g *gen
 		err = s.takeFiles(g)
 	}
 	if err == nil {
-		err = s.startVersions(g)
+		err = model.Explain(s.startVersions(g))
 	}
 	if !unwatch() {
 		err = context.Cause(ctx)

@@ -49,7 +49,7 @@ func (s *Supervisor) prepareEnsemble(ctx context.Context, v *Version) (err error
 	for i, step := range stepsOf(v.Model) {
 		var model ensemble.Model
 		if err = failures[i]; err == nil {
-			model, err = s.describe(ctx, step.GetModelName(), ensemble.StepVersion(step), independentWait)
+			model, err = s.describe(ctx, step.GetModelName(), s.versionOf(step), independentWait)
 		}
 		if err != nil {
 			return fmt.Errorf("step %d: %w", i+1, err)
@@ -76,6 +76,16 @@ func (v *Version) inheritLabels(inherited map[string][]string) {
 	maps.Copy(model.Labels, inherited)
 	maps.Copy(model.Labels, v.Model.Labels)
 	v.Model = &model
+}
+
+// versionOf returns the version that a step calls, which is empty for the newest. A
+// model_version of 0 is also what a config has that leaves it out.
+func (s *Supervisor) versionOf(step *tritonpb.ModelEnsembling_Step) string {
+	g := s.current(step.GetModelName())
+	if step.GetModelVersion() == 0 && g != nil && slices.Contains(g.model.Versions, 0) {
+		return "0"
+	}
+	return ensemble.StepVersion(step)
 }
 
 // checkNesting refuses an ensemble that contains itself, whose load would wait for itself.

@@ -178,6 +178,15 @@ def test_max_inflight_requests_limits_each_step(repository):
     assert "max_inflight_requests" not in repository.log()
 
 
+def test_a_step_may_be_version_zero(repository):
+    repository.add("m", ADD_ONE, VECTORS + "version_policy { all {} }", version=0)
+    repository.add("m", config=None)
+    add_ensemble(repository, "e", "m x y")
+    config = repository.root / "e/config.pbtxt"
+    config.write_text(config.read_text().replace("model_version: -1", "model_version: 0"))
+    assert repository.serve("e").call({"x": [1]})["y"].tolist() == [2]
+
+
 def test_a_pipeline_drains_at_the_budget(repository):
     for name in "abc":
         repository.add(name, "def answer(self, request): return reply(y=x_of(request) + 1)")
