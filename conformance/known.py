@@ -53,7 +53,6 @@ KNOWN: list[tuple[str, str, str, str, str]] = [
     ("ensemble-pruning", f"(bad )?ensemble ({_MISPRUNED}) .*", "status", _REFUSED, _OK),
     ("ensemble-required", r"bad ensemble optional_to_required given \['SPARE'\] .*", "status", _OK, _REFUSED),
     ("ensemble-left-out", "bad ensemble left_out_to_required .*", "status", _REFUSED, _INTERNAL),
-    ("ensemble-datatype", "ensemble lying .*", "status", _OK, _INTERNAL),
     ("ensemble-sequence", "(bad )?ensemble .*", "parameters", _NO_SEQUENCE, "absent"),
     ("ensemble-sequence", "(bad )?ensemble .*", "parameters.sequence_(id|start|end)", ".*('0'|False)}", "absent"),
     (

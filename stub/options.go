@@ -11,8 +11,9 @@ type Option func(*options)
 
 type options struct {
 	settings.Settings
-	concurrency  int
-	drainTimeout time.Duration
+	concurrency    int
+	drainTimeout   time.Duration
+	lenientOutputs bool
 }
 
 func newOptions(opts []Option) options {
@@ -54,3 +55,8 @@ func WithConcurrency(handlers int) Option { return func(o *options) { o.concurre
 func WithDrainTimeout(limit time.Duration) Option {
 	return func(o *options) { o.drainTimeout = limit }
 }
+
+// WithLenientOutputs sends an output as it is when its datatype or shape departs from the
+// declaration, as Triton does. It is for a stub that passes on other models' outputs.
+// By default such an output fails the call.
+func WithLenientOutputs() Option { return func(o *options) { o.lenientOutputs = true } }

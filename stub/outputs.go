@@ -116,7 +116,7 @@ func (h Call) route(name string, dataType tensor.DataType, shape []int64) (outpu
 	}
 	c, list := h.call, &h.call.server.model.Outputs
 	index, err := list.FindNew(&c.made, name)
-	if err == nil {
+	if err == nil && !c.server.lenientOutputs {
 		err = list.Specs[index].Check(dataType, shape)
 	}
 	if err != nil {

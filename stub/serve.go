@@ -40,6 +40,8 @@ var errStopping = fault.New(codes.Unavailable, "the stub is stopping")
 
 // server is one instance of a model.
 type server struct {
+	lenientOutputs bool
+
 	model    *schema.Model
 	handler  Handler
 	log      *slog.Logger
@@ -85,6 +87,7 @@ func Serve(ctx context.Context, model Model, handler Handler, opts ...Option) er
 	}
 	s.discards = s.endpoint.NewScratchPool()
 	s.calls.New = func() *call { return &call{server: s, credited: s.endpoint.Poller.NewWaiter()} }
+	s.lenientOutputs = o.lenientOutputs
 	s.scheduler = scheduler{limit: o.concurrency, work: s.endpoint.Poller.NewWaiter()}
 	s.regulator = regulator{holding: map[*peer]struct{}{}, nesting: map[*call]struct{}{}}
 

@@ -62,10 +62,12 @@ func Serve(ctx context.Context, jobJSON io.Reader) (err error) {
 	}
 	declared := s.graph.declared
 	model := stub.Model{Name: declared.Name, Inputs: declared.Inputs.Specs, Outputs: schema.CloneSpecs(declared.Outputs.Specs), Decoupled: s.graph.Decoupled()}
-	for i := range model.Outputs {
-		if !job.StrictOutputs { // a step's output may depart from its config
+	options := []stub.Option{stub.WithDrainTimeout(job.DrainTimeout)}
+	if !job.StrictOutputs { // a step's output may depart from its config
+		options = append(options, stub.WithLenientOutputs())
+		for i := range model.Outputs {
 			model.Outputs[i].Shape, model.Outputs[i].AnyShape = nil, true
 		}
 	}
-	return stub.Serve(ctx, model, s.handle, stub.WithDrainTimeout(job.DrainTimeout))
+	return stub.Serve(ctx, model, s.handle, options...)
 }

@@ -116,6 +116,12 @@ def test_inputs_and_outputs_may_be_left_out(repository):
         list(streamed.stream({"x": x}))
 
 
+def test_a_steps_output_may_depart_from_the_config(repository):
+    repository.add("m", "def answer(self, request): return reply(y=x_of(request)[None] / 2)")
+    add_ensemble(repository, "e", "m x y")
+    assert repository.serve("e").call({"x": [1]})["y"].tolist() == [[0.5]]
+
+
 def test_an_ensemble_reshapes_its_tensors_with_no_copy(repository):
     rows = declare("input", "x", [-1, 4]) + declare("output", "y", [-1, 4]) + "max_batch_size: 2"
     repository.add("columns", "def answer(self, r): x_of(r)[..., 3] += 1; return reply(y=x_of(r))", rows)
