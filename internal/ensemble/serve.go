@@ -32,7 +32,7 @@ type Job struct {
 type server struct {
 	graph   *Graph
 	handles map[string]*backend.Model // by address
-	places  map[*step]chan struct{}   // one for each of max_inflight_requests, among all calls; nil with no limit
+	places  map[*step]*places         // nil with no max_inflight_requests
 }
 
 // Serve runs the ensemble that a [Job] in JSON describes, until ctx ends.
@@ -55,9 +55,9 @@ func Serve(ctx context.Context, jobJSON io.Reader) (err error) {
 		}
 	}
 	if limit := config.GetEnsembleScheduling().GetMaxInflightRequests(); limit > 0 {
-		s.places = map[*step]chan struct{}{}
+		s.places = map[*step]*places{}
 		for _, step := range s.graph.steps {
-			s.places[step] = make(chan struct{}, limit)
+			s.places[step] = &places{taken: make(chan struct{}, limit)}
 		}
 	}
 	declared := s.graph.declared

@@ -134,7 +134,7 @@ def test_garbage_is_collected_when_other_models_need_the_memory(repository):
         assert values(model.call({"x": np.uint8([i])})) == [i]
 
 
-def add_chain(repository, name, *models):
+def add_chain(repository, name, models, settings):
     """Adds an ensemble that takes x through the models, one after another."""
     tensors = ["x", *(f"t{i}" for i in range(1, len(models))), "y"]
     steps = "".join(
@@ -142,14 +142,15 @@ def add_chain(repository, name, *models):
         for model, x, y in zip(models, tensors, tensors[1:], strict=False)
     )
     (repository.root / name).mkdir()
-    config = f'platform: "ensemble" {VECTORS} ensemble_scheduling {{ {steps} }}'
+    config = f'platform: "ensemble" {VECTORS} ensemble_scheduling {{ {settings} {steps} }}'
     (repository.root / name / "config.pbtxt").write_text(config)
 
 
-def test_a_pipeline_that_inflates_and_returns_to_its_models_drains(repository):
+@pytest.mark.parametrize("settings", ["", "max_inflight_requests: 2"])
+def test_a_pipeline_that_inflates_and_returns_to_its_models_drains(repository, settings):
     for name in "ab":
         repository.add(name, INFLATE.replace("[0]", "[0] + 1"))
-    add_chain(repository, "e", *"abab")
+    add_chain(repository, "e", "abab", settings)
     model = repository.serve("e", *AT_THE_BUDGET)
     streams = [model.stream({"x": np.uint8([i])}) for i in range(100)]
     assert [values(next(streams.pop(0))) for _ in range(100)] == [[i + 4] for i in range(100)]
