@@ -44,7 +44,7 @@ class TritonPythonModel:
     def execute(self, requests):
         import triton_python_backend_utils as pb_utils
 
-        names = [name for name, value in vars(pb_utils).items() if is_tritons(name, value)]
+        names = [name for name in dir(pb_utils) if is_tritons(name, getattr(pb_utils, name))]
         text = np.frombuffer(json.dumps(surface(pb_utils, names)).encode(), np.uint8)
         return [pb_utils.InferenceResponse([pb_utils.Tensor("json", text)]) for _ in requests]
 
