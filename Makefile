@@ -65,8 +65,8 @@ test-graphs: $(CLIENTS)/installed $(NATIVE)/installed
 test-environments: $(VENV)/installed
 	$(VENV)/bin/pytest -q tests/environments
 
-test-released: $(VENV)/installed
-	$(VENV)/bin/pytest -q tests/released
+test-released: $(CLIENTS)/installed $(NATIVE)/installed
+	$(WITH_NATIVE) $(CLIENTS)/bin/pytest -q tests/released
 
 test-install: qemu $(VENV)/installed
 	$(VENV)/bin/pytest -q tests/install
@@ -89,8 +89,10 @@ lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint $(VENV)/installe
 dist: $(VENV)/installed
 	PYTHON=$(VENV)/bin/python scripts/dist
 
-soak: $(NATIVE)/installed
+soak: $(CLIENTS)/installed $(NATIVE)/installed
 	$(WITH_NATIVE) go test -count=1 -v -timeout 1h ./internal/ordeal -full -kills 1000 -calls 10000000 $(ARGS)
+	$(WITH_NATIVE) $(CLIENTS)/bin/pytest -v tests/graphs --seeds 10 --graphs 500 --floods 25
+	TENSORDUCT_TEST_SCALE=4 $(CLIENTS)/bin/pytest -v tests/clients/test_overload.py
 
 fuzz: $(NATIVE)/installed
 	$(WITH_NATIVE) scripts/fuzz $(TIME)

@@ -211,7 +211,7 @@ def _grpc_messages() -> Iterator[Case]:
 
 
 def _streams() -> Iterator[Case]:
-    for flag, count, end in itertools.product((False, True), (0, 3), range(3)):
+    for flag, count, end in itertools.product((False, True), (0, 3), range(4)):
         call = Call("repeat", [Tensor("X", "INT32", [2], [count, end])], id="a")
         call.parameters = {"triton_enable_empty_final_response": flag}
         yield f"decoupled {count} end {end} flag {flag}", partial(doors.stream, calls=[call, replace(call, id="b")])

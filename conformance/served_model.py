@@ -82,12 +82,18 @@ class TritonPythonModel:
         return pb.InferenceResponse([], error=pb.TritonError("on purpose", getattr(pb.TritonError, code)))
 
     def repeat(self, request: Any) -> None:
-        """Sends X[0] responses. X[1] chooses the end: a bare final flag, one with a response, or one with an error."""
+        """Sends X[0] responses.
+
+        X[1] chooses the end: a bare final flag, a flag with a response, a flag with an error, or a bare
+        flag after an error before each response.
+        """
         (count, end), sender = array(request, "X"), request.get_response_sender()
         for i in range(count):
+            if end == 3:
+                sender.send(pb.InferenceResponse([], error=pb.TritonError("on purpose")))
             sender.send(respond(X_OUT=np.array([i, count], np.int32)))
         error = pb.InferenceResponse([], error=pb.TritonError("on purpose"))
-        last = [None, respond(X_OUT=np.array([-1, count], np.int32)), error][end]
+        last = [None, respond(X_OUT=np.array([-1, count], np.int32)), error, None][end]
         sender.send(last, flags=pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 
 

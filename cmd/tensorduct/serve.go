@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -92,8 +91,6 @@ func (f *serveFlags) shareBudget(cmd *cobra.Command) (err error) {
 		return err
 	}
 	f.doors.Memory, f.Environment = memory, memory.Environment
-	slog.Info("memory", "budget", settings.FormatSize(memory.BudgetBytes),
-		"overdraft", settings.FormatSize(memory.OverdraftBytes), "doors", settings.FormatSize(memory.DoorBytes))
 	return nil
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/tensorduct/tensorduct/control"
 	"github.com/tensorduct/tensorduct/internal/frontdoor"
 	"github.com/tensorduct/tensorduct/internal/repository"
+	"github.com/tensorduct/tensorduct/internal/settings"
 	"github.com/tensorduct/tensorduct/internal/supervisor"
 )
 
@@ -37,6 +38,10 @@ func Serve(ctx context.Context, models []*repository.Model, options supervisor.O
 	door, err := frontdoor.Open(stubs, doors)
 	if err == nil {
 		slog.Info("listening", "socket", server.Socket(), "pid", os.Getpid())
+		if memory := doors.Memory; memory.BudgetBytes > 0 {
+			slog.Info("memory", "budget", settings.FormatSize(memory.BudgetBytes),
+				"overdraft", settings.FormatSize(memory.OverdraftBytes), "doors", settings.FormatSize(memory.DoorBytes))
+		}
 		closed := make(chan struct{})
 		err = stubs.Run(ctx, func() {
 			go func() {

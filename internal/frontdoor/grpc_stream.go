@@ -161,22 +161,34 @@ func wait(turn <-chan struct{}) {
 
 // answer sends a call's replies, and ends it.
 func (s *stream) answer(c *call, turn <-chan struct{}, last *pb.ModelInferResponse) error {
+	var reported error // the last error that the model has sent and gone on from; the statistics count a failure
 	for {
 		r, err := c.next()
 		if err == io.EOF { //nolint:errorlint // the mark is never wrapped
-			if c.end(nil); c.params[emptyFinalParam] == true {
-				s.sendFinal(last, "")
+			c.end(reported)
+			if c.params[emptyFinalParam] == true {
+				s.sendNotice(last, nil, true)
 			}
 			return nil
 		} else if err != nil {
 			c.end(err)
 			return err
 		}
+		if failure := r.response.Err(); failure != nil {
+			r.release()
+			if s.endsOnError {
+				c.end(failure)
+				return failure
+			}
+			reported = failure
+			s.sendNotice(last, failure, false)
+			continue
+		}
 		final := r.response.Final()
 		wait(turn)
 		encoded, err := r.encode(true)
 		if final || err != nil {
-			c.end(err)
+			c.end(cmp.Or(err, reported))
 		}
 		if err == nil {
 			s.send(func() error { return s.rpc.sendReply(encoded) })
@@ -191,15 +203,18 @@ func (s *stream) fail(last *pb.ModelInferResponse, err error) {
 	if s.endsOnError {
 		s.end(err)
 	} else if s.ctx.Err() == nil {
-		s.sendFinal(last, cmp.Or(valid(err.Error()), fault.Code(err).String()))
+		s.sendNotice(last, err, true)
 	}
 }
 
-func (s *stream) sendFinal(last *pb.ModelInferResponse, failure string) {
-	last.Parameters = pb.Parameters(params{finalParam: true})
-	s.send(func() error {
-		return s.rpc.send(&pb.ModelStreamInferResponse{ErrorMessage: failure, InferResponse: last})
-	})
+// sendNotice sends a message with no outputs: an error, a final flag, or both.
+func (s *stream) sendNotice(last *pb.ModelInferResponse, failure error, final bool) {
+	last.Parameters = pb.Parameters(params{finalParam: final})
+	message := &pb.ModelStreamInferResponse{InferResponse: last}
+	if failure != nil {
+		message.ErrorMessage = cmp.Or(valid(failure.Error()), fault.Code(failure).String())
+	}
+	s.send(func() error { return s.rpc.send(message) })
 }
 
 // send sends one message at a time, and ends the stream if that fails.

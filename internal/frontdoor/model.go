@@ -68,7 +68,7 @@ func (m *model) open(ctx context.Context) (*backend.Model, error) {
 		return nil, m.unreachable(ctx, limited.Err())
 	}
 	if m.handle.Load() == nil {
-		handle, err := backend.Open(limited, m.address, backend.WithSocket(m.socket), backend.WithWaitLimit(waitLimit))
+		handle, err := backend.Open(limited, m.address, backend.WithSocket(m.socket), backend.WithWaitLimit(waitLimit), backend.WithErrorResponses())
 		if err != nil {
 			return nil, m.unreachable(ctx, err)
 		}

@@ -86,10 +86,12 @@ class TritonPythonModel:
         self.histogram.observe(size)
         return self.vector(request, inputs)
 
-    def count(self, request, inputs, flag_last=False, fail=False, width=1, **_):
+    def count(self, request, inputs, flag_last=False, fail=False, stumble=False, width=1, **_):
         """Decoupled: a response for each element."""
         sender, x, final = request.get_response_sender(), inputs["x"], pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL
         for i, value in enumerate(x):
+            if stumble:
+                sender.send(pb.InferenceResponse(error=pb.TritonError(f"stumbled at {value}")))
             sender.send(reply({"same": np.full(width, value)}), final if flag_last and i == len(x) - 1 else 0)
         if not flag_last:
             sender.send(pb.InferenceResponse(error=pb.TritonError("failed as asked")) if fail else None, final)

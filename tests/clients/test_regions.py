@@ -1,14 +1,16 @@
 """Clients' shared memory."""
 
+import json
 import os
+import signal
 import uuid
 from pathlib import Path
 
 import numpy as np
 import pytest
-from servers import eventually
+from servers import declare, eventually
 from tritonclient.utils import shared_memory
-from wire import FAILURES, LARGE, RAW_DOORS, TYPES_PARAMETERS, assert_same, refused, sample, stepped
+from wire import FAILURES, LARGE, RAW_DOORS, TYPES_PARAMETERS, assert_same, refused, sample, stepped, tensor
 
 X = sample("UINT8", (LARGE,))
 MODELS = ["vector", "reader", "gopher"]
@@ -199,3 +201,41 @@ def test_the_number_of_regions(server, region):
         register("last")
     finally:
         server.get("/v2/systemsharedmemory/unregister", b"")
+
+
+SUMS = """
+import numpy as np
+import triton_python_backend_utils as pb
+
+class TritonPythonModel:
+    def initialize(self, args):
+        self.forwards = args["model_name"] == "forwards"
+
+    def execute(self, requests):
+        (request,) = requests
+        if self.forwards:
+            return [pb.InferenceRequest(model_name="sums", inputs=request.inputs(), requested_output_names=[]).exec()]
+        sums = {tensor.name(): tensor.as_numpy().sum(dtype=np.int64) for tensor in request.inputs()}
+        return [pb.InferenceResponse([pb.Tensor("y", np.int64([sums[name] for name in sorted(sums)]))])]
+"""
+
+
+def test_a_model_passes_many_new_regions_to_a_busy_model(serve, make_region, pool):
+    """A socket holds fewer descriptors than this, so the rest must wait for the other model to read."""
+    names = [f"x{i:03}" for i in range(400)]
+    config = "".join(declare("input", name, "UINT8", [-1]) for name in names) + declare("output", "y", "INT64", [-1])
+    server = serve(set(), "--allow-client-shm", "--model-control-mode=explicit")
+    for name in ("sums", "forwards"):
+        server.add(name, config, SUMS)
+        server.get(f"/v2/repository/models/{name}/load", {})
+    server.infer("grpc-raw", "forwards", [tensor(name, np.uint8([1])) for name in names])  # which links the two
+    inputs = [make_region(server, 1024).input(name, np.full(1024, i % 256, np.uint8)) for i, name in enumerate(names)]
+    models = json.loads(server.command("status", "--json"))["models"]
+    (busy,) = [model["instances"][0]["pid"] for model in models if model["name"].startswith("sums")]
+    os.kill(busy, signal.SIGSTOP)
+    try:
+        call = pool.submit(server.infer, "grpc-raw", "forwards", inputs)
+        eventually(lambda: server.in_flight() == 2 or call.done())
+    finally:
+        os.kill(busy, signal.SIGCONT)
+    assert call.result()["y"].tolist() == [i % 256 * 1024 for i in range(len(names))]

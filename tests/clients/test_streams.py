@@ -74,6 +74,20 @@ def test_ordinary_models_answer_in_order(server, model):
     assert [summary(reply.infer_response) for reply in replies] == [(str(i), [i], True) for i in range(50)]
 
 
+def test_an_error_response_does_not_end_a_decoupled_request(server):
+    stumbles = request("count", [1, 2], "a", stumble=True, **EMPTY_FINAL)
+    assert [(reply.error_message, *summary(reply.infer_response)) for reply in stream(server, stumbles)] == [
+        ("stumbled at 1", "a", [], False),
+        ("", "a", [1], False),
+        ("stumbled at 2", "a", [], False),
+        ("", "a", [2], False),
+        ("", "a", [], True),
+    ]
+    with refused("INTERNAL", "stumbled at 1"):
+        stream(server, stumbles, metadata=[("triton_grpc_error", "true")])
+    eventually(lambda: server.held() == 0)
+
+
 def test_an_error_leaves_the_stream_open(server):
     requests = [
         request("absent", [1], "a"),
