@@ -12,6 +12,11 @@ NO_PUBLIC_CONSTRUCTOR = {"Call", "Model", "Response", "Stub"}
 INTERNAL = {"as_bytes_elements"}
 
 
+def spell(default):
+    """An IntEnum's member is spelled as the integer that it equals."""
+    return json.dumps(default, default=repr)
+
+
 def parameters(function):
     """Returns None for what is not callable, or is built in and does not say."""
     try:
@@ -19,7 +24,7 @@ def parameters(function):
     except (TypeError, ValueError):
         return None
     return [
-        {"name": p.name, "kind": p.kind.name, "default": None if p.default is p.empty else repr(p.default)}
+        {"name": p.name, "kind": p.kind.name, "default": None if p.default is p.empty else spell(p.default)}
         for p in signature.parameters.values()
     ]
 
