@@ -6,6 +6,8 @@ import os
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Generator, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ._call import empty
 from ._caller import Caller, Request
 from ._conn import Pending, Response
@@ -17,6 +19,7 @@ from ._express import express
 from ._extensions import Param
 from ._launch import RETRY_SECONDS, Launch, Line, arrival
 from ._ownership import Promise
+from ._private import locate
 from ._spec import Spec
 
 
@@ -43,7 +46,8 @@ class Model:
     Any number of threads and event loops may use it. Its calls take these arguments:
 
     - `inputs` maps names to arrays, DLPack producers or plain Python values. An array in shared
-      memory, from `empty` or from a response, goes by reference; any other is copied once.
+      memory, from `empty` or from a response, goes by reference, except in a stream that does not donate it.
+      Any other input is copied once.
     - `outputs` names the requested outputs. None means all.
     - `params` and `id` reach the model.
     - `timeout`, in seconds, covers the whole call. The model sees the deadline.
@@ -166,7 +170,9 @@ class Model:
     ) -> Launch:
         try:
             request = Request(inputs, outputs, params, ident, timeout, donate, single=False)
-            request.promises = dict.fromkeys(inputs, Promise.NOT_BY_SENDER)
+            # The caller goes on while the model reads, so it can write to any input that it has not donated.
+            request.promises = dict.fromkeys(inputs, Promise.NOT_BY_SENDER if donate else Promise.NONE)
+            request.overdraws = any(isinstance(value, np.ndarray) and locate(value) for value in inputs.values())
         except Exception as error:
             return Launch.refused(error)
         launch = Launch(request, self._caller)

@@ -27,6 +27,7 @@ class Request:
     blocked_since: float | None = None
     extensions = b""
     promises: Mapping[str, Promise] = MappingProxyType({})  # by input
+    overdraws = False  # it copies arrays that may themselves be what fills the budget
 
     def __init__(
         self,
@@ -163,7 +164,7 @@ class Caller:
     def _encode(self, encoder: Encoder, request: Request, block: bool) -> list[Part]:
         def alloc(size: int, holding: int) -> tuple[Buffer, int]:
             until = (request.until or time.monotonic() + self._wait) if block else None
-            return self.endpoint.memory.alloc(self.heap, size, until, holding)
+            return self.endpoint.memory.alloc(self.heap, size, until, holding, request.overdraws)
 
         parts: list[Part] = []
         for name, value in request.inputs.items():

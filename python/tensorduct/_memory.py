@@ -88,30 +88,38 @@ class Memory:
         self.trifle = SMALL_BYTES if balance < 0 else max(overdraft // _SHARES, SMALL_BYTES)
         return balance < 0 and held > (overdraft + balance) // _SHARES
 
-    def alloc(self, heap: Heap, size: int, until: float | None, holding: int = 0) -> tuple[Buffer, int]:
+    def alloc(
+        self, heap: Heap, size: int, until: float | None, holding: int = 0, overdraws: bool = False
+    ) -> tuple[Buffer, int]:
         """Returns a buffer and its offset. Call it without the lock.
 
         No wait for room lasts beyond `until`; if that is None, it raises `WouldBlock` in place of waiting.
-        `holding` is what the caller has allocated for the same message.
+        `holding` is what the caller has allocated for the same message. With `overdraws`, work that is
+        entering waits only for room in the overdraft.
         """
         with self._endpoint.lock:
-            return self.alloc_locked(heap, size, until, holding)
+            return self.alloc_locked(heap, size, until, holding, overdraws)
 
-    def alloc_locked(self, heap: Heap, size: int, until: float | None, holding: int) -> tuple[Buffer, int]:
+    def alloc_locked(
+        self, heap: Heap, size: int, until: float | None, holding: int, overdraws: bool = False
+    ) -> tuple[Buffer, int]:
         budget, running = self.budget, self._serves or self.nested
-        if size > budget.limit or size + holding > budget.limit + (budget.overdraft if running else 0):
+        allowance = budget.overdraft if running or overdraws else 0
+        if size > budget.limit or size + holding > budget.limit + allowance:
             rest = f", after {holding} for the same call," if holding else ""
             raise Error(
                 Code.RESOURCE_EXHAUSTED,
                 f"its {size} bytes{rest} can never fit the shared-memory budget "
                 f"of {budget.limit}; raise {self._setting}",
             )
+        block: Block | None
         if running:
             block = self._try(heap, size, 0) or self._overdraw(heap, size, until, holding)
         elif until is None:
-            block = self._try_or_line_up(heap, size, holding)
+            block = self._try_or_line_up(heap, size, holding, allowance)
         else:
-            block = self._try_in_turn(heap, size, holding, None) or self._await_room(heap, size, holding, until)
+            block = self._try_in_turn(heap, size, holding, allowance, None)
+            block = block or self._await_room(heap, size, holding, allowance, until)
         return self._endpoint.own(block, size), block.offset
 
     def _try(self, heap: Heap, size: int, allowance: int) -> Block | None:
@@ -155,9 +163,10 @@ class Memory:
 
     # Work that is entering.
 
-    def _try_in_turn(self, heap: Heap, size: int, holding: int, waiter: _Waiter | None) -> Block | None:
+    def _try_in_turn(self, heap: Heap, size: int, holding: int, allowance: int, waiter: _Waiter | None) -> Block | None:
         # A caller that holds memory must go on, to free it.
-        return self._try(heap, size, -self._reserved(waiter) if self._waiters and not holding else 0)
+        reserved = self._reserved(waiter) if self._waiters and not holding else 0
+        return self._try(heap, size, allowance - reserved)
 
     def _reserved(self, waiter: _Waiter | None) -> int:
         """Returns the room that is kept for the longest waiter, so that small arrays cannot starve it.
@@ -172,12 +181,12 @@ class Memory:
             return 0
         return first.size
 
-    def _try_or_line_up(self, heap: Heap, size: int, holding: int) -> Block:
+    def _try_or_line_up(self, heap: Heap, size: int, holding: int, allowance: int) -> Block:
         """Holds a place in the line, by size, for a caller that will try again soon."""
         waiter = next((other for other in self._waiters if other.size == size and other.lapses < math.inf), None)
         if waiter is not None:
             waiter.lapses = time.monotonic() + _FIRST_PERIOD
-        block = self._try_in_turn(heap, size, holding, waiter)
+        block = self._try_in_turn(heap, size, holding, allowance, waiter)
         if block is None and waiter is None:
             self._waiters.append(_Waiter(size, time.monotonic(), lapses=time.monotonic() + _FIRST_PERIOD))
         if block is None:
@@ -185,12 +194,12 @@ class Memory:
         self._waiters = [other for other in self._waiters if other is not waiter]
         return block
 
-    def _await_room(self, heap: Heap, size: int, holding: int, until: float) -> Block:
+    def _await_room(self, heap: Heap, size: int, holding: int, allowance: int, until: float) -> Block:
         waiter = _Waiter(size, time.monotonic())
         with self._waiting(waiter):
             while time.monotonic() < until:
                 self._pause(size, until)
-                block = self._try_in_turn(heap, size, holding, waiter)
+                block = self._try_in_turn(heap, size, holding, allowance, waiter)
                 if block is not None:
                     return block
         raise self.no_room(f"its {size} bytes")

@@ -144,7 +144,7 @@ def test_a_slow_reader_holds_back_its_generator_alone(world):
     slow = model.stream(x(LARGE), params={"count": 1 << 40})
     next(slow)
     *_, last = model.stream(x(SMALL), params={"count": 200})
-    assert (last["streams"], last["sent"]) == (2, 15)
+    assert (last["streams"], last["sent"]) == (2, 16)  # sixteen unread, and the large response that was read
     del slow
     eventually(lambda: [response["streams"] for response in model.stream(x(1), params={"count": 1})] == [1])
     eventually(world.settled)

@@ -53,6 +53,21 @@ def test_a_stream_has_the_inputs_of_when_it_was_called(world, method):
     check(streams, LARGE)
 
 
+@pytest.mark.parametrize("method", ["stream", "astream"])
+def test_a_stream_copies_a_shared_input_unless_it_is_donated(world, method):
+    world.serve("lab")
+    model = world.connect("lab", budget=LARGE)
+    start, array, streams = getattr(model, method), model.empty(LARGE, np.uint8), []  # the array is the whole budget
+    for value in range(3):
+        array[:] = value
+        streams.append(start({"x": array}, ["next"]))
+    array[:] = 9
+    assert [filled(read(stream)[0]["next"], LARGE, value + 1) for value, stream in enumerate(streams)] == [True] * 3
+    copied, _ = world.copied()
+    assert filled(read(start({"x": array}, ["next"], donate=True))[0]["next"], LARGE, 10)
+    assert world.copied()[0] == copied
+
+
 def test_a_stream_that_was_never_read_can_be_closed_or_dropped(world):
     model = world.serve("count")
 

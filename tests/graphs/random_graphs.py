@@ -11,7 +11,7 @@ THRESHOLDS = {
     512: 4,  # rides in its record
     4 << 10: 4,  # a page
     16 << 10: 1,  # a gRPC frame; and all that one record takes inline, which wide calls test
-    32 << 10: 2,  # lent to gRPC, not copied
+    32 << 10: 2,  # from which a gRPC reply goes in pieces
     256 << 10: 4,  # a private copy, or a copy-on-write mapping
     1 << 20: 1,  # a BLS iterator keeps its responses
     2 << 20: 1,  # made in shared memory by the allocator, once a few calls have been alike
@@ -155,7 +155,6 @@ class Writer:
         self.received = set(range(inputs))
         self.frozen = set(range(inputs)) if model.read_only else set()  # the families that must not be written
         self.ordinary = set()  # the families in ordinary memory, which every call copies as it starts
-        self.lent = {}  # for each of the package's unfinished streams, the families that its model may be reading
         self.unfinished = []
 
     def write(self, outputs, responses):
@@ -212,7 +211,7 @@ class Writer:
 
     def owns(self, families):
         """Reports whether the program may write to these families, or give them away."""
-        return not families & self.frozen.union(*self.lent.values())
+        return not families & self.frozen
 
     def place(self, register, callee=None):
         """Picks the memory for a new array: see Library.empty."""
@@ -317,10 +316,8 @@ class Writer:
         uses_package = how in ("call", "acall", "stream", "astream")
         donate = (uses_package or how == "submit") and self.owns(families) and self.habit("donate")
         drop = [register for register, family in self.families.items() if family in families and donate]
-        if uses_package and any(model.api == "go" for model in self.choices.used[earlier:]):
+        if how in ("call", "acall") and any(model.api == "go" for model in self.choices.used[earlier:]):
             self.frozen |= families - self.ordinary  # a Go model may keep such an array, or pass it through
-        if how in ("stream", "astream"):
-            self.lent[call] = families - self.ordinary
 
         options = self.ways(inputs)
         if how == "region":
@@ -337,7 +334,6 @@ class Writer:
     def finish(self):
         if self.unfinished:
             call, count = self.unfinished.pop(self.rng.randrange(len(self.unfinished)))
-            self.lent.pop(call, None)
             into = [self.register() for _ in range(count)]
             self.received.update(into)
             may_be_read_only = self.model.api in ("function", "client")
