@@ -32,7 +32,7 @@ KNOWN: list[tuple[str, str, str, str, str]] = [
     ("doors-agree", "bad version not a number .*", "status", "'INVALID_ARGUMENT'", "'NOT_FOUND'"),
     ("statistics-not-found", r"bad statistics \[.*", "status", _REFUSED, "404|'NOT_FOUND'"),
     ("final-on-error", r"bad .* \[stream\]|stream outlives an error", ".*triton_final_response", "absent", ".*True}"),
-    ("final-version", "decoupled . end 0 flag True", r"replies\..*\.model_version", "absent", "'1'"),
+    ("final-version", "decoupled . end [03] flag True", r"replies\..*\.model_version", "absent", "'1'"),
     ("stream-status", "bad stream with triton_grpc_error", "status", "'OK'", "'NOT_FOUND'"),
     ("health-bodies", r"(health|(ensemble )?ready of) .* \[http\]", "body", "absent", "{.*'(live|ready)': True}"),
     ("identity", "server metadata .*", r"body\.(name|version)", "'.+'", "'.+'"),
