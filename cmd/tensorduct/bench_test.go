@@ -50,11 +50,12 @@ func TestBenchJudgesTheTargetsThatItsRowsCover(t *testing.T) {
 }
 
 func TestBenchJudgesCallsUnderConditions(t *testing.T) {
-	output, err := benchCommand(t, "--case", "wide,busy,one-core,paced", "--size", "64").Output()
+	output, err := benchCommand(t, "--case", "wide,busy,one-core,paced,working", "--size", "64,602112").Output()
 	require.NoError(t, err)
 	for _, line := range []string{
 		`wide 64 B +[\d.]+x the time of one-tensor`, `busy 64 B +[\d.]+x the p99 of uds`,
-		`one-core 64 B +[\d.]+x the CPU/call of uds`, `paced 64 B +[\d.]+% of a core`,
+		`one-core 64 B +[\d.]+x the CPU/call of uds`, `paced 64 B +[\d.]+x faster than uds`,
+		`working 64 B +[\d.]+x faster than uds`, `working 588 KiB +[\d.]+x faster than uds at 64 B`,
 	} {
 		assert.Regexp(t, line, string(output))
 	}

@@ -32,9 +32,9 @@ type Config struct {
 // Defaults returns the full benchmark.
 func Defaults() Config {
 	return Config{
-		Cases:      []string{"handoff", "touched", "sleeping", "pipelined", "wide", "chain", "swap", "busy", "one-core", "paced"},
+		Cases:      []string{"handoff", "touched", "sleeping", "pipelined", "wide", "chain", "swap", "busy", "one-core", "paced", "working"},
 		Transports: []string{"tensorduct", "floor", "uds", "grpc", "local", "one-tensor", "python", "python-triton-api", "python-python"},
-		Sizes:      []int{64, 4 << 10, 602112, 4 << 20, 64 << 20},
+		Sizes:      []int{64, 4 << 10, imageBytes, 4 << 20, 64 << 20},
 		Duration:   250 * time.Millisecond,
 		Progress:   io.Discard,
 	}
@@ -66,7 +66,8 @@ const (
 // applies reports whether a case has a row for a transport and size.
 func (r Row) applies() bool {
 	if r.hasConditions() {
-		return r.Bytes == conditionsBytes && (r.Transport == "tensorduct" || r.Transport == "uds")
+		sized := r.Bytes == conditionsBytes || r.Case == "working" && r.Bytes == imageBytes
+		return sized && (r.Transport == "tensorduct" || r.Transport == "uds")
 	} else if r.Transport == "one-tensor" && r.Case != "wide" {
 		return false
 	}
@@ -124,9 +125,10 @@ func (c Config) plan() (groups [][]Row, err error) {
 	}
 	if len(groups) == 0 {
 		return nil, fmt.Errorf("nothing to run: the Python transports need --python, sleeping has tensorduct and uds, swap has tensorduct and local, "+
-			"chain has tensorduct, wide has tensorduct and one-tensor up to %s, busy, one-core and paced have tensorduct and uds at %s, "+
+			"chain has tensorduct, wide has tensorduct and one-tensor up to %s, busy, one-core, paced and working have tensorduct and uds at %s, "+
+			"working also at %d bytes, "+
 			"and pipelined has tensorduct, floor and grpc up to %s",
-			settings.FormatSize(maxWideBytes), settings.FormatSize(conditionsBytes), settings.FormatSize(maxPipelinedBytes))
+			settings.FormatSize(maxWideBytes), settings.FormatSize(conditionsBytes), imageBytes, settings.FormatSize(maxPipelinedBytes))
 	}
 	return groups, nil
 }

@@ -16,11 +16,11 @@ import (
 
 const pacedCallsPerSec = 100
 
-// hasConditions reports whether a case is a handoff under set conditions: with every
-// core busy, on one core, or at a slow pace. A new process measures it, so that its
+// hasConditions reports whether a case makes its calls under set conditions: with every
+// core busy, on one core, or with pauses. A new process measures it, so that its
 // runtime starts with those cores, and no earlier case's garbage counts as CPU time.
 func (r Row) hasConditions() bool {
-	return r.Case == "busy" || r.Case == "one-core" || r.Case == "paced"
+	return r.Case == "busy" || r.Case == "one-core" || r.Case == "paced" || r.Case == "working"
 }
 
 // errand is what that process is to measure.

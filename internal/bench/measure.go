@@ -79,6 +79,8 @@ func (s *session) measure(ctx context.Context, rows []Row) error {
 			length := warmUp
 			if row.Case == "paced" {
 				r.run, length = paced(r.run), max(warmUp, s.Duration/4)
+			} else if row.Case == "working" {
+				length = max(warmUp, s.Duration/4)
 			}
 			err = (&tally{runner: r}).take(t, length)
 		}
@@ -161,7 +163,7 @@ func (y *tally) summarise(row *Row) {
 }
 
 func (s *session) open(ctx context.Context, row Row) (runner, error) {
-	w := &work{touched: row.Case == "touched"}
+	w := &work{touched: row.Case == "touched" || row.Case == "working"}
 	switch {
 	case row.Case == "swap":
 		return openSwap(row), nil

@@ -30,13 +30,15 @@ func Peer(ctx context.Context, args []string) error {
 	case role == "repository" && len(args) == 3:
 		return serveRepository(ctx, args[0], args[1], args[2])
 	case role == "stub" && len(args) == 2:
-		return serveStub(ctx, args[1], answer, stub.WithSocket(args[0]))
+		return serveStub(ctx, args[1], answerWith(respond), stub.WithSocket(args[0]))
 	case role == "sleeping-stub" && len(args) == 2:
-		return serveStub(ctx, args[1], answer, stub.WithSocket(args[0]), stub.WithSpin(0))
+		return serveStub(ctx, args[1], answerWith(respond), stub.WithSocket(args[0]), stub.WithSpin(0))
 	case role == "chain-stub" && len(args) == 2:
 		return serveStub(ctx, args[1], restamp, stub.WithSocket(args[0]))
 	case role == "wide-stub" && len(args) == 2:
 		return serveWide(ctx, args[0], args[1])
+	case role == "working-stub" && len(args) == 2:
+		return serveWorkingStub(ctx, args[0], args[1])
 	case role == "errand" && len(args) == 0:
 		return runErrand(ctx)
 	case role == "hog" && len(args) == 0:
@@ -45,7 +47,7 @@ func Peer(ctx context.Context, args []string) error {
 		return nil
 	case role == "grpc" && len(args) == 1:
 		return serveGRPC(ctx, args[0])
-	case (role == "uds" || role == "floor") && len(args) == 1:
+	case (role == "uds" || role == "working-uds" || role == "floor") && len(args) == 1:
 		size, err := strconv.Atoi(args[0])
 		if err != nil {
 			return err
@@ -54,7 +56,9 @@ func Peer(ctx context.Context, args []string) error {
 		if err != nil {
 			return err
 		} else if role == "uds" {
-			return serveUDS(conn, size)
+			return serveUDS(conn, size, respond)
+		} else if role == "working-uds" {
+			return serveUDS(conn, size, compute)
 		}
 		return serveFloor(conn, size, ctx.Done())
 	}

@@ -23,7 +23,6 @@ const (
 	tail
 	cpuPerCall
 	callRate
-	coreShare // in percent, with no baseline
 )
 
 // target compares a row with a baseline of the same case.
@@ -56,7 +55,12 @@ var targets = []target{
 	{name: "busy", bytes: 64, baseline: "uds", baselineBytes: 64, figure: cpuPerCall, atMost: 1.5},
 	{name: "one-core", bytes: 64, baseline: "uds", baselineBytes: 64, figure: tail, atMost: 1},
 	{name: "one-core", bytes: 64, baseline: "uds", baselineBytes: 64, figure: cpuPerCall, atMost: 1.5},
-	{name: "paced", bytes: 64, figure: coreShare, atMost: 2},
+	{name: "paced", bytes: 64, baseline: "uds", baselineBytes: 64, atLeast: 1.2},
+	{name: "paced", bytes: 64, baseline: "uds", baselineBytes: 64, figure: cpuPerCall, atMost: 1.25},
+	{name: "working", bytes: 64, baseline: "uds", baselineBytes: 64, atLeast: 1.7},
+	{name: "working", bytes: 64, baseline: "uds", baselineBytes: 64, figure: cpuPerCall, atMost: 1.5},
+	{name: "working", bytes: imageBytes, baseline: "uds", baselineBytes: 64, atLeast: 3},
+	{name: "working", bytes: imageBytes, baseline: "uds", baselineBytes: imageBytes, figure: cpuPerCall, atMost: 1.5},
 	{name: "handoff", transport: "python", bytes: 64, baseline: "grpc", baselineBytes: 64, atLeast: 10},
 	{name: "handoff", transport: "python", bytes: 64 << 20, baseline: "python", baselineBytes: 4 << 10, atMost: 2},
 	{name: "handoff", transport: "python-triton-api", bytes: 64, baseline: "grpc", baselineBytes: 64, atLeast: 5},
@@ -92,17 +96,15 @@ func (t target) judge(rows []Row) (line string, covered bool) {
 	i, j := find(cmp.Or(t.transport, "tensorduct"), t.bytes), find(t.baseline, t.baselineBytes)
 	title := strings.TrimSpace(fmt.Sprint(t.name, " ", settings.FormatSize(t.bytes), " ", t.transport))
 	verdicts := map[bool]string{true: "met", false: "MISSED"}
-	if i >= 0 && t.figure == coreShare {
-		percent := float64(rows[i].CPUNanosCall) * pacedCallsPerSec / 1e9 * 100
-		return fmt.Sprintf("%s\t%.2f%% of a core at %d calls/s\ttarget: under %g%%\t%s",
-			title, percent, pacedCallsPerSec, t.atMost, verdicts[percent < t.atMost]), true
-	} else if i < 0 || j < 0 {
+	if i < 0 || j < 0 {
 		return "", false
 	}
 	ratio, what := t.compare(rows[i], rows[j])
 	baseline := t.baseline
-	if t.bytes != t.baselineBytes {
+	if t.baseline == cmp.Or(t.transport, "tensorduct") {
 		baseline = "its own " + settings.FormatSize(t.baselineBytes)
+	} else if t.bytes != t.baselineBytes {
+		baseline += " at " + settings.FormatSize(t.baselineBytes)
 	}
 	goal, met := fmt.Sprintf("at most %gx", t.atMost), ratio <= t.atMost
 	if t.atLeast > 0 {

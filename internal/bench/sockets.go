@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -62,12 +63,21 @@ func stopPeer(conn io.Closer, peer *child.Process) func() {
 
 // openUDS sends bare payloads of a size that both ends know, with buffers reused.
 func (s *session) openUDS(row Row, w *work) (runner, error) {
-	conn, peer, err := s.startPeerOnSocket("uds", row.Bytes)
+	role := "uds"
+	if row.Case == "working" {
+		role = "working-uds"
+	}
+	conn, peer, err := s.startPeerOnSocket(role, row.Bytes)
 	if err != nil {
 		return runner{}, err
 	}
 	input, output := make([]byte, row.Bytes), make([]byte, row.Bytes)
-	return runner{pids: []int{peer.PID()}, close: stopPeer(conn, peer), run: oneAtATime(func() error {
+	r := runner{pids: []int{peer.PID()}, close: stopPeer(conn, peer)}
+	if row.Case == "working" {
+		r.run = withGaps(func() (time.Duration, error) { return callWorkingUDS(conn, w, input, output) })
+		return r, nil
+	}
+	r.run = oneAtATime(func() error {
 		want := w.request(input)
 		if _, err := conn.Write(input); err != nil {
 			return err
@@ -75,15 +85,16 @@ func (s *session) openUDS(row Row, w *work) (runner, error) {
 			return err
 		}
 		return check(output, want)
-	})}, nil
+	})
+	return r, nil
 }
 
-func serveUDS(conn net.Conn, sizeBytes int) error {
+func serveUDS(conn net.Conn, sizeBytes int, model func(input, output []byte) error) error {
 	input, output := make([]byte, sizeBytes), make([]byte, sizeBytes)
 	for {
 		if _, err := io.ReadFull(conn, input); err != nil {
 			return nil // the run is over
-		} else if err := respond(input, output); err != nil {
+		} else if err := model(input, output); err != nil {
 			return err
 		} else if _, err := conn.Write(output); err != nil {
 			return nil

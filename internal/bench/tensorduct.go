@@ -16,6 +16,8 @@ func (s *session) openTensorduct(ctx context.Context, row Row, w *work) (runner,
 		role, options = "sleeping-stub", append(options, backend.WithSpin(0))
 	} else if row.isWide() {
 		role = "wide-stub"
+	} else if row.Case == "working" {
+		role = "working-stub"
 	}
 	peer, err := s.startPeer([]string{role, s.daemonSocket(), name})
 	if err != nil {
@@ -40,6 +42,8 @@ func (s *session) callStub(ctx context.Context, row Row, w *work, peer *child.Pr
 		r.run = e.pipeline
 	} else if row.isWide() {
 		r.run = oneAtATime(e.callWide)
+	} else if row.Case == "working" {
+		r.run = withGaps(e.callWorking)
 	}
 	return r, nil
 }
@@ -121,14 +125,17 @@ func serveStub(ctx context.Context, name string, handler stub.Handler, options .
 	return stub.Serve(ctx, model, handler, options...)
 }
 
-func answer(call stub.Call) error {
-	input, err := stub.Input[byte](call, "in")
-	if err != nil {
-		return err
+// answerWith returns the handler of a model that reads its input and fills its output.
+func answerWith(model func(input, output []byte) error) stub.Handler {
+	return func(call stub.Call) error {
+		input, err := stub.Input[byte](call, "in")
+		if err != nil {
+			return err
+		}
+		output, err := stub.Alloc[byte](call, "out", int64(len(input)))
+		if err != nil {
+			return err
+		}
+		return model(input, output)
 	}
-	output, err := stub.Alloc[byte](call, "out", int64(len(input)))
-	if err != nil {
-		return err
-	}
-	return respond(input, output)
 }
