@@ -72,8 +72,8 @@ test-install: qemu $(VENV)/installed
 	$(VENV)/bin/pytest -q tests/install
 
 test-faults: $(NATIVE)/installed
-	$(WITH_NATIVE) $(TEST) -p 1 ./internal/ordeal ./internal/badpeer
-	spec/check
+	$(WITH_NATIVE) $(TEST) -p 1 ./tests/ordeal ./tests/badpeer
+	tests/spec/check
 
 lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint $(VENV)/installed
 	go mod tidy -diff
@@ -84,13 +84,14 @@ lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint $(VENV)/installe
 	$(VENV)/bin/ruff check --no-cache .
 	$(VENV)/bin/ruff format --no-cache --check $$(git ls-files '*.py')
 	MYPYPATH=python:python/scripts $(VENV)/bin/mypy --strict --cache-dir $(TOOLS)/mypy \
-		$$(git ls-files '*.py' ':!python/tests' ':!tests' ':!examples/models' ':!examples/pipeline/models')
+		$$(git ls-files '*.py' ':!python/tests' ':!tests' ':!examples/models' ':!examples/pipeline/models') \
+		$$(git ls-files 'tests/conformance/*.py' 'tests/ordeal/*.py' 'tests/badpeer/*.py')
 
 dist: $(VENV)/installed
 	PYTHON=$(VENV)/bin/python scripts/dist
 
 soak: $(CLIENTS)/installed $(NATIVE)/installed
-	$(WITH_NATIVE) go test -count=1 -v -timeout 1h ./internal/ordeal -full -kills 1000 -calls 10000000 $(ARGS)
+	$(WITH_NATIVE) go test -count=1 -v -timeout 1h ./tests/ordeal -full -kills 1000 -calls 10000000 $(ARGS)
 	$(WITH_NATIVE) $(CLIENTS)/bin/pytest -v tests/graphs --seeds 10 --graphs 500 --floods 25
 	TENSORDUCT_TEST_SCALE=4 $(CLIENTS)/bin/pytest -v tests/clients/test_overload.py
 
@@ -98,10 +99,10 @@ fuzz: $(NATIVE)/installed
 	$(WITH_NATIVE) scripts/fuzz $(TIME)
 
 conformance:
-	$(MAKE) -C conformance
+	$(MAKE) -C tests/conformance
 
 compare:
-	env -u OPENBLAS_NUM_THREADS $(MAKE) -C compare
+	env -u OPENBLAS_NUM_THREADS $(MAKE) -C bench/compare
 
 # The plugins are pinned in proto/buf.gen.yaml.
 generate:

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tensorduct/tensorduct/internal/bench"
+	"github.com/tensorduct/tensorduct/bench"
 	"github.com/tensorduct/tensorduct/internal/settings"
 )
 

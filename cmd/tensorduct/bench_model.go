@@ -15,8 +15,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tensorduct/tensorduct/backend"
+	"github.com/tensorduct/tensorduct/bench/load"
 	"github.com/tensorduct/tensorduct/control"
-	"github.com/tensorduct/tensorduct/internal/load"
 	"github.com/tensorduct/tensorduct/internal/settings"
 	"github.com/tensorduct/tensorduct/internal/supervisor"
 	"github.com/tensorduct/tensorduct/tensor"

@@ -5,12 +5,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tensorduct/tensorduct/internal/frontdoor"
+	"github.com/tensorduct/tensorduct/internal/door"
 	"github.com/tensorduct/tensorduct/internal/settings"
 )
 
 type doorFlags struct {
-	frontdoor.Options
+	door.Options
 	maxInputSize, rawOrder string
 }
 
@@ -18,7 +18,7 @@ func (f *doorFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	for _, door := range []struct {
 		name, title string
-		address     *frontdoor.Address
+		address     *door.Address
 		port        uint16
 	}{{"http", "KServe's HTTP protocol", &f.HTTP, 8000}, {"grpc", "KServe's gRPC protocol", &f.GRPC, 8001}, {"metrics", "Prometheus metrics", &f.Metrics, 8002}} {
 		addSwitch(cmd, &door.address.Allow, "allow-"+door.name, true, "serve "+door.title)
@@ -44,7 +44,7 @@ func (f *doorFlags) parse(cmd *cobra.Command) (err error) {
 	size, err := settings.ParseSize(f.maxInputSize)
 	if f.MaxHTTPBytes = int64(size); err != nil {
 		return usageError(cmd, "--http-max-input-size: %w", err)
-	} else if f.RawOrder, err = frontdoor.ParseOrder(f.rawOrder); err != nil {
+	} else if f.RawOrder, err = door.ParseOrder(f.rawOrder); err != nil {
 		return usageError(cmd, "--raw-byte-order: %w", err)
 	}
 	switch {

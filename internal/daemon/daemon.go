@@ -8,7 +8,7 @@ import (
 	"os"
 
 	"github.com/tensorduct/tensorduct/control"
-	"github.com/tensorduct/tensorduct/internal/frontdoor"
+	"github.com/tensorduct/tensorduct/internal/door"
 	"github.com/tensorduct/tensorduct/internal/repository"
 	"github.com/tensorduct/tensorduct/internal/settings"
 	"github.com/tensorduct/tensorduct/internal/supervisor"
@@ -16,7 +16,7 @@ import (
 
 // Serve runs a daemon and its models until ctx ends or, with ExitOnError, one fails to
 // load. The zero doors are all shut.
-func Serve(ctx context.Context, models []*repository.Model, options supervisor.Options, doors frontdoor.Options, access ...control.ListenOption) error {
+func Serve(ctx context.Context, models []*repository.Model, options supervisor.Options, doors door.Options, access ...control.ListenOption) error {
 	server, err := control.Listen(options.Socket, access...)
 	if err != nil {
 		return err
@@ -35,7 +35,7 @@ func Serve(ctx context.Context, models []*repository.Model, options supervisor.O
 		stop()
 		served <- err
 	}()
-	door, err := frontdoor.Open(stubs, doors)
+	opened, err := door.Open(stubs, doors)
 	if err == nil {
 		slog.Info("listening", "socket", server.Socket(), "pid", os.Getpid())
 		if memory := doors.Memory; memory.BudgetBytes > 0 {
@@ -45,7 +45,7 @@ func Serve(ctx context.Context, models []*repository.Model, options supervisor.O
 		closed := make(chan struct{})
 		err = stubs.Run(ctx, func() {
 			go func() {
-				door.Close()
+				opened.Close()
 				close(closed)
 			}()
 		})

@@ -67,7 +67,7 @@ class World:
         return self.start(*self.build("cmd/tensorduct"), "serve", *NO_DOORS)
 
     def go(self, role, goarch="", **options):
-        return self.start(*self.build("internal/e2e/peer", goarch), role, **options)
+        return self.start(*self.build("tests/e2e/peer", goarch), role, **options)
 
     def python(self, name, *args):
         return self.start(sys.executable, Path(__file__).with_name("models.py"), name, *args)

@@ -16,7 +16,7 @@ from tritonclient.grpc import service_pb2_grpc
 
 HERE = Path(__file__).parent
 MODEL = (HERE / "model.py").read_text()
-PEERS = {"lab": ("internal/e2e/peer", "lab-stub"), "types": ("internal/e2e/peer", "types-stub")}
+PEERS = {"lab": ("tests/e2e/peer", "lab-stub"), "types": ("tests/e2e/peer", "types-stub")}
 PEERS |= {"gopher": ("tests/clients/stub",), "scale": ("examples/stub",)}
 
 

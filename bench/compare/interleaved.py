@@ -1,0 +1,48 @@
+"""The parts that "tensorduct bench" measures, with the peers' drivers taking turns beside its own rows."""
+
+import json
+import os
+import subprocess
+import sys
+
+from conformance.servers import CACHE, ROOT
+
+from .results import Key, Rows
+
+EXTERNAL = {
+    "iceoryx2": [str(ROOT / ".cache/compare/target/release/iceoryx2-peer")],
+    "iceoryx2-python": [sys.executable, "-m", "compare.peer_iceoryx2"],
+    "multiprocessing-pipe": [sys.executable, "-m", "compare.peer_multiprocessing", "pipe"],
+    "multiprocessing-shm": [sys.executable, "-m", "compare.peer_multiprocessing", "shm"],
+}
+SIZES = "64,4KiB,602112,4MiB,64MiB"
+
+
+def bench(cases: str, transports: str, sizes: str, seconds: float) -> Rows:
+    command = [str(CACHE / "tensorduct"), "bench", "--json", f"--case={cases}", f"--transport={transports}"]
+    command += [f"--size={sizes}", f"--duration={seconds}s", f"--python={sys.executable}"]
+    env = os.environ | {"PYTHONPATH": f"{ROOT}/bench:{ROOT}/tests"}
+    result = subprocess.run([*command, f"--external={json.dumps(EXTERNAL)}"], env=env, stdout=subprocess.PIPE)
+    if result.returncode:
+        sys.exit(f"{' '.join(command)} failed")
+    for row in json.loads(result.stdout):
+        key = Key(*map(row.pop, Key._fields))
+        percentiles = {f"p{percent}_ns": nanos for percent, nanos in row.pop("percentiles_ns").items()}
+        yield key, row | percentiles
+
+
+def native(_repeat: int, seconds: float) -> Rows:
+    yield from bench("handoff", "tensorduct,iceoryx2,floor,uds,grpc", SIZES, seconds)
+    yield from bench("touched", "tensorduct,iceoryx2,floor", "602112,4MiB,64MiB", 4 * seconds)  # it is noisy
+    yield from bench("wide", "tensorduct,one-tensor", "64,4MiB", seconds)
+    yield from bench("pipelined", "tensorduct,floor", "64", seconds)
+
+
+def python(_repeat: int, seconds: float) -> Rows:
+    yield from bench(
+        "handoff", "python-python,iceoryx2-python,multiprocessing-pipe,multiprocessing-shm", SIZES, seconds
+    )
+
+
+def load(_repeat: int, seconds: float) -> Rows:
+    yield from bench("busy,one-core,paced", "tensorduct,uds", "64", 4 * seconds)  # tails need more calls

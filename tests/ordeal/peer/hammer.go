@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"log"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/tensorduct/tensorduct/backend"
+	"github.com/tensorduct/tensorduct/tests/ordeal"
+)
+
+var (
+	halted                          atomic.Bool
+	right, expired, cancelled, lost atomic.Int64
+	began                           [64]atomic.Int64 // each worker's call in flight, in Unix nanoseconds
+)
+
+func hammer(c ordeal.Command) error {
+	var workers sync.WaitGroup
+	for i, model := range c.Models {
+		if _, err := handle(context.Background(), model); err != nil {
+			return err
+		}
+		workers.Go(func() {
+			for random := rand.New(rand.NewPCG(c.Seed, uint64(i))); !halted.Load(); {
+				began[i].Store(time.Now().UnixNano())
+				strike(random, model)
+			}
+			began[i].Store(0)
+		})
+	}
+	workers.Wait()
+	return nil
+}
+
+// strike makes one random call, and exits on a failure that nothing explains.
+func strike(random *rand.Rand, model string) {
+	c := ordeal.Command{
+		Model: model, Words: randomWords(random), Count: 1 + random.IntN(1+random.IntN(24)),
+		Want: [][]string{nil, {"y"}, {"same"}}[random.IntN(3)], Hold: random.IntN(50) == 0, Keep: random.IntN(50) == 0,
+	}
+	delay := time.Microsecond << random.IntN(12) // about as long as a call
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	var sent func(backend.Call)
+	race := random.IntN(40)
+	switch race {
+	case 0:
+		ctx, cancel = context.WithTimeout(ctx, delay)
+		defer cancel()
+	case 1:
+		time.AfterFunc(delay, cancel)
+	case 2:
+		sent = func(call backend.Call) { time.AfterFunc(delay, call.Cancel) }
+	}
+	switch err := call(ctx, c, sent); {
+	case err == nil:
+		right.Add(1)
+	case status.Code(err) == codes.DeadlineExceeded && race == 0:
+		expired.Add(1)
+	case status.Code(err) == codes.Canceled && (race == 1 || race == 2):
+		cancelled.Add(1)
+	case status.Code(err) == codes.Unavailable && strings.Contains(err.Error(), "(pid "):
+		lost.Add(1)
+	default:
+		log.Fatalf("%+v failed with %s: %v", c, status.Code(err), err)
+	}
+}
+
+// randomWords is mostly near the inline limit, and at most 4 MiB. There are few distinct
+// sizes, so that Python's caches of layouts fill early and do not look like a leak.
+func randomWords(random *rand.Rand) int {
+	switch n := random.IntN(4000); {
+	case n == 0:
+		return (1 + random.IntN(16)) * 32767
+	case n < 40:
+		return (1 + random.IntN(16)) * 1023
+	case n < 400:
+		return (1 + random.IntN(16)) * 128
+	}
+	return 1 + random.IntN(96)
+}
+
+func tally(reply *ordeal.Reply) {
+	reply.Right, reply.Expired, reply.Cancelled, reply.Lost = int(right.Load()), int(expired.Load()), int(cancelled.Load()), int(lost.Load())
+	for i := range began {
+		if at := began[i].Load(); at != 0 {
+			reply.OldestSeconds = max(reply.OldestSeconds, time.Since(time.Unix(0, at)).Seconds())
+		}
+	}
+}
