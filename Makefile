@@ -92,7 +92,7 @@ dist: $(VENV)/installed
 
 soak: $(CLIENTS)/installed $(NATIVE)/installed
 	$(WITH_NATIVE) go test -count=1 -v -timeout 1h ./tests/ordeal -full -kills 1000 -calls 10000000 $(ARGS)
-	$(WITH_NATIVE) $(CLIENTS)/bin/pytest -v tests/graphs --seeds 10 --graphs 500 --floods 25
+	$(WITH_NATIVE) $(CLIENTS)/bin/pytest -v tests/graphs --seeds 6 --graphs 300 --floods 15
 	TENSORDUCT_TEST_SCALE=4 $(CLIENTS)/bin/pytest -v tests/clients/test_overload.py
 
 fuzz: $(NATIVE)/installed

@@ -14,7 +14,7 @@ from ._datatypes import BF16, BOOL, BYTES, MAX_RANK, NAMES, Array, DType, dtype_
 from ._encode import INLINE, LENT, MAX_LAYOUTS, NATIVE_ORDER, REFERENCE, RETURNED, SHARED, TENSOR_HEADER
 from ._errors import Error, invalid, violation
 from ._link import Link
-from ._ownership import returns_shared
+from ._ownership import returns_shared, returns_unsteady
 from ._private import PrivateView
 from ._regions import Region
 from ._shm import HEADER_BYTES
@@ -172,6 +172,8 @@ class Decoder:
         else:
             buffer = lease.buffer
             shared = layout.shared or returns_shared(lease)
+            if not self._model and returns_unsteady(lease):
+                return _convert(layout, View(buffer, offset, True).array((layout.size,), _RAW).copy())
         if layout.plain and not (shared and self._model):
             return View(buffer, offset, shared).array(layout.shape, layout.dtype)
         return self._protect_or_convert(layout, buffer, offset, shared)

@@ -85,6 +85,11 @@ def returns_shared(lease: Lease) -> bool:
     return lease.shared or buffer.views + buffer.loans > 1 or buffer.out_of_reach()
 
 
+def returns_unsteady(lease: Lease) -> bool:
+    """Reports whether a tensor that has come back must be copied: it is an input that its lender will rewrite."""
+    return lease.buffer.retained
+
+
 def give_up(inputs: Mapping[str, Any]) -> None:
     """Stops counting donated arrays among the holders of their memory."""
     for value in inputs.values():

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -277,3 +278,29 @@ def test_a_response_that_was_sent_back_and_kept_is_not_given_away(world):
         keeper.call({"x": y})
         lab.call({"x": y}, ["pid"], params={"do": "write"}, donate=True)
         assert filled(keeper.call({"x": [0]})["y"], LARGE, 7)
+
+
+RELAY = """
+import numpy as np, tensorduct as td
+
+lab, kept = td.connect("lab"), [np.zeros(1, np.uint8)]
+
+@td.model(inputs={"x": "UINT8"}, outputs={"y": "UINT8"})
+def relay(x):
+    kept.append(lab.call({"x": x}, ["same"])["same"])
+    return kept.pop(0)
+
+relay.serve()
+"""
+
+
+def test_a_model_may_keep_its_callers_input_that_a_callee_has_passed_back(either_stub, world):
+    world.go("lab-stub")
+    world.start(sys.executable, "-c", RELAY)
+    model = world.connect("relay")
+    x = model.empty(LARGE, np.uint8)
+    answers = []
+    for value in range(1, 6):
+        x[:] = value
+        answers.append(np.unique(model.call({"x": x})["y"]).tolist())
+    assert answers == [[0], [1], [2], [3], [4]]

@@ -27,7 +27,7 @@ static bool resolve(PyObject *link, PyObject *decoder, struct tensor *t) {
 			return false;
 		t->source = GET(lease, buffer);
 		t->shared |= IS(lease, shared);
-		if (!t->shared && !has_one_holder(t->source))
+		if (IS(t->source, retained) || (!t->shared && !has_one_holder(t->source)))
 			return false;
 		start = INT(lease, offset);
 		end = start + INT(lease, size);
