@@ -46,6 +46,8 @@ GOALS = [
         for case in ("busy", "one-core")
         for figure, bound in (("p99_ns", 1), ("cpu_ns_per_call", 1.5))
     ),
+    Goal("paced", 64, "uds", "at least", 1.2),
+    Goal("paced", 64, "uds", "at most", 1.25, "cpu_ns_per_call"),
 ]
 
 
@@ -66,10 +68,6 @@ def judge(results: Results) -> Iterator[dict[str, Any]]:
             speedup = goal.relation in ("at least", "over") and goal.figure not in UNITS
             ratios = [b / a if speedup else a / max(b, goal.least) for a, b in zip(ours, theirs, strict=True)]
             yield verdict(goal, ours, theirs, ratios, "x as fast" if speedup else "x")
-    goal = Goal("paced", 64, "uds", "under", 2, "cpu_ns_per_call")
-    ours, theirs = (values(goal.case, side, goal.size, goal.figure) for side in (goal.ours, goal.peer))
-    if ours:
-        yield verdict(goal, ours, theirs, [100 * nanos * 100 / 1e9 for nanos in ours], "% of a core")
 
 
 def format_figure(figure: str, value: float) -> str:
