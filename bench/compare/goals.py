@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .results import MIB, Key, Results, format_size, spread
 
-RELATIONS = {"at least": operator.ge, "over": operator.gt, "at most": operator.le, "under": operator.lt}
+RELATIONS = {"at least": operator.ge, "over": operator.gt, "at most": operator.le}
 UNITS = {"calls_per_s": "calls/s", "images_per_s": "images/s", "transport_percent": "%"}
 
 

@@ -22,6 +22,8 @@ import (
 // enough for other processes to give back their warm blocks and their garbage.
 const overdraftGrace = time.Second
 
+var errCallTooLarge = errors.New("one message's tensors are larger than the budget")
+
 // Pool is a heap whose failures are those of a call. When the budget is used up, work
 // that is entering waits for room, and a running call overdraws.
 type Pool struct {
@@ -77,10 +79,17 @@ func (p *Pool) retry(ctx context.Context, err error, sizeBytes int, holding []*s
 		p.Poller.Cover() // the releases that make room come through the rings
 		origin := OriginOf(ctx)
 		smallAtADoor := p.memory.Standing == settings.InDaemon && sizeBytes <= SmallBytes
-		if p.budget.Overdraft() > 0 && (p.Nested(origin) || smallAtADoor) {
+		overdraftBytes := 0
+		if p.Nested(origin) || smallAtADoor {
+			overdraftBytes = p.budget.Overdraft()
+		}
+		if overdraftBytes > 0 {
 			block, err = p.overdraw(ctx, origin, sizeBytes, holding)
 		} else {
 			block, err = p.awaitRoom(ctx, sizeBytes, holding)
+		}
+		if err != nil && totalBytes(holding)+sizeBytes > p.budget.Limit()+overdraftBytes {
+			err = errCallTooLarge
 		}
 	}
 	if err != nil {
@@ -128,6 +137,13 @@ func (p *Pool) overdraw(ctx context.Context, origin *Origin, sizeBytes int, hold
 	return block, err
 }
 
+func totalBytes(blocks []*shm.Block) (total int) {
+	for _, block := range blocks {
+		total += len(block.Bytes())
+	}
+	return total
+}
+
 func isLarge(block *shm.Block) bool { return len(block.Bytes()) > SmallBytes }
 
 // explain words a failure. The doors look for "can never fit", to tell it from those that a retry may cure.
@@ -139,6 +155,9 @@ func (p *Pool) explain(ctx context.Context, err error, sizeBytes int) error {
 		return fault.New(codes.FailedPrecondition, "the model handle or the link is closed")
 	case errors.Is(err, shm.ErrTooLarge):
 		return fault.New(code, "its %s (%d bytes) can never fit the shared-memory budget of %s; raise %s", size, sizeBytes, limit, p.memory.Setting)
+	case errors.Is(err, errCallTooLarge):
+		return fault.New(code, "its %s, with the earlier tensors of this call, can never fit the shared-memory budget of %s; raise %s",
+			size, limit, p.memory.Setting)
 	case errors.Is(err, shm.ErrDeadlock):
 		holders = "the earlier tensors of this call, and of any others that wait for room,"
 	case ctx.Err() != nil:
@@ -162,7 +181,7 @@ func (p *Pool) noRoom(code codes.Code, what, holders string) error {
 }
 
 // holders returns what all processes hold, and names those that hold the most.
-func (p *Pool) holders() (totalBytes int, names string) {
+func (p *Pool) holders() (total int, names string) {
 	const most = 4
 	held, here := p.budget.Others(), p.budget.InUse()
 	for pid, lent := range p.Table.Lent() {
@@ -173,8 +192,8 @@ func (p *Pool) holders() (totalBytes int, names string) {
 	maps.DeleteFunc(held, func(_, size int) bool { return size == 0 })
 	var list []string
 	for _, pid := range slices.SortedFunc(maps.Keys(held), func(a, b int) int { return cmp.Or(held[b]-held[a], a-b) }) {
-		totalBytes += held[pid]
+		total += held[pid]
 		list = append(list, fmt.Sprintf("pid %d has %s", pid, settings.FormatSize(held[pid])))
 	}
-	return totalBytes, strings.Join(list[:min(len(list), most)], ", ")
+	return total, strings.Join(list[:min(len(list), most)], ", ")
 }

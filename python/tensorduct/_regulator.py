@@ -1,5 +1,6 @@
 """Keeps a stub within the overdraft, by starting no call for a caller whose unreleased replies are over its share."""
 
+import itertools
 import time
 from collections import deque
 from collections.abc import Callable
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
 class Regulator:
     """Moves calls between a stub's queue and `held`. The serving thread uses it, with the endpoint's lock."""
 
-    def __init__(self, endpoint: Endpoint, queue: deque[Call]) -> None:
+    def __init__(self, endpoint: Endpoint, queue: deque[Call], batch_calls: int = 1) -> None:
+        """`batch_calls` is the most calls that start together."""
+        self._batch_calls = batch_calls
         self.held: list[Call] = []  # in order of arrival
         self._endpoint = endpoint
         self._memory = endpoint.memory
@@ -34,8 +37,15 @@ class Regulator:
             self._endpoint.wait(ready, soon if until is None else min(until, soon), spin=False)
         else:
             self._endpoint.wait(ready, until)
-        if self.held or (queue and queue[0]._peer.held_bytes() > self._memory.trifle):
+        if self.held or (queue and self._may_be_over_share()):
             self._sort()
+
+    def _may_be_over_share(self) -> bool:
+        """Looks at the callers whose calls could start next."""
+        queue, trifle = self._queue, self._memory.trifle
+        if len(queue) == 1 or self._batch_calls == 1:
+            return queue[0]._peer.held_bytes() > trifle
+        return any(call._peer.held_bytes() > trifle for call in itertools.islice(queue, self._batch_calls))
 
     def _sort(self) -> None:
         calls = [*self.held, *self._queue]

@@ -70,6 +70,24 @@ def test_a_caller_that_does_not_read_is_held_back_alone(repository):
         assert values(waiting.result()) == [1]
 
 
+def test_a_held_back_caller_does_not_ride_in_another_callers_batch(repository):
+    config = VECTORS + "max_batch_size: 2 dynamic_batching { max_queue_delay_microseconds: 100000 }"
+    width = BUDGET * 3 // 4
+    answer = f"def answer(self, request): return reply(y=np.ones((1, {width} * int(x_of(request)[0, 0])), np.uint8))"
+    repository.add("m", answer, config)
+    other = repository.serve("m", *AT_THE_BUDGET)
+    hog = repository.world.connect("m")
+    large, empty = {"x": np.uint8([[1]])}, {"x": np.uint8([[0]])}
+    other.call(empty)
+    held = [hog.call(large) for _ in range(2)]
+    first, second = other.stream(empty), hog.stream(empty, timeout=0.5)
+    assert next(first)["y"].size == 0
+    with fails("DEADLINE_EXCEEDED"):
+        next(second)
+    held.clear()
+    assert values(hog.call(large)) == [1]
+
+
 SENDS = f"""
     def send_all(self, sender):
         for i in range(40):

@@ -147,7 +147,7 @@ func TestARunningCallOverdrawsAndThenFails(t *testing.T) {
 	w.hasOutput(response, "b", large, 5)
 	response.Release()
 	_, err := w.request(handle, small, 0).Call(w.ctx)
-	w.fails(err, codes.ResourceExhausted, `"c"`, "no room", "earlier tensors of this call")
+	w.fails(err, codes.ResourceExhausted, `"c"`, "can never fit", "earlier tensors of this call")
 }
 
 // chain calls the models one after another, and answers with the last one's output.

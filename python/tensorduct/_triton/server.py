@@ -22,7 +22,7 @@ class TritonServer(Server):
         self._executor = executor
         self._batches = BatchQueue(config)
         super().__init__(declaration.schema, self._batches, resolve_socket(None), None, None)
-        self._regulator = Regulator(self._endpoint, self._batches)
+        self._regulator = Regulator(self._endpoint, self._batches, max(declaration.max_batch_size, 1))
         self._batches.held = self._regulator.held
         if self._batches.watchful:
             with self._endpoint.lock:
