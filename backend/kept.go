@@ -7,20 +7,13 @@ import (
 
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/link"
-	"github.com/tensorduct/tensorduct/tensor"
 )
 
-// Kept is one tensor that outlives its request, response or handler. [Request.Share] sends
-// it any number of times with no copy. Do not write to a tensor once it is kept.
-// A Kept is safe for concurrent use.
-type Kept link.Kept
-
-// Tensor returns the tensor in place. It has no data after [Kept.Release]. A tensor in a
-// client's region is copied first, and has no data if the client has truncated the region.
-func (k *Kept) Tensor() tensor.Tensor { return (*link.Kept)(k).Tensor() }
-
-// Release lets go of the tensor. It does nothing the second time.
-func (k *Kept) Release() { (*link.Kept)(k).Release() }
+// Kept is one tensor that outlives its request or response. Its method Tensor returns
+// it in place, and Release lets go of it; both are safe for concurrent use.
+// [Request.Share] sends it any number of times with no copy. Do not write to it
+// once it is kept.
+type Kept = link.Kept
 
 // Keep holds on to an input, which you have already filled. Since it is still
 // yours after the call, the model gets it read-only.
@@ -32,7 +25,7 @@ func (r Request) Keep(name string) (*Kept, error) {
 	if i < 0 {
 		return nil, fault.New(codes.NotFound, "the request has no input %q", name)
 	}
-	return (*Kept)(r.call.inputs.Keep(i)), nil
+	return r.call.inputs.Keep(i), nil
 }
 
 // Keep holds on to an output after the response's release.
@@ -41,7 +34,7 @@ func (r Response) Keep(name string) (*Kept, error) {
 	if err != nil {
 		return nil, err
 	}
-	return (*Kept)(r.response.message.Keep(i)), nil
+	return r.response.message.Keep(i), nil
 }
 
 // Share adds a kept tensor as an input, by reference. The model gets it
@@ -50,5 +43,5 @@ func (r Request) Share(ctx context.Context, name string, k *Kept) error {
 	if !r.current() {
 		return errRequestEnded
 	}
-	return r.call.inputs.Share(ctx, r.call.model.pool, name, (*link.Kept)(k), nil)
+	return r.call.inputs.Share(ctx, r.call.model.pool, name, k, nil)
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"google.golang.org/grpc/codes"
 
@@ -121,23 +120,16 @@ func (r Response) Err() error {
 	return fault.New(r.response.code, "%s", r.response.message.ErrorText())
 }
 
-// Timing is what a stub says about the execution that answered a call.
-type Timing struct {
-	// Busy is how long the model had worked on the execution when it answered.
-	Busy time.Duration
-	// BatchCalls is the number of calls that the execution served. BatchRows is the sum of
-	// their batch sizes, or 0 if the model has no batch dimension.
-	BatchCalls, BatchRows int
-	// BatchDelay is how long the call was in a queue that forms batches.
-	BatchDelay time.Duration
-}
+// Timing has the fields Busy, BatchCalls, BatchRows and BatchDelay: how long the execution
+// that answered a call had run, the calls and rows in its batch, and the call's wait for that.
+type Timing = link.Timing
 
 // Timing returns zeros unless [Request.WantTiming] asked for it.
 func (r Response) Timing() Timing {
 	if !r.current() {
 		return Timing{}
 	}
-	return Timing(r.response.message.Timing())
+	return r.response.message.Timing()
 }
 
 // Release gives the outputs' memory back. It does nothing the second time.

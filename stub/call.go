@@ -7,7 +7,6 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/tensorduct/tensorduct/backend"
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/link"
 	"github.com/tensorduct/tensorduct/tensor"
@@ -110,9 +109,10 @@ func (h Call) Inputs() []tensor.Tensor {
 	return slices.Clip(h.call.inputs.Tensors)
 }
 
-// Kept is one tensor that outlives its call. It is a [backend.Kept], so a request to
-// another model can share it with no copy.
-type Kept = backend.Kept
+// Kept is one tensor that outlives its call. Its method Tensor returns it in place,
+// and Release lets go of it; both are safe for concurrent use. It is the same type as
+// backend.Kept, so a request to another model can share it with no copy.
+type Kept = link.Kept
 
 // Keep holds on to an input after the handler returns. Until its release it counts
 // against the caller's budget, and holds up no other call. An input in a client's
@@ -122,7 +122,7 @@ func (h Call) Keep(name string) (*Kept, error) {
 	if err != nil {
 		return nil, err
 	}
-	return (*Kept)(h.call.inputs.Keep(i)), nil
+	return h.call.inputs.Keep(i), nil
 }
 
 // Take is [Call.Keep] that also removes the input from the call. Whoever it is then
@@ -133,7 +133,7 @@ func (h Call) Take(name string) (*Kept, error) {
 		return nil, err
 	}
 	index, _ := h.call.server.model.Inputs.Find(name)
-	return (*Kept)(h.call.inputs.Take(i, index)), nil
+	return h.call.inputs.Take(i, index), nil
 }
 
 // Params returns a copy of the request parameters, as bool, int64, uint64,

@@ -93,12 +93,12 @@ func (h Call) SetOutput(name string, t tensor.Tensor, more ...[]byte) error {
 // Share adds a kept tensor as an output, by reference, whichever process made it. The
 // caller gets it read-only, unless the response is its last holder when it is sent.
 func (h Call) Share(name string, k *Kept) error {
-	dataType, shape := link.Describe((*link.Kept)(k))
+	dataType, shape := link.Describe(k)
 	o, err := h.route(name, dataType, shape)
 	if err != nil {
 		return err
 	}
-	return h.call.add(o, o.message.Share((*lazyContext)(h.call), o.pool, name, (*link.Kept)(k), &h.call.inputs))
+	return h.call.add(o, o.message.Share((*lazyContext)(h.call), o.pool, name, k, &h.call.inputs))
 }
 
 // output is where an output goes, and where its memory comes from.

@@ -5,7 +5,6 @@ import (
 
 	"github.com/tensorduct/tensorduct/internal/link"
 	"github.com/tensorduct/tensorduct/internal/tritonpb"
-	"github.com/tensorduct/tensorduct/stub"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
@@ -35,8 +34,8 @@ func newReshape(from, to tensor.Shape) *reshape {
 
 // apply returns another hold on a tensor. Dimensions of any size carry over in order. A
 // step's output that departs from its config may not fit, and then keeps its shape.
-func (r *reshape) apply(k *stub.Kept) *stub.Kept {
-	_, shape := link.Describe((*link.Kept)(k))
+func (r *reshape) apply(k *link.Kept) *link.Kept {
+	_, shape := link.Describe(k)
 	result := slices.Clone(r.to)
 	for i, declared := range r.from {
 		if declared == -1 && i < len(shape) {
@@ -47,10 +46,5 @@ func (r *reshape) apply(k *stub.Kept) *stub.Kept {
 	if has, err := result.Elements(); err != nil || has != had {
 		result = shape
 	}
-	return (*stub.Kept)(link.Reshaped((*link.Kept)(k), result))
-}
-
-// rebatched returns another hold on a tensor, with a leading dimension of 1 added or dropped.
-func rebatched(k *stub.Kept, rank int) *stub.Kept {
-	return (*stub.Kept)(link.Rebatched((*link.Kept)(k), rank))
+	return link.Reshaped(k, result)
 }

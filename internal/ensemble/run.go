@@ -11,6 +11,7 @@ import (
 
 	"github.com/tensorduct/tensorduct/backend"
 	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/link"
 	"github.com/tensorduct/tensorduct/stub"
 )
 
@@ -37,7 +38,7 @@ type frame struct {
 
 type value struct {
 	made sync.WaitGroup // done once kept is final
-	kept *stub.Kept     // nil if it was left out
+	kept *link.Kept     // nil if it was left out
 	uses atomic.Int32   // still to come
 }
 
@@ -55,7 +56,7 @@ func (s *server) handle(call stub.Call) error {
 }
 
 // take returns nil for an optional input that the caller left out.
-func (in input) take(call stub.Call) *stub.Kept {
+func (in input) take(call stub.Call) *link.Kept {
 	k, _ := call.Take(in.name)
 	if k == nil || in.reshape == nil {
 		return k
@@ -90,10 +91,10 @@ func (f *frame) await(n *node) *value {
 }
 
 // share passes a tensor on. After its last use the receiver is its only holder, and may write to it.
-func (v *value) share(e edge, to func(name string, k *stub.Kept) error) error {
+func (v *value) share(e edge, to func(name string, k *link.Kept) error) error {
 	k := v.kept
 	if e.rebatch {
-		k = rebatched(k, len(e.as.Shape))
+		k = link.Rebatched(k, len(e.as.Shape))
 		defer k.Release()
 	}
 	if e.reshape != nil {
@@ -174,7 +175,7 @@ func (r *run) runStep(f *frame, s *step) error {
 	err := r.addExtras(request, s)
 	for _, e := range s.inputs {
 		if v := f.await(e.node); v.kept != nil && err == nil {
-			err = v.share(e, func(name string, k *stub.Kept) error { return request.Share(r.ctx, name, k) })
+			err = v.share(e, func(name string, k *link.Kept) error { return request.Share(r.ctx, name, k) })
 		}
 	}
 	if err != nil {

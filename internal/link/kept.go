@@ -12,7 +12,7 @@ import (
 )
 
 // Kept is a tensor that outlives its message, until Release. It is safe for
-// concurrent use. The public APIs wrap it as backend.Kept.
+// concurrent use. Both public APIs export it, with all its exported methods.
 type Kept struct {
 	mu     sync.Mutex
 	tensor tensor.Tensor
