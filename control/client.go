@@ -143,6 +143,12 @@ func (c *Client) WaitReady(ctx context.Context, model string) error {
 	return fault.With(fault.Code(ctx.Err()), missing)
 }
 
+// Ready is [Client.WaitReady] with no wait: it reports whether a model is ready now.
+func (c *Client) Ready(ctx context.Context, model string) bool {
+	health, err := healthpb.NewHealthClient(c.conn).Check(ctx, &healthpb.HealthCheckRequest{Service: model})
+	return err == nil && health.GetStatus() == healthpb.HealthCheckResponse_SERVING
+}
+
 // Deposit leaves a copy of a descriptor with the daemon, and returns the ticket
 // that claims it once, within 30 seconds.
 func (c *Client) Deposit(file *os.File) (ticket []byte, err error) {

@@ -38,7 +38,7 @@ func askDaemon(ctx context.Context, socket, model string, ready bool, wait time.
 		case err == nil && ready && model == "" && status.GetNotReady() != "":
 			return status, fmt.Errorf("the daemon is not ready: %s", status.GetNotReady())
 		case err == nil && ready && model != "" && checkRunning(status, model) == nil:
-			if client.WaitReady(ctx, model) != nil {
+			if !client.Ready(ctx, model) {
 				return status, fmt.Errorf("model %q is running, but is not ready", model)
 			}
 			return status, nil

@@ -68,7 +68,7 @@ func (s *Supervisor) Hold(name, number string) (*Version, error) {
 	case slot == nil:
 		return nil, fault.New(codes.NotFound, "there is no model %.255q", name)
 	case slot.current != nil && s.missingStep(slot.current.model) != "":
-		return nil, fault.New(codes.Unavailable, "ensemble %q needs model %q, which is not loaded", name, s.missingStep(slot.current.model))
+		return nil, fault.New(codes.Unavailable, "ensemble %q needs %s, which is not loaded", name, s.missingStep(slot.current.model))
 	case slot.current != nil:
 		if v := s.served(name, number); v != nil {
 			v.generation.holds.Add(1)

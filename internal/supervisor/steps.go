@@ -193,11 +193,17 @@ func (s *Supervisor) askControl(ctx context.Context, name string, wait time.Dura
 	return schema.FromProto(declared)
 }
 
-// missingStep names a step of an ensemble that has been unloaded. It needs s.mu held.
+// missingStep describes a step of an ensemble that has been unloaded, or that no longer serves
+// the version which the ensemble names. It needs s.mu held.
 func (s *Supervisor) missingStep(model *repository.Model) string {
 	for _, step := range stepsOf(model) {
-		if slot := s.slots[step.GetModelName()]; slot != nil && slot.current == nil && slices.Contains(s.slots[model.Name].needs, slot) {
-			return step.GetModelName()
+		name, version := step.GetModelName(), ensemble.StepVersion(step)
+		switch slot := s.slots[name]; {
+		case slot == nil || !slices.Contains(s.slots[model.Name].needs, slot):
+		case slot.current == nil:
+			return fmt.Sprintf("model %q", name)
+		case s.served(name, version) == nil:
+			return fmt.Sprintf("version %s of model %q", version, name)
 		}
 	}
 	return ""

@@ -45,6 +45,19 @@ def test_an_ensemble_loads_and_unloads_its_steps(server, pool, gate, region):
     eventually(lambda: states(server)["first"] == states(server)["second"] == "UNAVAILABLE")
 
 
+def test_an_ensemble_names_a_steps_version_that_has_gone(server):
+    server.add("moves")
+    add_chain(server, "pinned", "moves")
+    file = server.directory / "models/pinned/config.pbtxt"
+    file.write_text(file.read_text().replace("model_name:", "model_version: 1 model_name:"))
+    server.get("/v2/repository/models/pinned/load", b"")
+    server.add("moves", version=2)
+    server.get("/v2/repository/models/moves/load", b"")
+    with refused("UNAVAILABLE", 'version 1 of model "moves"'):
+        server.call("grpc-raw", "pinned", np.uint8([1]))
+    server.get("/v2/repository/models/pinned/unload", b"")
+
+
 def test_steps_have_statistics(server):
     """perf_analyzer finds the version of each step by them."""
     server.add("twice")
