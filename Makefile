@@ -22,7 +22,7 @@ TEST := go test -count=1 -timeout 10m
 TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v -e /ordeal -e /badpeer)
 # These only drive the native command, so emulating them would add nothing.
 EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e,$(TESTED))
-SUITES := go python faults clients graphs environments released install oldest emulated
+SUITES := go python clients oldest install faults emulated graphs environments released
 
 .PHONY: test $(SUITES:%=test-%) qemu lint generate dist soak fuzz conformance compare
 
@@ -53,7 +53,8 @@ test-python: qemu $(NATIVE)/installed
 
 test-oldest: qemu $(OLDEST)/installed $(NATIVE)/installed
 	TENSORDUCT_NATIVE=off $(OLDEST)/bin/pip install --quiet --disable-pip-version-check --no-deps --force-reinstall ./python
-	$(OLDEST)/bin/pytest -q python $(addprefix --ignore python/tests/test_,example_models.py supervisor.py ensembles.py express.py)
+	$(OLDEST)/bin/pytest -q python $(addprefix --ignore python/tests/test_,example_models.py supervisor.py ensembles.py express.py \
+		overload.py repository_files.py error_responses.py)
 	$(WITH_NATIVE) $(OLDEST)/bin/pytest -q python/tests/test_express.py -k 'not faulty'
 
 test-clients: qemu $(CLIENTS)/installed

@@ -164,11 +164,11 @@ func (r *run) runStep(f *frame, s *step) error {
 	}
 	// Places are taken in the steps' order, with every input at hand, so no two calls wait for each other.
 	if places := r.places[s]; places != nil {
-		place := places.take(r.ctx)
-		if place == nil {
+		leave, ok := places.take(r.ctx)
+		defer leave()
+		if !ok {
 			return nil // the call fails with the cause
 		}
-		defer place.leave()
 	}
 	request := r.handles[s.model.Address].NewRequest()
 	defer request.Release()

@@ -57,7 +57,7 @@ func Serve(ctx context.Context, jobJSON io.Reader) (err error) {
 	if limit := config.GetEnsembleScheduling().GetMaxInflightRequests(); limit > 0 {
 		s.places = map[*step]*places{}
 		for _, step := range s.graph.steps {
-			s.places[step] = &places{taken: make(chan struct{}, limit)}
+			s.places[step] = &places{limit: int(limit)}
 		}
 	}
 	declared := s.graph.declared

@@ -41,9 +41,13 @@ func OriginOf(ctx context.Context) *Origin {
 	return o
 }
 
+// BeginNesting lets the origin's stub urge it. Call it, with no lock held, before any wait
+// that lies between the origin and its first nested call.
+func (o *Origin) BeginNesting() { o.nesting.Do(o.onNesting) }
+
 // Nest comes before each call that the origin makes through a handle.
 func (o *Origin) Nest(h Handle) {
-	o.nesting.Do(o.onNesting)
+	o.BeginNesting()
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if !slices.Contains(o.handles, h) {

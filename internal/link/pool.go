@@ -41,7 +41,7 @@ type Pool struct {
 func (e *Endpoint) NewInputPool() *Pool {
 	p := e.newPool(e.memory.Budget)
 	p.heldAgainst = func(origin *Origin) int {
-		origin.nesting.Do(origin.onNesting) // so that its stub can urge it while it waits
+		origin.BeginNesting()
 		return p.heap.InUse()
 	}
 	return p

@@ -170,8 +170,9 @@ def test_a_pipeline_that_inflates_and_returns_to_its_models_drains(repository, s
         repository.add(name, INFLATE.replace("[0]", "[0] + 1"))
     add_chain(repository, "e", "abab", settings)
     model = repository.serve("e", *AT_THE_BUDGET)
-    streams = [model.stream({"x": np.uint8([i])}) for i in range(100)]
-    assert [values(next(streams.pop(0))) for _ in range(100)] == [[i + 4] for i in range(100)]
+    for _ in range(3):  # the order in which the calls reach their first step varies
+        streams = [model.stream({"x": np.uint8([i])}) for i in range(50)]
+        assert [values(next(streams.pop(0))) for _ in range(50)] == [[i + 4] for i in range(50)]
 
 
 def test_a_model_that_holds_its_callees_replies_is_not_held_back(repository):
