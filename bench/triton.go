@@ -9,7 +9,6 @@ import (
 
 	"github.com/tensorduct/tensorduct/control"
 	"github.com/tensorduct/tensorduct/internal/daemon"
-	"github.com/tensorduct/tensorduct/internal/door"
 	"github.com/tensorduct/tensorduct/internal/repository"
 	"github.com/tensorduct/tensorduct/internal/supervisor"
 	controlpb "github.com/tensorduct/tensorduct/proto"
@@ -67,5 +66,5 @@ func serveRepository(ctx context.Context, socket, root, python string) error {
 	if err != nil {
 		return err
 	}
-	return daemon.Serve(ctx, models, supervisor.Options{Socket: socket, Python: python, Output: os.Stderr, ExitOnError: true}, door.Options{})
+	return daemon.Serve(ctx, models, supervisor.Options{Socket: socket, Python: python, Output: os.Stderr, ExitOnError: true}, daemon.Doors{})
 }

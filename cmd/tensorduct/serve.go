@@ -51,7 +51,7 @@ It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`
 				return err
 			}
 			f.Output, f.AutoComplete, f.ExitTimeout = cmd.ErrOrStderr(), !f.noAutoComplete, time.Duration(f.exitSeconds)*time.Second
-			return daemon.Serve(cmd.Context(), models, f.Options, f.doors.Options, access...)
+			return daemon.Serve(cmd.Context(), models, f.Options, f.doors.Doors, access...)
 		},
 	}
 	addSocketFlag(cmd, &f.Socket)
@@ -82,7 +82,8 @@ func addRepositoryFlags(cmd *cobra.Command, repositories *[]string, python *stri
 func (f *serveFlags) shareBudget(cmd *cobra.Command) (err error) {
 	limit := 0
 	if cmd.Flags().Changed("budget") {
-		if limit, err = settings.ParseSize(f.budget); err != nil {
+		limit, err = settings.ParseSize(f.budget)
+		if err != nil {
 			return usageError(cmd, "--budget: %w", err)
 		}
 	}
@@ -94,10 +95,11 @@ func (f *serveFlags) shareBudget(cmd *cobra.Command) (err error) {
 	return nil
 }
 
-// models returns those to load.
+// models returns the models to load.
 func (f *serveFlags) models(cmd *cobra.Command) ([]*repository.Model, error) {
 	mode := strings.ToLower(f.controlMode)
-	switch f.Explicit = mode == "explicit"; {
+	f.Explicit = mode == "explicit"
+	switch {
 	case mode != "none" && mode != "explicit":
 		return nil, usageError(cmd, "--model-control-mode is %q; it must be none or explicit, in which a load request picks up changes", f.controlMode)
 	case len(f.load) > 0 && (mode != "explicit" || len(f.Repositories) == 0):

@@ -5,20 +5,23 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tensorduct/tensorduct/internal/daemon"
 	"github.com/tensorduct/tensorduct/internal/door"
+	"github.com/tensorduct/tensorduct/internal/door/grpcdoor"
 	"github.com/tensorduct/tensorduct/internal/settings"
 )
 
 type doorFlags struct {
-	door.Options
+	daemon.Doors
 	maxInputSize, rawOrder string
+	useTLS, useMutualTLS   bool
 }
 
 func (f *doorFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	for _, door := range []struct {
 		name, title string
-		address     *door.Address
+		address     *daemon.Address
 		port        uint16
 	}{{"http", "KServe's HTTP protocol", &f.HTTP, 8000}, {"grpc", "KServe's gRPC protocol", &f.GRPC, 8001}, {"metrics", "Prometheus metrics", &f.Metrics, 8002}} {
 		addSwitch(cmd, &door.address.Allow, "allow-"+door.name, true, "serve "+door.title)
@@ -33,26 +36,34 @@ func (f *doorFlags) add(cmd *cobra.Command) {
 	addDurationFlag(cmd, &f.AdmissionTimeout, "admission-timeout", "refuse a request that waits for memory while nothing ahead finishes for `DURATION`")
 	flags.StringVar(&f.rawOrder, "raw-byte-order", "little", "the `ORDER` of clients' raw tensors and regions: little or big")
 	addSwitch(cmd, &f.AllowClientShm, "allow-client-shm", false, "let clients register shared memory, and so read and write any file of this user in /dev/shm")
-	addSwitch(cmd, &f.TLS.On, "grpc-use-ssl", false, "use TLS for gRPC")
-	addSwitch(cmd, &f.TLS.Mutual, "grpc-use-ssl-mutual", false, "use TLS for gRPC, and require a client certificate")
+	addSwitch(cmd, &f.useTLS, "grpc-use-ssl", false, "use TLS for gRPC")
+	addSwitch(cmd, &f.useMutualTLS, "grpc-use-ssl-mutual", false, "use TLS for gRPC, and require a client certificate")
 	flags.StringVar(&f.TLS.Cert, "grpc-server-cert", "", "the server's certificate chain, a PEM `FILE`")
 	flags.StringVar(&f.TLS.Key, "grpc-server-key", "", "the server's private key, a PEM `FILE`")
 	flags.StringVar(&f.TLS.RootCert, "grpc-root-cert", "", "the authorities of client certificates, a PEM `FILE`")
 }
 
-func (f *doorFlags) parse(cmd *cobra.Command) (err error) {
+func (f *doorFlags) parse(cmd *cobra.Command) error {
 	size, err := settings.ParseSize(f.maxInputSize)
-	if f.MaxHTTPBytes = int64(size); err != nil {
+	if err != nil {
 		return usageError(cmd, "--http-max-input-size: %w", err)
-	} else if f.RawOrder, err = door.ParseOrder(f.rawOrder); err != nil {
+	}
+	f.MaxHTTPBytes = int64(size)
+	f.RawOrder, err = door.ParseOrder(f.rawOrder)
+	if err != nil {
 		return usageError(cmd, "--raw-byte-order: %w", err)
+	}
+	if f.useMutualTLS {
+		f.TLS.Security = grpcdoor.MutualTLS
+	} else if f.useTLS {
+		f.TLS.Security = grpcdoor.ServerTLS
 	}
 	switch {
 	case f.MaxRequests < 1 || f.TransferTimeout == 0 || f.AdmissionTimeout == 0:
 		return usageError(cmd, "--admission-timeout, --max-requests and --transfer-timeout must be above 0")
 	case f.HTTP.Host == "" || f.GRPC.Host == "" || f.Metrics.Host == "":
 		return usageError(cmd, "an address is empty; 0.0.0.0 admits other hosts")
-	case !f.TLS.On && !f.TLS.Mutual && f.TLS.Cert+f.TLS.Key+f.TLS.RootCert != "":
+	case f.TLS.Security == grpcdoor.Plaintext && f.TLS.Cert+f.TLS.Key+f.TLS.RootCert != "":
 		return usageError(cmd, "certificates and keys need --grpc-use-ssl or --grpc-use-ssl-mutual")
 	}
 	return nil

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/tensorduct/tensorduct/internal/supervisor"
+	"github.com/tensorduct/tensorduct/internal/supervisor/roster"
 	controlpb "github.com/tensorduct/tensorduct/proto"
 	"github.com/tensorduct/tensorduct/tensor"
 )
@@ -75,8 +75,8 @@ func newStatusReport(before, now sample) statusReport {
 	r := statusReport{DaemonPID: now.GetDaemonPid()}
 	r.Backends = reportEach(now.GetBackends(), func(b *controlpb.BackendStatus) backendReport {
 		name := b.GetModel()
-		if supervisor.IsAddress(name) {
-			name = supervisor.ModelOf(name)
+		if roster.IsAddress(name) {
+			name = roster.ModelOf(name)
 		}
 		return backendReport{name, newProcessReport(b.GetPid(), b.GetCounters(), figures)}
 	})

@@ -8,15 +8,14 @@ import (
 	"os"
 
 	"github.com/tensorduct/tensorduct/control"
-	"github.com/tensorduct/tensorduct/internal/door"
 	"github.com/tensorduct/tensorduct/internal/repository"
 	"github.com/tensorduct/tensorduct/internal/settings"
 	"github.com/tensorduct/tensorduct/internal/supervisor"
 )
 
-// Serve runs a daemon and its models until ctx ends or, with ExitOnError, one fails to
-// load. The zero doors are all shut.
-func Serve(ctx context.Context, models []*repository.Model, options supervisor.Options, doors door.Options, access ...control.ListenOption) error {
+// Serve runs a daemon and its models until ctx ends or, with ExitOnError, a model
+// fails to load.
+func Serve(ctx context.Context, models []*repository.Model, options supervisor.Options, doors Doors, access ...control.ListenOption) error {
 	server, err := control.Listen(options.Socket, access...)
 	if err != nil {
 		return err
@@ -35,7 +34,7 @@ func Serve(ctx context.Context, models []*repository.Model, options supervisor.O
 		stop()
 		served <- err
 	}()
-	opened, err := door.Open(stubs, doors)
+	opened, err := openFront(stubs, doors)
 	if err == nil {
 		slog.Info("listening", "socket", server.Socket(), "pid", os.Getpid())
 		if memory := doors.Memory; memory.BudgetBytes > 0 {
@@ -45,14 +44,15 @@ func Serve(ctx context.Context, models []*repository.Model, options supervisor.O
 		closed := make(chan struct{})
 		err = stubs.Run(ctx, func() {
 			go func() {
-				opened.Close()
+				opened.close()
 				close(closed)
 			}()
 		})
 		<-closed
 	}
 	stopServing()
-	if err = cmp.Or(err, <-served); err == nil {
+	err = cmp.Or(err, <-served)
+	if err == nil {
 		slog.Info("stopped")
 	}
 	return err

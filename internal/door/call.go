@@ -10,48 +10,68 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/backend"
+	"github.com/tensorduct/tensorduct/internal/door/stats"
 	"github.com/tensorduct/tensorduct/internal/fault"
-	"github.com/tensorduct/tensorduct/shm"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
-// call is a request on its way through a model. It is for one goroutine at a time.
-type call struct {
-	*request
+// Call is a request on its way through a model, from [Door.Begin] until [Call.End].
+// A Call is for one goroutine at a time.
+type Call struct {
+	*Request
 	ctx      context.Context
 	door     *Door
 	model    *model
-	declared *declaration
+	declared *Declaration
 	rawOrder tensor.ByteOrder
 	rows     int64
 
-	sent    backend.Call
-	pending bool // sent, with no response yet
-	timing  backend.Timing
+	stage  stage
+	sent   backend.Call
+	timing backend.Timing
 
 	arrived, submitted, answered time.Time
 }
 
-// begin validates a request and sends it. Unless it fails, follow it with [call.end].
-func (d *Door) begin(ctx context.Context, r *request, arrived time.Time) (c *call, err error) {
-	c = &call{request: r, ctx: ctx, door: d, rawOrder: d.RawOrder, arrived: arrived}
-	if c.model, err = d.models.find(ctx, r.model, r.version); err != nil {
+// stage is how far a call has come: preparing -> pending -> settled. A call that fails before
+// being sent skips pending.
+type stage int
+
+const (
+	preparing stage = iota
+	pending         // sent, with no response yet, and counted so in the model's statistics
+	settled         // answered at least once, or ended
+)
+
+// Begin validates a request and sends the request to its model. Unless Begin fails, the call
+// needs [Call.End].
+func (d *Door) Begin(ctx context.Context, r *Request, arrived time.Time) (*Call, error) {
+	m, err := d.models.find(ctx, r.Model, r.Version)
+	if err != nil {
 		return nil, err
 	}
-	if c.declared, err = c.model.declaration(ctx); err == nil {
+	c := &Call{Request: r, ctx: ctx, door: d, model: m, rawOrder: d.RawOrder, arrived: arrived}
+	c.declared, err = m.declaration(ctx)
+	if err == nil {
 		err = c.validate()
 	}
 	if err == nil {
 		err = c.submit(ctx)
 	}
 	if err != nil {
-		c.end(err)
+		c.End(err)
 		return nil, err
 	}
 	return c, nil
 }
 
-func (c *call) submit(ctx context.Context) error {
+// Decoupled reports whether the model may give the call any number of replies.
+func (c *Call) Decoupled() bool { return c.declared.Decoupled }
+
+// ServedVersion returns the version of the model that the call went to.
+func (c *Call) ServedVersion() string { return c.model.version }
+
+func (c *Call) submit(ctx context.Context) error {
 	handle, err := c.model.open(ctx)
 	if err != nil {
 		return err
@@ -62,100 +82,93 @@ func (c *call) submit(ctx context.Context) error {
 	out := handle.NewRequest()
 	defer out.Release()
 	if err := c.addExtras(out); err != nil {
-		return invalid("%w", err)
+		return Invalid("%w", err)
 	}
-	for i := range c.inputs {
-		if err := c.addInput(ctx, out, &c.inputs[i]); err != nil {
+	for i := range c.Inputs {
+		if err := c.addInput(ctx, out, &c.Inputs[i]); err != nil {
 			return err
 		}
 	}
-	if c.finish != nil {
-		if err := c.finish(); err != nil {
+	if c.Finish != nil {
+		if err := c.Finish(); err != nil {
 			return err
 		}
 	}
-	c.pass.dropBuffers()
-	c.pass.shared.Settle()
+	c.Pass.DropBuffers()
+	c.Pass.shared.Settle()
 	c.submitted = time.Now()
-	if c.sent, err = out.Submit(ctx); err == nil {
-		c.pending = true
-		c.model.stats.pending.Add(1)
+	c.sent, err = out.Submit(ctx)
+	if err != nil {
+		return err
 	}
-	return err
+	c.stage = pending
+	c.model.stats.Pending.Add(1)
+	return nil
 }
 
-func (c *call) addExtras(out backend.Request) error {
+func (c *Call) addExtras(out backend.Request) error {
 	out.WantTiming()
-	for i := range c.outputs {
-		out.Want(c.outputs[i].name)
+	for i := range c.Outputs {
+		out.Want(c.Outputs[i].Name)
 	}
-	for key, value := range c.params {
-		if key != byteOrderParam && key != emptyFinalParam && key != binaryOutputParam {
+	for key, value := range c.Params {
+		if key != byteOrderParam && key != EmptyFinalParam && key != BinaryOutputParam {
 			if err := out.SetParam(key, value); err != nil {
 				return err
 			}
 		}
 	}
-	if c.id == "" {
+	if c.ID == "" {
 		return nil
 	}
-	return out.SetID(c.id)
+	return out.SetID(c.ID)
 }
 
-// lends reports whether an input goes to the model by reference. One that is also an
-// output would change while the other outputs were written.
-func (c *call) lends(in *input) bool {
-	return in.span.region != nil && !slices.ContainsFunc(c.outputs, func(o output) bool { return o.span.overlaps(in.span) })
+// lends reports whether an input goes to the model by reference. An input that overlaps an
+// output is copied, since the input would change while the outputs were written.
+func (c *Call) lends(in *Input) bool {
+	return in.span.Held() && !slices.ContainsFunc(c.Outputs, func(o Output) bool { return o.span.Overlaps(in.span) })
 }
 
-func (c *call) addInput(ctx context.Context, out backend.Request, in *input) error {
+func (c *Call) addInput(ctx context.Context, out backend.Request, in *Input) error {
 	if c.lends(in) {
+		data, segment := in.span.ReadOnly()
 		t := in.Tensor
-		t.Data = in.span.in(in.span.region.readOnly)
-		return out.Lend(ctx, t, in.span.region.readOnly)
+		t.Data = data
+		return out.Lend(ctx, t, segment)
 	}
 	t, err := c.alloc(ctx, out, in)
 	if err != nil {
 		return err
 	}
-	if in.span.region == nil {
-		err = in.payload.fill(t, c.rawOrder)
+	if in.span.Held() {
+		err = in.span.CopyTo(t.Data, t.DataType, c.rawOrder)
 	} else {
-		err = transfer(t.Data, in.span.in(in.span.region.readOnly), t.DataType, c.rawOrder)
+		err = in.Payload.Fill(t, c.rawOrder)
 	}
 	if err != nil {
-		return about(t.Name, err)
+		return About(t.Name, err)
 	}
 	return fault.With(codes.InvalidArgument, t.Validate())
 }
 
-// transfer copies to or from a region whose elements are in an order.
-func transfer(dst, src []byte, dataType tensor.DataType, order tensor.ByteOrder) error {
-	return shm.Guard(func() error {
-		if order != tensor.NativeOrder && dataType.Size() > 1 {
-			tensor.Swap(dst, src, dataType.Size())
-		} else {
-			copy(dst, src)
-		}
-		return nil
-	})
-}
-
-// next returns the next reply, to be released, or [io.EOF] after the last.
-func (c *call) next() (*reply, error) {
+// Next returns the next reply, to be released, or [io.EOF] after the last reply.
+func (c *Call) Next() (*Reply, error) {
 	var response backend.Response
 	var err error
-	c.pass.client.BeginWait()
+	c.Pass.Client.BeginWait()
 	if c.declared.Decoupled {
 		response, err = c.sent.Next()
 	} else {
 		response, err = c.sent.Wait()
 	}
-	c.pass.client.EndWait()
+	c.Pass.Client.EndWait()
 	c.answered = time.Now()
-	if c.stopPending(); err == io.EOF { //nolint:errorlint // the mark is never wrapped
+	c.settle()
+	if err == io.EOF { //nolint:errorlint // the mark is never wrapped
 		return nil, err
-	} else if lost := c.checkRegions(); err != nil || lost != nil {
+	}
+	if lost := c.checkRegions(); err != nil || lost != nil {
 		response.Release()
 		return nil, cmp.Or(lost, err)
 	}
@@ -163,48 +176,59 @@ func (c *call) next() (*reply, error) {
 	return c.newReply(response)
 }
 
-func (c *call) stopPending() {
-	if c.pending {
-		c.pending = false
-		c.model.stats.pending.Add(-1)
+func (c *Call) settle() {
+	if c.stage == pending {
+		c.model.stats.Pending.Add(-1)
 	}
+	c.stage = settled
 }
 
 // checkRegions catches a truncation that the model or its stub has read zeros from, or faulted on.
-func (c *call) checkRegions() error {
-	for i := range c.inputs {
-		if err := c.inputs[i].span.check(); err != nil {
-			return about(c.inputs[i].Name, err)
+func (c *Call) checkRegions() error {
+	for i := range c.Inputs {
+		if err := c.Inputs[i].span.Check(); err != nil {
+			return About(c.Inputs[i].Name, err)
 		}
 	}
 	return nil
 }
 
-// end counts the call, cancels it if it is under way, and lets go of its model and regions.
-func (c *call) end(err error) {
+// End counts the call, cancels the call if it is under way, and lets go of the call's model and regions.
+func (c *Call) End(err error) {
 	c.sent.Cancel()
-	c.stopPending()
-	c.model.stats.record(c, fault.Code(err))
+	c.settle()
+	c.model.stats.Record(c.outcome(err))
 	c.model.release()
-	for i := range c.inputs {
-		c.inputs[i].span.release()
+	for i := range c.Inputs {
+		c.Inputs[i].span.Release()
 	}
-	for i := range c.outputs {
-		c.outputs[i].span.release()
+	for i := range c.Outputs {
+		c.Outputs[i].span.Release()
 	}
 }
 
-// infer runs a request to an ordinary model. encode takes the reply over.
-func infer[T any](ctx context.Context, d *Door, r *request, arrived time.Time, encode func(*reply) (T, error)) (encoded T, err error) {
-	c, err := d.begin(ctx, r, arrived)
+func (c *Call) outcome(err error) stats.Outcome {
+	outcome := stats.Outcome{
+		Code: fault.Code(err), Abandoned: err != nil && c.ctx.Err() != nil, Rows: c.rows, Timing: c.timing,
+		Arrived: c.arrived, Submitted: c.submitted, Answered: c.answered,
+	}
+	if c.declared != nil {
+		outcome.MaxBatchRows = int64(c.declared.Config.GetMaxBatchSize())
+	}
+	return outcome
+}
+
+// Infer runs a request to a model that is not decoupled. encode takes the reply over.
+func Infer[T any](ctx context.Context, d *Door, r *Request, arrived time.Time, encode func(*Reply) (T, error)) (encoded T, err error) {
+	c, err := d.Begin(ctx, r, arrived)
 	if err != nil {
 		return encoded, err
 	}
-	answer, err := c.next()
-	r.pass.shared.Release()
+	answer, err := c.Next()
+	r.Pass.shared.Release()
 	if err == nil {
 		encoded, err = encode(answer)
 	}
-	c.end(err)
+	c.End(err)
 	return encoded, err
 }

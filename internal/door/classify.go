@@ -21,7 +21,7 @@ var rankers = map[tensor.DataType]func(tensor.Tensor, int, int, []string) ([]str
 
 func checkClassifiable(dataType tensor.DataType) error {
 	if rankers[dataType] == nil {
-		return invalid("classification needs integers, FP32 or FP64, not %s", dataType)
+		return Invalid("classification needs integers, FP32 or FP64, not %s", dataType)
 	}
 	return nil
 }
@@ -68,10 +68,10 @@ func rank[T number](t tensor.Tensor, width, classes int, labels []string) (texts
 	return texts, nil
 }
 
-// largest appends the positions of the largest elements. It keeps few candidates at a time.
+// largest appends the positions of the largest elements, keeping few candidates at a time.
 func largest[T number](row []T, count int, best []int) []int {
 	order := func(a, b int) int { return cmp.Or(cmp.Compare(row[b], row[a]), a-b) }
-	last := -1 // of those that were kept at the latest cut
+	last := -1 // the smallest candidate that was kept at the latest cut
 	for i := range row {
 		if last < 0 || order(i, last) < 0 {
 			best = append(best, i)

@@ -6,85 +6,96 @@ import (
 
 	"github.com/tensorduct/tensorduct/backend"
 	"github.com/tensorduct/tensorduct/internal/admission"
+	"github.com/tensorduct/tensorduct/internal/door/regions"
 	"github.com/tensorduct/tensorduct/shm"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
-// reply is one response, for either door to encode. Its tensors, in this host's byte
-// order, last until release, and any goroutine may read them.
-type reply struct {
-	model, version, id string
+// Reply is one response, for either protocol to encode. The tensors are in this host's byte
+// order and last until [Reply.Release]. Any goroutine may read them.
+type Reply struct {
+	Model, Version, ID string
 	rawOrder           tensor.ByteOrder
-	tensors            []replyTensor
-	response           backend.Response
+	Tensors            []ReplyTensor
+	Response           backend.Response
 
 	door      *Door
 	sizeBytes int              // of the outputs in shared memory
-	copies    admission.Ticket // for those in ordinary memory
+	copies    admission.Ticket // for the outputs in ordinary memory
 }
 
-type replyTensor struct {
+// ReplyTensor is one output of a reply.
+type ReplyTensor struct {
 	tensor.Tensor
-	position int  // among the requested outputs
-	inRegion bool // its data has gone there
-	binary   bool // HTTP is to send it raw
+	Form     Form
+	position int // among the requested outputs
 }
 
-// release does nothing the second time.
-func (r *reply) release() {
-	r.response.Release()
+// Form is how the client has asked for an output's data. gRPC sends raw bytes for both
+// AsJSON and AsBinary.
+type Form int
+
+// The forms.
+const (
+	AsJSON   Form = iota
+	AsBinary      // raw bytes, after the JSON
+	InRegion      // the data has gone to the client's region, and the tensor has none
+)
+
+// Release ends the life of the reply's tensors. A second Release does nothing.
+func (r *Reply) Release() {
+	r.Response.Release()
 	r.copies.Release()
-	if r.sizeBytes > smallBytes {
+	if r.sizeBytes > SmallBytes {
 		r.door.largeReplies.Add(1)
-		r.door.noteLarge()
+		r.door.NoteLarge()
 	}
 	r.sizeBytes = 0
 }
 
-// raw returns a tensor's bytes as the client expects them. Call it once.
-func (r *reply) raw(t *replyTensor) []byte { return t.ConvertOrder(r.rawOrder).Data }
+// Raw returns a tensor's bytes in the client's byte order. Call Raw once for a tensor, since
+// the bytes may be swapped in place.
+func (r *Reply) Raw(t *ReplyTensor) []byte { return t.ConvertOrder(r.rawOrder).Data }
 
 // newReply takes the response over.
-func (c *call) newReply(response backend.Response) (*reply, error) {
-	r := &reply{model: c.model.name, version: c.model.version, id: c.id, rawOrder: c.rawOrder, response: response, door: c.door}
-	r.copies = c.door.ordinary.Ticket(c.pass.client, c.model.name)
+func (c *Call) newReply(response backend.Response) (*Reply, error) {
+	r := &Reply{Model: c.model.name, Version: c.model.version, ID: c.ID, rawOrder: c.rawOrder, Response: response, door: c.door}
+	r.copies = c.door.ordinary.Ticket(c.Pass.Client, c.model.name)
 	for _, t := range response.Outputs() {
-		out := replyTensor{Tensor: t, position: slices.IndexFunc(c.outputs, func(o output) bool { return o.name == t.Name })}
-		var asked output
+		out := ReplyTensor{Tensor: t, position: slices.IndexFunc(c.Outputs, func(o Output) bool { return o.Name == t.Name })}
+		var asked Output
 		if out.position >= 0 {
-			asked = c.outputs[out.position]
+			asked = c.Outputs[out.position]
 		}
 		if err := c.shape(&out, asked); err != nil {
-			r.release()
-			return nil, about(t.Name, err)
+			r.Release()
+			return nil, About(t.Name, err)
 		}
 		r.sizeBytes += len(t.Data)
-		if len(out.Data) > smallBytes && &out.Data[0] != &t.Data[0] {
+		if len(out.Data) > SmallBytes && &out.Data[0] != &t.Data[0] {
 			r.copies.Force(int64(len(out.Data)))
 		}
-		r.tensors = append(r.tensors, out)
+		r.Tensors = append(r.Tensors, out)
 	}
 	c.model.replyBytes.Store(int64(r.sizeBytes))
-	slices.SortStableFunc(r.tensors, func(a, b replyTensor) int { return a.position - b.position })
+	slices.SortStableFunc(r.Tensors, func(a, b ReplyTensor) int { return a.position - b.position })
 	return r, nil
 }
 
 // shape does to an output what its parameters ask for.
-func (c *call) shape(t *replyTensor, asked output) (err error) {
-	if to := asked.span; to.region != nil {
-		if int64(len(t.Data)) > to.sizeBytes {
-			return fmt.Errorf("it has %d bytes, but its shared_memory_byte_size is %d", len(t.Data), to.sizeBytes)
-		} else if err := transfer(to.in(to.region.writable)[:len(t.Data)], t.Data, t.DataType, c.rawOrder); err != nil {
-			return err
-		}
-		t.inRegion, t.Data = true, nil
-		return to.check()
+func (c *Call) shape(t *ReplyTensor, asked Output) error {
+	if asked.span.Held() {
+		return c.moveToRegion(t, asked.span)
 	}
-	binary, stated := asked.params["binary_data"].(bool)
-	if t.binary = binary; !stated {
-		t.binary = c.params[binaryOutputParam] == true
+	binary, stated := asked.Params["binary_data"].(bool)
+	if !stated {
+		binary = c.Params[BinaryOutputParam] == true
 	}
-	// It may be an input in a region, which could fault while it is being sent.
+	if binary {
+		t.Form = AsBinary
+	}
+	var err error
+	// The output may be an input in a region, which could fault while the reply is being sent.
 	if t.ReadOnly && c.door.AllowClientShm {
 		err = shm.Guard(func() error {
 			t.Tensor = t.Clone()
@@ -92,7 +103,18 @@ func (c *call) shape(t *replyTensor, asked output) (err error) {
 		})
 	}
 	if err == nil && asked.classes > 0 {
-		t.Tensor, err = classify(t.Tensor, asked.classes, c.declared.config.GetMaxBatchSize() > 0, c.declared.labels[t.Name])
+		t.Tensor, err = classify(t.Tensor, asked.classes, c.declared.Config.GetMaxBatchSize() > 0, c.declared.labels[t.Name])
 	}
 	return err
+}
+
+func (c *Call) moveToRegion(t *ReplyTensor, to regions.Span) error {
+	if int64(len(t.Data)) > to.SizeBytes() {
+		return fmt.Errorf("it has %d bytes, but its shared_memory_byte_size is %d", len(t.Data), to.SizeBytes())
+	}
+	if err := to.CopyFrom(t.Data, t.DataType, c.rawOrder); err != nil {
+		return err
+	}
+	t.Form, t.Data = InRegion, nil
+	return to.Check()
 }

@@ -1,108 +1,91 @@
 package door
 
 import (
-	"fmt"
 	"io"
-	"math"
 
+	"github.com/tensorduct/tensorduct/internal/door/regions"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
-// request is an inference request as it came, from either door.
-type request struct {
-	model, version, id string
-	params             params
-	inputs             []input
-	outputs            []output
-	streaming          bool
-	queued             bool // its reply must wait for earlier ones on its stream
-	pass               *pass
+// Request is an inference request as it came, by either protocol.
+type Request struct {
+	Model, Version, ID string
+	Params             Params
+	Inputs             []Input
+	Outputs            []Output
+	Delivery           Delivery
+	Pass               *Pass
 
-	// Any of these may be nil. describe fills in inputs that follow from the model. spool takes
-	// payloads that are still to arrive into ordinary memory. finish checks that the payloads
-	// were all that the client sent, and frees them.
-	describe func(*declaration) error
-	spool    func() error
-	finish   func() error
+	// Describe, if not nil, fills in the inputs that follow from the model's declaration.
+	Describe func(*Declaration) error
+	// Spool, if not nil, takes the payloads that are still to arrive into ordinary memory.
+	Spool func() error
+	// Finish, if not nil, checks that the payloads were all that the client sent, and frees the payloads.
+	Finish func() error
 }
 
-type input struct {
+// Delivery is how a request's replies reach the client.
+type Delivery int
+
+// The deliveries.
+const (
+	Unary    Delivery = iota // as the one answer to an HTTP request or an RPC
+	Streamed                 // on a stream, at once
+	Queued                   // on a stream, after the replies to earlier requests
+)
+
+// Input is one input of a request.
+type Input struct {
 	tensor.Tensor // with a name and a shape, and the rest once validated
-	datatype      string
-	params        params
-	payload       payload // nil if none came with the request
+	DataTypeName  string
+	Params        Params
+	Payload       Payload // nil if none came with the request
 
 	sizeBytes int64
-	span      span
+	span      regions.Span
 }
 
-type output struct {
-	name   string
-	params params
+// Output is one output that a request asks for.
+type Output struct {
+	Name   string
+	Params Params
 
 	classes int64
-	span    span
+	span    regions.Span
 }
 
-// payload is a tensor's data in one of the protocol's forms.
-type payload interface {
-	// measure checks all that it can with no memory, and returns the tensor's byte length.
-	measure(t *tensor.Tensor) (int64, error)
-	// fill writes every byte of t's data, in this host's order. Raw bytes come in rawOrder.
-	fill(t tensor.Tensor, rawOrder tensor.ByteOrder) error
+// Payload is a tensor's data in one of the protocol's forms.
+type Payload interface {
+	// Measure makes the checks that need no memory, and returns the tensor's byte length.
+	Measure(t *tensor.Tensor) (int64, error)
+	// Fill writes every byte of t's data, in this host's order. Raw bytes come in rawOrder.
+	Fill(t tensor.Tensor, rawOrder tensor.ByteOrder) error
 }
 
-// rawPayload is bytes that are copied once, from the transport into shared memory.
-type rawPayload struct {
-	source    io.Reader
-	sizeBytes int64
+// RawPayload is bytes that are copied once, from the transport into shared memory.
+type RawPayload struct {
+	Source    io.Reader
+	SizeBytes int64
 }
 
-func (p rawPayload) measure(*tensor.Tensor) (int64, error) { return p.sizeBytes, nil }
+// Measure implements [Payload].
+func (p RawPayload) Measure(*tensor.Tensor) (int64, error) { return p.SizeBytes, nil }
 
-func (p rawPayload) fill(t tensor.Tensor, rawOrder tensor.ByteOrder) error {
-	if n, err := io.ReadFull(p.source, t.Data); err != nil {
-		return invalid("its data ends after %d of %d bytes: %w", n, len(t.Data), err)
+// Fill implements [Payload].
+func (p RawPayload) Fill(t tensor.Tensor, rawOrder tensor.ByteOrder) error {
+	if n, err := io.ReadFull(p.Source, t.Data); err != nil {
+		return Invalid("its data ends after %d of %d bytes: %w", n, len(t.Data), err)
 	}
 	t.Order = rawOrder
 	t.ConvertOrder(tensor.NativeOrder)
 	return nil
 }
 
-// checkCount holds a payload that comes as a list of elements to the tensor's shape.
-func checkCount(t *tensor.Tensor, count int64) error {
+// CheckCount holds a payload that comes as a list of elements to the tensor's shape.
+func CheckCount(t *tensor.Tensor, count int64) error {
 	want, err := t.Shape.Elements()
 	if err == nil && want != count {
-		return invalid("it has %d elements, but shape %s has %d", count, t.Shape, want)
+		return Invalid("it has %d elements, but shape %s has %d", count, t.Shape, want)
 	}
 	return err
-}
-
-// params holds bool, int64, uint64, float64 and string values.
-type params map[string]any
-
-// param returns the zero value for a key that is not there.
-func param[T bool | string](p params, key string) (T, error) {
-	value, ok := p[key].(T)
-	if !ok && p[key] != nil {
-		return value, invalid("parameter %q is %.100q, but must be a %T", key, fmt.Sprint(p[key]), value)
-	}
-	return value, nil
-}
-
-// count returns -1 for a key that is not there.
-func (p params) count(key string) (int64, error) {
-	switch value := p[key].(type) {
-	case nil:
-		return -1, nil
-	case int64:
-		if value >= 0 {
-			return value, nil
-		}
-	case uint64:
-		if value <= math.MaxInt64 {
-			return int64(value), nil
-		}
-	}
-	return 0, invalid("parameter %q is %.100q, but must be an integer that is not negative", key, fmt.Sprint(p[key]))
 }

@@ -2,8 +2,6 @@ package door
 
 import (
 	"context"
-	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -13,49 +11,31 @@ import (
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
-// lastingLimits are the words of the library's RESOURCE_EXHAUSTED errors that no retry cures.
-// An error from a stub arrives as only a code and a text.
-var lastingLimits = []string{"can never fit", "the tensor headers and parameters take", "brings the parameters to"}
-
-// isOverload reports whether an error is a shortage that may pass.
-func isOverload(err error) bool {
-	return fault.Code(err) == codes.ResourceExhausted &&
-		!slices.ContainsFunc(lastingLimits, func(words string) bool { return strings.Contains(err.Error(), words) })
-}
-
-// checkFits refuses inputs that are larger than the whole budget.
-func (d *Door) checkFits(sizeBytes int64) error {
-	if budget := int64(d.Memory.BudgetBytes); budget > 0 && sizeBytes > budget {
-		return fault.New(codes.ResourceExhausted, "the inputs' %d bytes can never fit the shared-memory budget of %d bytes; raise --budget", sizeBytes, budget)
-	}
-	return nil
-}
-
 // admitInputs waits for the request's turn at shared memory.
-func (c *call) admitInputs(ctx context.Context) error {
+func (c *Call) admitInputs(ctx context.Context) error {
 	var sizeBytes int64
-	for i := range c.inputs {
-		if in := &c.inputs[i]; !c.lends(in) {
+	for i := range c.Inputs {
+		if in := &c.Inputs[i]; !c.lends(in) {
 			sizeBytes += in.sizeBytes
-			if err := c.door.checkFits(sizeBytes); err != nil {
-				return about(in.Name, err)
+			if err := c.door.CheckFits(sizeBytes); err != nil {
+				return About(in.Name, err)
 			}
 		}
 	}
-	if c.queued {
+	if c.Delivery == Queued {
 		// Small requests with large replies could otherwise fill the budget faster than their client reads.
 		sizeBytes = max(sizeBytes, min(c.model.replyBytes.Load(), c.door.shared.Limit()/4))
 	}
-	if sizeBytes <= smallBytes {
+	if sizeBytes <= SmallBytes {
 		return nil
 	}
-	ticket := &c.pass.shared
-	if c.spool != nil {
+	ticket := &c.Pass.shared
+	if c.Spool != nil {
 		if ticket.TryUse(sizeBytes) {
 			return nil
 		}
-		// Shared memory is scarce, so it must not wait for a sender that may be slow.
-		if err := c.spool(); err != nil {
+		// Shared memory is scarce, so none is held for a sender that may be slow.
+		if err := c.Spool(); err != nil {
 			return err
 		}
 	}
@@ -65,10 +45,10 @@ func (c *call) admitInputs(ctx context.Context) error {
 }
 
 // alloc waits while replies and running calls fill the budget, for as long as any of them finish.
-func (c *call) alloc(ctx context.Context, out backend.Request, in *input) (t tensor.Tensor, err error) {
+func (c *Call) alloc(ctx context.Context, out backend.Request, in *Input) (t tensor.Tensor, err error) {
 	const pause = 50 * time.Millisecond // the library may refuse without a wait
-	c.pass.client.Allocating.Begin()
-	defer c.pass.client.Allocating.End()
+	c.Pass.Client.Allocating.Begin()
+	defer c.Pass.Client.Allocating.End()
 	since, freed := time.Now(), c.door.largeReplies.Load()
 	for {
 		if in.DataType == tensor.Bytes {
@@ -76,7 +56,7 @@ func (c *call) alloc(ctx context.Context, out backend.Request, in *input) (t ten
 		} else {
 			t, err = out.Alloc(ctx, in.Name, in.DataType, in.Shape...)
 		}
-		if err == nil || !isOverload(err) {
+		if err == nil || !IsOverload(err) {
 			return t, err
 		}
 		if now := c.door.largeReplies.Load(); now != freed {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/tensorduct/tensorduct/internal/release"
 	"github.com/tensorduct/tensorduct/internal/repository"
-	"github.com/tensorduct/tensorduct/internal/supervisor"
+	"github.com/tensorduct/tensorduct/internal/supervisor/roster"
 	pb "github.com/tensorduct/tensorduct/internal/tritonpb"
 	"github.com/tensorduct/tensorduct/tensor"
 )
@@ -18,25 +18,30 @@ var extensions = []string{
 	"system_shared_memory", "binary_tensor_data", "parameters", "statistics",
 }
 
-// service answers all but inference, for both doors.
-type service struct {
+// Service answers everything but inference, for both protocols. The methods are those of
+// [pb.GRPCInferenceServiceServer].
+type Service struct {
 	pb.UnimplementedGRPCInferenceServiceServer
 	*Door
 }
 
-func (service) ServerLive(context.Context, *pb.ServerLiveRequest) (*pb.ServerLiveResponse, error) {
+// ServerLive always says yes.
+func (Service) ServerLive(context.Context, *pb.ServerLiveRequest) (*pb.ServerLiveResponse, error) {
 	return &pb.ServerLiveResponse{Live: true}, nil
 }
 
-func (s service) ServerReady(context.Context, *pb.ServerReadyRequest) (*pb.ServerReadyResponse, error) {
-	return &pb.ServerReadyResponse{Ready: s.models.stubs.NotReady() == ""}, nil
+// ServerReady reports the supervisor's readiness.
+func (s Service) ServerReady(context.Context, *pb.ServerReadyRequest) (*pb.ServerReadyResponse, error) {
+	return &pb.ServerReadyResponse{Ready: s.supervisor.NotReady() == ""}, nil
 }
 
-func (service) ServerMetadata(context.Context, *pb.ServerMetadataRequest) (*pb.ServerMetadataResponse, error) {
+// ServerMetadata names the daemon, its release and the extensions that it has.
+func (Service) ServerMetadata(context.Context, *pb.ServerMetadataRequest) (*pb.ServerMetadataResponse, error) {
 	return &pb.ServerMetadataResponse{Name: "tensorduct", Version: release.Version(), Extensions: extensions}, nil
 }
 
-func (s service) ModelReady(ctx context.Context, r *pb.ModelReadyRequest) (*pb.ModelReadyResponse, error) {
+// ModelReady never fails: a model that cannot be found is not ready.
+func (s Service) ModelReady(ctx context.Context, r *pb.ModelReadyRequest) (*pb.ModelReadyResponse, error) {
 	m, err := s.models.find(ctx, r.GetName(), r.GetVersion())
 	if err != nil {
 		return new(pb.ModelReadyResponse), nil
@@ -45,8 +50,8 @@ func (s service) ModelReady(ctx context.Context, r *pb.ModelReadyRequest) (*pb.M
 	return &pb.ModelReadyResponse{Ready: m.supervised == nil || m.supervised.Ready()}, nil
 }
 
-// describe returns a model's declaration, and the versions that it is served in, oldest first.
-func (s service) describe(ctx context.Context, name, version string) (*declaration, []string, error) {
+// describe returns a model's declaration, and the versions that the model is served in, oldest first.
+func (s Service) describe(ctx context.Context, name, version string) (*Declaration, []string, error) {
 	m, err := s.models.find(ctx, name, version)
 	if err != nil {
 		return nil, nil, err
@@ -54,42 +59,45 @@ func (s service) describe(ctx context.Context, name, version string) (*declarati
 	defer m.release()
 	versions := []string{m.version}
 	if m.supervised != nil && version == "" {
-		versions = m.supervised.Model.VersionNames()
+		versions = m.supervised.Describe().Model.VersionNames()
 		slices.Reverse(versions)
 	}
 	d, err := m.declaration(ctx)
 	return d, versions, err
 }
 
-func (s service) ModelMetadata(ctx context.Context, r *pb.ModelMetadataRequest) (*pb.ModelMetadataResponse, error) {
+// ModelMetadata returns a model's tensors and versions.
+func (s Service) ModelMetadata(ctx context.Context, r *pb.ModelMetadataRequest) (*pb.ModelMetadataResponse, error) {
 	d, versions, err := s.describe(ctx, r.GetName(), r.GetVersion())
 	if err != nil {
 		return nil, err
 	}
 	list := func(specs []tensor.Spec) (tensors []*pb.TensorMetadata) {
 		for _, spec := range specs {
-			tensors = append(tensors, &pb.TensorMetadata{Name: spec.Name, Datatype: spec.DataType.String(), Shape: shapeOf(spec)})
+			tensors = append(tensors, &pb.TensorMetadata{Name: spec.Name, Datatype: spec.DataType.String(), Shape: ShapeOf(spec)})
 		}
 		return tensors
 	}
 	return &pb.ModelMetadataResponse{
-		Name: d.Name, Versions: versions, Platform: cmp.Or(d.config.GetPlatform(), d.config.GetBackend()),
+		Name: d.Name, Versions: versions, Platform: cmp.Or(d.Config.GetPlatform(), d.Config.GetBackend()),
 		Inputs: list(d.Inputs.Specs), Outputs: list(d.Outputs.Specs),
 	}, nil
 }
 
-func (s service) ModelConfig(ctx context.Context, r *pb.ModelConfigRequest) (*pb.ModelConfigResponse, error) {
+// ModelConfig returns a model's config, with the defaults filled in.
+func (s Service) ModelConfig(ctx context.Context, r *pb.ModelConfigRequest) (*pb.ModelConfigResponse, error) {
 	d, _, err := s.describe(ctx, r.GetName(), r.GetVersion())
 	if err != nil {
 		return nil, err
 	}
-	return &pb.ModelConfigResponse{Config: d.config}, nil
+	return &pb.ModelConfigResponse{Config: d.Config}, nil
 }
 
-func (s service) ModelStatistics(ctx context.Context, r *pb.ModelStatisticsRequest) (*pb.ModelStatisticsResponse, error) {
+// ModelStatistics returns the figures of one model, or of all loaded models if the request names none.
+func (s Service) ModelStatistics(ctx context.Context, r *pb.ModelStatisticsRequest) (*pb.ModelStatisticsResponse, error) {
 	response := new(pb.ModelStatisticsResponse)
 	add := func(name, version string) {
-		report, _ := s.models.statsOf(name, version).read(name, version)
+		report, _ := s.Stats.Of(name, version).Read()
 		response.ModelStats = append(response.ModelStats, report)
 	}
 	entries, _, err := s.models.index(ctx)
@@ -108,13 +116,15 @@ func (s service) ModelStatistics(ctx context.Context, r *pb.ModelStatisticsReque
 	return response, err
 }
 
-func (s service) RepositoryIndex(ctx context.Context, r *pb.RepositoryIndexRequest) (*pb.RepositoryIndexResponse, error) {
+// RepositoryIndex lists the ready models or, unless the request asks only for those, every known model.
+func (s Service) RepositoryIndex(ctx context.Context, r *pb.RepositoryIndexRequest) (*pb.RepositoryIndexResponse, error) {
 	entries, _, err := s.models.index(ctx)
-	names, listErr := s.models.stubs.Available()
+	names, listErr := s.supervisor.Available()
 	response, known := new(pb.RepositoryIndexResponse), map[string]bool{}
 	for _, e := range entries {
-		if known[e.Name] = true; e.State == supervisor.Ready || !r.GetReady() {
-			response.Models = append(response.Models, &pb.ModelIndex{Name: e.Name, Version: e.Version, State: string(e.State), Reason: valid(e.Reason)})
+		known[e.Name] = true
+		if e.State == roster.Ready || !r.GetReady() {
+			response.Models = append(response.Models, &pb.ModelIndex{Name: e.Name, Version: e.Version, State: string(e.State), Reason: ValidText(e.Reason)})
 		}
 	}
 	for _, name := range names {
@@ -123,16 +133,14 @@ func (s service) RepositoryIndex(ctx context.Context, r *pb.RepositoryIndexReque
 		}
 	}
 	for _, m := range response.Models {
-		m.Name = valid(m.GetName())
+		m.Name = ValidText(m.GetName())
 	}
 	slices.SortStableFunc(response.Models, func(a, b *pb.ModelIndex) int { return cmp.Compare(a.GetName(), b.GetName()) })
 	return response, cmp.Or(err, listErr)
 }
 
-// valid makes text from a file system or a process fit for a protobuf string.
-func valid(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
-
-func (s service) RepositoryModelLoad(ctx context.Context, r *pb.RepositoryModelLoadRequest) (*pb.RepositoryModelLoadResponse, error) {
+// RepositoryModelLoad loads a model, with any config and files that the request brings.
+func (s Service) RepositoryModelLoad(ctx context.Context, r *pb.RepositoryModelLoadRequest) (*pb.RepositoryModelLoadResponse, error) {
 	name, override := cmp.Or(r.GetModelName(), r.GetRepositoryName()), repository.Override{Files: map[string][]byte{}}
 	for key, value := range r.GetParameters() {
 		_, isBytes := value.GetParameterChoice().(*pb.ModelRepositoryParameter_BytesParam)
@@ -141,37 +149,41 @@ func (s service) RepositoryModelLoad(ctx context.Context, r *pb.RepositoryModelL
 		} else if key == "config" && value.GetStringParam() != "" {
 			override.Config = value.GetStringParam()
 		} else {
-			return nil, invalid(`load parameter %.100q is neither "config" with text nor "file:PATH" with bytes`, key)
+			return nil, Invalid(`load parameter %.100q is neither "config" with text nor "file:PATH" with bytes`, key)
 		}
 	}
-	return &pb.RepositoryModelLoadResponse{ModelName: name, IsLoaded: true}, s.models.stubs.Load(ctx, name, override)
+	return &pb.RepositoryModelLoadResponse{ModelName: name, IsLoaded: true}, s.supervisor.Load(ctx, name, override)
 }
 
-func (s service) RepositoryModelUnload(ctx context.Context, r *pb.RepositoryModelUnloadRequest) (*pb.RepositoryModelUnloadResponse, error) {
+// RepositoryModelUnload unloads a model.
+func (s Service) RepositoryModelUnload(ctx context.Context, r *pb.RepositoryModelUnloadRequest) (*pb.RepositoryModelUnloadResponse, error) {
 	name := cmp.Or(r.GetModelName(), r.GetRepositoryName())
-	return &pb.RepositoryModelUnloadResponse{ModelName: name, IsUnloaded: true}, s.models.stubs.Unload(ctx, name, r.GetParameters()["unload_dependents"].GetBoolParam())
+	return &pb.RepositoryModelUnloadResponse{ModelName: name, IsUnloaded: true}, s.supervisor.Unload(ctx, name, r.GetParameters()["unload_dependents"].GetBoolParam())
 }
 
-func (s service) SystemSharedMemoryStatus(_ context.Context, r *pb.SystemSharedMemoryStatusRequest) (*pb.SystemSharedMemoryStatusResponse, error) {
-	regions, err := s.regions.list(r.GetName())
+// SystemSharedMemoryStatus returns one region, or all regions if the request names none.
+func (s Service) SystemSharedMemoryStatus(_ context.Context, r *pb.SystemSharedMemoryStatusRequest) (*pb.SystemSharedMemoryStatusResponse, error) {
+	regions, err := s.Regions.List(r.GetName())
 	return &pb.SystemSharedMemoryStatusResponse{Regions: regions}, err
 }
 
-func (s service) SystemSharedMemoryRegister(_ context.Context, r *pb.SystemSharedMemoryRegisterRequest) (*pb.SystemSharedMemoryRegisterResponse, error) {
-	return new(pb.SystemSharedMemoryRegisterResponse), s.regions.add(&pb.RegionStatus{Name: r.GetName(), Key: r.GetKey(), Offset: r.GetOffset(), ByteSize: r.GetByteSize()})
+// SystemSharedMemoryRegister maps a client's region.
+func (s Service) SystemSharedMemoryRegister(_ context.Context, r *pb.SystemSharedMemoryRegisterRequest) (*pb.SystemSharedMemoryRegisterResponse, error) {
+	return new(pb.SystemSharedMemoryRegisterResponse), s.Regions.Add(&pb.RegionStatus{Name: r.GetName(), Key: r.GetKey(), Offset: r.GetOffset(), ByteSize: r.GetByteSize()})
 }
 
-func (s service) SystemSharedMemoryUnregister(_ context.Context, r *pb.SystemSharedMemoryUnregisterRequest) (*pb.SystemSharedMemoryUnregisterResponse, error) {
-	s.regions.remove(r.GetName())
+// SystemSharedMemoryUnregister drops one region, or all regions if the request names none.
+func (s Service) SystemSharedMemoryUnregister(_ context.Context, r *pb.SystemSharedMemoryUnregisterRequest) (*pb.SystemSharedMemoryUnregisterResponse, error) {
+	s.Regions.Remove(r.GetName())
 	return new(pb.SystemSharedMemoryUnregisterResponse), nil
 }
 
-// No CUDA region can be registered, but clients clear them all before they start.
-
-func (service) CudaSharedMemoryStatus(context.Context, *pb.CudaSharedMemoryStatusRequest) (*pb.CudaSharedMemoryStatusResponse, error) {
+// CudaSharedMemoryStatus lists nothing, since no CUDA region can be registered.
+func (Service) CudaSharedMemoryStatus(context.Context, *pb.CudaSharedMemoryStatusRequest) (*pb.CudaSharedMemoryStatusResponse, error) {
 	return new(pb.CudaSharedMemoryStatusResponse), nil
 }
 
-func (service) CudaSharedMemoryUnregister(context.Context, *pb.CudaSharedMemoryUnregisterRequest) (*pb.CudaSharedMemoryUnregisterResponse, error) {
+// CudaSharedMemoryUnregister succeeds, since clients clear all CUDA regions before they start.
+func (Service) CudaSharedMemoryUnregister(context.Context, *pb.CudaSharedMemoryUnregisterRequest) (*pb.CudaSharedMemoryUnregisterResponse, error) {
 	return new(pb.CudaSharedMemoryUnregisterResponse), nil
 }

@@ -8,36 +8,21 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/tensorduct/tensorduct/internal/door/regions"
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/schema"
 	"github.com/tensorduct/tensorduct/internal/tritonpb"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
-// Request parameters that are the door's, and do not reach the model.
-const (
-	byteOrderParam    = "tensorduct_byte_order"
-	emptyFinalParam   = "triton_enable_empty_final_response"
-	binaryOutputParam = "binary_data_output"
-)
-
-// ParseOrder reads "little" or "big".
-func ParseOrder(text string) (tensor.ByteOrder, error) {
-	order, ok := map[string]tensor.ByteOrder{"little": tensor.LittleEndian, "big": tensor.BigEndian}[text]
-	if !ok {
-		return 0, invalid(`byte order %.50q is neither "little" nor "big"`, text)
-	}
-	return order, nil
-}
-
-// validate is the one check of a request, whichever door it came through. It
-// reserves no shared memory.
-func (c *call) validate() error {
-	if c.declared.Decoupled && !c.streaming {
+// validate is the one check of a request, whichever protocol brought the request.
+// Validation reserves no shared memory.
+func (c *Call) validate() error {
+	if c.declared.Decoupled && c.Delivery == Unary {
 		return fault.New(codes.Unimplemented, "model %q is decoupled: call it with gRPC's ModelStreamInfer", c.model.name)
 	}
-	if c.describe != nil {
-		if err := c.describe(c.declared); err != nil {
+	if c.Describe != nil {
+		if err := c.Describe(c.declared); err != nil {
 			return err
 		}
 	}
@@ -45,115 +30,139 @@ func (c *call) validate() error {
 		return err
 	}
 	var plan schema.Plan
-	for i := range c.inputs {
-		if err := c.validateInput(&c.inputs[i], &plan); err != nil {
+	for i := range c.Inputs {
+		if err := c.validateInput(&c.Inputs[i], &plan); err != nil {
 			return err
 		}
 	}
 	if err := c.declared.CheckInputs(&plan); err != nil {
 		return err
 	}
-	for i := range c.outputs {
-		o := &c.outputs[i]
-		index, err := c.declared.Outputs.Pick(&plan.Outputs, o.name)
+	for i := range c.Outputs {
+		o := &c.Outputs[i]
+		index, err := c.declared.Outputs.Pick(&plan.Outputs, o.Name)
 		if err != nil {
 			return err
-		} else if err := c.validateOutput(o, c.declared.Outputs.Specs[index].DataType); err != nil {
-			return about(o.name, err)
+		}
+		if err := c.validateOutput(o, c.declared.Outputs.Specs[index].DataType); err != nil {
+			return About(o.Name, err)
 		}
 	}
 	return c.validateBatch()
 }
 
-// about names the tensor that an error is about. One with no code is the client's fault.
-func about(name string, err error) error {
-	code := fault.Code(err)
-	if code == codes.Internal {
-		code = codes.InvalidArgument
-	}
-	return fault.New(code, "tensor %.255q: %w", name, err)
-}
-
-func (c *call) validateParams() error {
-	for key := range c.params {
-		if key == "headers" || strings.HasPrefix(key, "triton_") && key != emptyFinalParam {
-			return invalid("parameter %.100q has a reserved name", key)
+func (c *Call) validateParams() error {
+	for key := range c.Params {
+		if key == "headers" || strings.HasPrefix(key, "triton_") && key != EmptyFinalParam {
+			return Invalid("parameter %.100q has a reserved name", key)
 		}
 	}
-	_, priorityErr := c.params.count("priority")
-	if _, unsigned := c.params["priority"].(uint64); unsigned {
+	_, priorityErr := c.Params.Count("priority")
+	if _, unsigned := c.Params["priority"].(uint64); unsigned {
 		priorityErr = nil
 	}
-	_, timeoutErr := c.params.count("timeout")
-	_, binaryErr := param[bool](c.params, binaryOutputParam)
-	_, finalErr := param[bool](c.params, emptyFinalParam)
-	order, err := param[string](c.params, byteOrderParam)
+	_, timeoutErr := c.Params.Count("timeout")
+	_, binaryErr := param[bool](c.Params, BinaryOutputParam)
+	_, finalErr := param[bool](c.Params, EmptyFinalParam)
+	order, err := param[string](c.Params, byteOrderParam)
 	if order != "" {
-		if c.rawOrder, err = ParseOrder(order); err != nil {
-			return invalid("parameter %q: %w", byteOrderParam, err)
+		c.rawOrder, err = ParseOrder(order)
+		if err != nil {
+			return Invalid("parameter %q: %w", byteOrderParam, err)
 		}
 	}
 	return cmp.Or(err, priorityErr, timeoutErr, binaryErr, finalErr)
 }
 
-func (c *call) validateInput(in *input, plan *schema.Plan) error {
+func (c *Call) validateInput(in *Input, plan *schema.Plan) error {
 	index, err := c.declared.Inputs.Pick(&plan.Inputs, in.Name)
 	if err != nil {
 		return err
 	}
-	if in.DataType, in.Order = tritonpb.ParseDataType(in.datatype), c.rawOrder; !in.DataType.Valid() {
-		return about(in.Name, fmt.Errorf("%.50q is not a datatype; the model declares %s", in.datatype, c.declared.Inputs.Specs[index].DataType))
+	in.DataType, in.Order = tritonpb.ParseDataType(in.DataTypeName), c.rawOrder
+	if !in.DataType.Valid() {
+		return About(in.Name, fmt.Errorf("%.50q is not a datatype; the model declares %s", in.DataTypeName, c.declared.Inputs.Specs[index].DataType))
 	}
 	if _, err := in.Shape.Elements(); err != nil {
-		return about(in.Name, err)
-	} else if err := c.declared.Inputs.Specs[index].Check(in.DataType, in.Shape); err != nil {
+		return About(in.Name, err)
+	}
+	if err := c.declared.Inputs.Specs[index].Check(in.DataType, in.Shape); err != nil {
 		return fault.With(codes.InvalidArgument, err)
 	}
-	in.span, err = c.door.regions.hold(in.params)
+	in.span, err = c.holdSpan(in.Params)
 	switch {
 	case err != nil:
-	case in.span.region != nil && in.payload != nil:
+	case in.span.Held() && in.Payload != nil:
 		err = errors.New("it has both data and a shared-memory region")
-	case in.span.region != nil:
-		in.sizeBytes = in.span.sizeBytes
-	case in.payload == nil:
+	case in.span.Held():
+		in.sizeBytes = in.span.SizeBytes()
+	case in.Payload == nil:
 		err = errors.New("it has no data")
 	default:
-		in.sizeBytes, err = in.payload.measure(&in.Tensor)
+		in.sizeBytes, err = in.Payload.Measure(&in.Tensor)
 	}
 	if err != nil {
-		return about(in.Name, err)
+		return About(in.Name, err)
 	}
 	return fault.With(codes.InvalidArgument, in.ValidateLength(in.sizeBytes))
 }
 
-func (c *call) validateOutput(o *output, dataType tensor.DataType) (err error) {
-	if o.span, err = c.door.regions.hold(o.params); err != nil {
-		return err
-	} else if o.classes, err = o.params.count("classification"); err != nil {
+func (c *Call) validateOutput(o *Output, dataType tensor.DataType) (err error) {
+	o.span, err = c.holdSpan(o.Params)
+	if err != nil {
 		return err
 	}
-	switch _, err := param[bool](o.params, "binary_data"); {
-	case err != nil || o.classes <= 0:
+	o.classes, err = o.Params.Count("classification")
+	if err != nil {
 		return err
-	case o.span.region != nil:
+	}
+	if _, err := param[bool](o.Params, "binary_data"); err != nil {
+		return err
+	}
+	switch {
+	case o.classes <= 0:
+		return nil
+	case o.span.Held():
 		return errors.New("classification cannot go to shared memory")
 	}
 	return checkClassifiable(dataType)
 }
 
+// holdSpan returns the range of a region that a tensor's parameters name, to be released.
+// The span is zero if the parameters name no region.
+func (c *Call) holdSpan(p Params) (regions.Span, error) {
+	if len(p) == 0 {
+		return regions.Span{}, nil
+	}
+	name, nameErr := param[string](p, "shared_memory_region")
+	size, sizeErr := p.Count("shared_memory_byte_size")
+	offset, offsetErr := p.Count("shared_memory_offset")
+	switch err := cmp.Or(nameErr, sizeErr, offsetErr); {
+	case err != nil:
+		return regions.Span{}, err
+	case name == "" && size < 0 && offset < 0:
+		return regions.Span{}, nil
+	case name == "" || size < 0:
+		return regions.Span{}, Invalid("it needs both shared_memory_region and shared_memory_byte_size")
+	}
+	return c.door.Regions.Hold(name, max(offset, 0), size)
+}
+
 // validateBatch counts the request's rows.
-func (c *call) validateBatch() error {
-	most := int64(c.declared.config.GetMaxBatchSize())
-	if c.rows = 1; most == 0 {
+func (c *Call) validateBatch() error {
+	most := int64(c.declared.Config.GetMaxBatchSize())
+	c.rows = 1
+	if most == 0 {
 		return nil
 	}
-	for i := range c.inputs {
-		in := &c.inputs[i]
-		if c.rows = in.Shape[0]; c.rows < 1 || c.rows > most {
-			return about(in.Name, fmt.Errorf("its batch size is %d, but the model takes 1 to %d", c.rows, most))
-		} else if first := &c.inputs[0]; c.rows != first.Shape[0] {
-			return about(in.Name, fmt.Errorf("its batch size is %d, but that of %q is %d", c.rows, first.Name, first.Shape[0]))
+	for i := range c.Inputs {
+		in, first := &c.Inputs[i], &c.Inputs[0]
+		c.rows = in.Shape[0]
+		if c.rows < 1 || c.rows > most {
+			return About(in.Name, fmt.Errorf("its batch size is %d, but the model takes 1 to %d", c.rows, most))
+		}
+		if c.rows != first.Shape[0] {
+			return About(in.Name, fmt.Errorf("its batch size is %d, but that of %q is %d", c.rows, first.Name, first.Shape[0]))
 		}
 	}
 	return nil

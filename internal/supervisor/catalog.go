@@ -8,43 +8,24 @@ import (
 
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/repository"
+	"github.com/tensorduct/tensorduct/internal/supervisor/roster"
 )
-
-// State is a model's, in the words of Triton's repository index. It is empty for one
-// that was never loaded.
-type State string
-
-// The states.
-const (
-	Ready       State = "READY"
-	Loading     State = "LOADING"
-	Unavailable State = "UNAVAILABLE"
-)
-
-// Entry is one version of a model, or a model that has never had one loaded.
-type Entry struct {
-	Name, Version string
-	State         State
-	Reason        string
-	Loaded        bool
-	Restarts      int64
-}
 
 // Index lists the models that are or were loaded, by name.
-func (s *Supervisor) Index() (entries []Entry) {
+func (s *Supervisor) Index() (entries []roster.Entry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, name := range slices.Sorted(maps.Keys(s.slots)) {
 		slot := s.slots[name]
 		if len(slot.versions) == 0 {
-			entries = append(entries, Entry{Name: name, State: slot.state, Reason: slot.reason})
+			entries = append(entries, roster.Entry{Name: name, State: slot.state, Reason: slot.reason})
 		}
 		for i, number := range slices.Backward(slot.versions) {
-			entry := Entry{name, number, slot.state, slot.reason, slot.current != nil, slot.restarts[number]}
+			entry := roster.Entry{Name: name, Version: number, State: slot.state, Reason: slot.reason, Loaded: slot.current != nil, Restarts: slot.restarts[number]}
 			if slot.current != nil {
-				entry.State, entry.Reason = Ready, ""
+				entry.State, entry.Reason = roster.Ready, ""
 				if outage := s.condition(slot.current.versions[i]).outage; outage != "" {
-					entry.State, entry.Reason = Unavailable, "it "+outage
+					entry.State, entry.Reason = roster.Unavailable, "it "+outage
 				}
 			}
 			entries = append(entries, entry)
@@ -75,7 +56,7 @@ func (s *Supervisor) Hold(name, number string) (*Version, error) {
 			return v, nil
 		}
 		return nil, fault.New(codes.NotFound, "model %q has no version %.50q; it serves %q", name, number, slot.versions)
-	case slot.state == Loading:
+	case slot.state == roster.Loading:
 		return nil, fault.New(codes.Unavailable, "model %q is still loading", name)
 	case slot.reason == "unloaded":
 		return nil, fault.New(codes.NotFound, "model %q is unloaded", name)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/repository"
+	"github.com/tensorduct/tensorduct/internal/supervisor/roster"
 )
 
 // handoverTime is how long a load or an unload waits for the old processes to end.
@@ -35,7 +36,7 @@ type slot struct {
 	turn     chan struct{}           // full while a load or an unload is under way
 	abort    context.CancelCauseFunc // ends that load
 	current  *generation             // nil unless it is loaded
-	state    State                   // if it is not
+	state    roster.State            // if it is not
 	reason   string
 	versions []string         // that it last had
 	missed   bool             // it failed to load at the start, and keeps the daemon from being ready
@@ -121,7 +122,7 @@ func (s *Supervisor) replace(ctx context.Context, model *repository.Model, how o
 	loading, abort := context.WithCancelCause(s.alive)
 	defer abort(nil)
 	s.mu.Lock()
-	slot.abort, slot.state, slot.reason = abort, Loading, ""
+	slot.abort, slot.state, slot.reason = abort, roster.Loading, ""
 	slot.planned = nil
 	for _, step := range stepsOf(model) {
 		slot.planned = append(slot.planned, step.GetModelName())
@@ -141,7 +142,7 @@ func (s *Supervisor) replace(ctx context.Context, model *repository.Model, how o
 		return nil
 	}
 	s.mu.Lock()
-	slot.state, slot.reason = Unavailable, err.Error()
+	slot.state, slot.reason = roster.Unavailable, err.Error()
 	if slot.current == nil {
 		slot.versions = model.VersionNames()
 	} else {
@@ -218,7 +219,7 @@ func (s *Supervisor) install(slot *slot, g *generation) bool {
 		return false
 	}
 	old, retired := slot.current, make(chan struct{})
-	slot.current, slot.state, slot.reason, slot.missed = g, Unavailable, "unloaded", false
+	slot.current, slot.state, slot.reason, slot.missed = g, roster.Unavailable, "unloaded", false
 	if g != nil {
 		g.publish(true)
 		slot.versions, slot.needs = g.model.VersionNames(), nil

@@ -19,6 +19,7 @@ import (
 	"github.com/tensorduct/tensorduct/internal/repository"
 	"github.com/tensorduct/tensorduct/internal/retry"
 	"github.com/tensorduct/tensorduct/internal/schema"
+	"github.com/tensorduct/tensorduct/internal/supervisor/roster"
 	"github.com/tensorduct/tensorduct/internal/tritonpb"
 	controlpb "github.com/tensorduct/tensorduct/proto"
 )
@@ -26,9 +27,6 @@ import (
 // independentWait is how long an ensemble's load waits for a step that is in no
 // repository, and whose stub may be starting beside the daemon.
 const independentWait = 5 * time.Second
-
-// IndependentVersion is the version of a model whose stubs the daemon did not start.
-const IndependentVersion = "1"
 
 func stepsOf(model *repository.Model) []*tritonpb.ModelEnsembling_Step {
 	return model.Config.GetEnsembleScheduling().GetStep()
@@ -129,7 +127,7 @@ func (s *Supervisor) require(ctx context.Context, name string) error {
 	for pace := retry.Start(); pace.Wait(ctx); {
 		s.mu.Lock()
 		slot := s.slots[name]
-		loading, settled := slot != nil && slot.state == Loading, slot != nil && (slot.current != nil || slot.missed && s.loading > 0)
+		loading, settled := slot != nil && slot.state == roster.Loading, slot != nil && (slot.current != nil || slot.missed && s.loading > 0)
 		s.mu.Unlock()
 		if settled {
 			return nil
@@ -160,7 +158,7 @@ func (s *Supervisor) describe(ctx context.Context, name, version string, wait ti
 			declared, err := repository.Schema(v.Config)
 			return stepModel(address, declared, v.Config.GetMaxBatchSize(), labels), err
 		}
-	} else if fault.Code(err) != codes.NotFound || s.current(name) != nil || version != "" && version != IndependentVersion {
+	} else if fault.Code(err) != codes.NotFound || s.current(name) != nil || version != "" && version != roster.IndependentVersion {
 		return ensemble.Model{}, err
 	}
 	declared, askErr := s.askControl(ctx, address, wait)
@@ -219,7 +217,7 @@ func (s *Supervisor) unloadSteps(model *repository.Model) {
 		unused := slot != nil && slot.origin == asStep
 		for _, other := range s.slots {
 			unused = unused && (other.current == nil || !slices.Contains(other.needs, slot)) &&
-				(other.state != Loading || !slices.Contains(other.planned, name))
+				(other.state != roster.Loading || !slices.Contains(other.planned, name))
 		}
 		s.mu.Unlock()
 		if unused {

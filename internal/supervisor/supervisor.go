@@ -14,6 +14,7 @@ import (
 	"github.com/tensorduct/tensorduct/internal/custody"
 	"github.com/tensorduct/tensorduct/internal/modelmetrics"
 	"github.com/tensorduct/tensorduct/internal/repository"
+	"github.com/tensorduct/tensorduct/internal/supervisor/roster"
 )
 
 // Options are the daemon's flags.
@@ -65,7 +66,7 @@ func New(models []*repository.Model, options Options) *Supervisor {
 	}
 	s.alive, s.stop = context.WithCancel(context.Background())
 	for _, model := range models {
-		s.slot(model.Name).state = Loading
+		s.slot(model.Name).state = roster.Loading
 	}
 	return s
 }

@@ -2,18 +2,15 @@ package supervisor
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"path/filepath"
-	"regexp"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/tensorduct/tensorduct/internal/ensemble"
 	"github.com/tensorduct/tensorduct/internal/repository"
-	"github.com/tensorduct/tensorduct/internal/tritonpb"
+	"github.com/tensorduct/tensorduct/internal/supervisor/roster"
 )
 
 // Restarts are spaced from firstDelay, doubling, until a process has served for steadyTime.
@@ -23,29 +20,21 @@ const (
 	steadyTime = 10 * time.Second
 )
 
-// Version is one version of a model, in one load of it.
+// Version is one version of a model, in one load of the model.
 type Version struct {
-	Model   *repository.Model
-	Number  string
-	Address string                // a name to call it by, which no other load has
-	Config  *tritonpb.ModelConfig // completed
+	roster.Version
 
 	supervisor *Supervisor
 	generation *generation
 	file       string        // from the model's directory
-	python     *interpreter  // if it is a Python model
-	ensemble   *ensemble.Job // if it is an ensemble
+	python     *interpreter  // nil unless the model is a Python model
+	ensemble   *ensemble.Job // nil unless the model is an ensemble
 	names      atomic.Pointer[[]string]
-	listed     []*process // instances that take calls; Supervisor.mu guards them
+	listed     []*process // instances that take calls; Supervisor.mu guards the list
 }
 
-var versionSuffix = regexp.MustCompile(`:\d+(@\d+)?$`)
-
-// IsAddress reports whether a name has the form of a [Version.Address].
-func IsAddress(name string) bool { return strings.Contains(versionSuffix.FindString(name), "@") }
-
-// ModelOf returns the model's own name, given one with a version or an address.
-func ModelOf(name string) string { return versionSuffix.ReplaceAllString(name, "") }
+// Describe returns what the version is.
+func (v *Version) Describe() *roster.Version { return &v.Version }
 
 // Release ends a [Supervisor.Hold].
 func (v *Version) Release() { v.generation.holds.Done() }
@@ -57,12 +46,10 @@ func (v *Version) Life() context.Context { return v.generation.life }
 func (s *Supervisor) prepare(g *generation, number int64) (v *Version, err error) {
 	ctx, model := g.life, g.model
 	v = &Version{
-		Model: model, Number: strconv.FormatInt(number, 10), Config: model.Config,
+		Version:    roster.Version{Model: model, Number: strconv.FormatInt(number, 10), Address: roster.Address(model.Name, number, g.number), Config: model.Config},
 		supervisor: s, generation: g, python: g.python,
 		file: filepath.Join(strconv.FormatInt(number, 10), model.Config.GetDefaultModelFilename()),
 	}
-	// Cut, so that it is a valid name however long the model's is.
-	v.Address = fmt.Sprintf("%.50s:%d@%d", model.Name, number, g.number)
 	v.names.Store(&[]string{v.Address})
 	if model.Config.GetBackend() == repository.Executable {
 		return v, nil

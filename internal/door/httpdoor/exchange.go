@@ -1,0 +1,106 @@
+package httpdoor
+
+import (
+	"cmp"
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/tensorduct/tensorduct/internal/connections"
+	"github.com/tensorduct/tensorduct/internal/door"
+	"github.com/tensorduct/tensorduct/internal/door/jsontensor"
+	"github.com/tensorduct/tensorduct/internal/fault"
+)
+
+// lingerTime is how long the rest of a refused request is read. Most clients look
+// for an answer only once they have sent everything.
+const lingerTime = 5 * time.Second
+
+var httpStatuses = map[codes.Code]int{
+	codes.NotFound: http.StatusNotFound, codes.Unavailable: http.StatusServiceUnavailable,
+	codes.Unimplemented: http.StatusNotImplemented, codes.Internal: http.StatusInternalServerError,
+	codes.DeadlineExceeded: http.StatusGatewayTimeout,
+}
+
+// exchange is one HTTP request and its answer.
+type exchange struct {
+	*http.Request
+	writer http.ResponseWriter
+	door   *door.Door
+	pass   *door.Pass // nil unless the body is to be read
+}
+
+// admit puts the exchange under the door's limits, until [exchange.leave]. The watch
+// times the body from here, so that a wait for memory is not held against the client.
+func (x *exchange) admit(model string) {
+	conn := x.Context().Value(connKey{}).(*connections.Conn)
+	_ = conn.SetReadDeadline(time.Time{}) // if the connection is closed, reading says so
+	client := x.door.Watch(conn, func(error) { _ = conn.Close() })
+	x.pass = x.door.NewPass(client, model)
+}
+
+func (x *exchange) leave() {
+	x.pass.Leave()
+	x.pass.Client.Close()
+	x.pass = nil
+}
+
+// send writes the answer. A client that has gone, or is too slow, loses its connection.
+func (x *exchange) send(status int, contentType string, parts ...[]byte) {
+	size := 0
+	for _, part := range parts {
+		size += len(part)
+	}
+	x.writer.Header()["Content-Length"] = []string{strconv.Itoa(size)}
+	x.begin(status, contentType)
+	_ = x.write(parts...) // net/http closes a connection whose answer is short
+}
+
+func (x *exchange) begin(status int, contentType string) {
+	_ = http.NewResponseController(x.writer).SetWriteDeadline(time.Now().Add(x.door.TransferTimeout))
+	header := x.writer.Header()
+	header["Content-Type"], header["Date"] = []string{contentType}, nil
+	x.writer.WriteHeader(status)
+}
+
+func (x *exchange) write(parts ...[]byte) error {
+	for _, part := range parts {
+		for piece := range slices.Chunk(part, door.MostPieceBytes) {
+			if err := x.writePiece(piece); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (x *exchange) writePiece(piece []byte) error {
+	if x.pass != nil {
+		x.pass.Client.Sending.Begin()
+		defer x.pass.Client.Sending.End()
+	}
+	_, err := x.writer.Write(piece)
+	return err
+}
+
+// refuse answers at once, and then reads on.
+func (x *exchange) refuse(status int, message string) {
+	controller := http.NewResponseController(x.writer)
+	_ = controller.EnableFullDuplex()
+	x.send(status, "application/json", append(jsontensor.AppendString([]byte(`{"error":`), message), '}'))
+	if controller.Flush() != nil {
+		return
+	}
+	_ = controller.SetReadDeadline(time.Now().Add(min(lingerTime, x.door.TransferTimeout)))
+	if _, err := io.Copy(io.Discard, x.Body); err != nil {
+		panic(http.ErrAbortHandler) // closes the connection, where part of a body is left
+	}
+}
+
+func (x *exchange) fail(err error) {
+	x.refuse(cmp.Or(httpStatuses[fault.Code(err)], http.StatusBadRequest), err.Error())
+}
