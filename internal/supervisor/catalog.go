@@ -17,12 +17,14 @@ func (s *Supervisor) Index() (entries []roster.Entry) {
 	defer s.mu.Unlock()
 	for _, name := range slices.Sorted(maps.Keys(s.slots)) {
 		slot := s.slots[name]
+		entry := roster.Entry{Name: name, Loaded: slot.current != nil}
+		entry.State, entry.Reason = slot.idleState()
 		if len(slot.versions) == 0 {
-			entries = append(entries, roster.Entry{Name: name, State: slot.state, Reason: slot.reason})
+			entries = append(entries, entry)
 		}
 		for i, number := range slices.Backward(slot.versions) {
-			entry := roster.Entry{Name: name, Version: number, State: slot.state, Reason: slot.reason, Loaded: slot.current != nil, Restarts: slot.restarts[number]}
-			if slot.current != nil {
+			entry.Version, entry.Restarts = number, slot.restarts[number]
+			if entry.Loaded {
 				entry.State, entry.Reason = roster.Ready, ""
 				if outage := s.condition(slot.current.versions[i]).outage; outage != "" {
 					entry.State, entry.Reason = roster.Unavailable, "it "+outage
@@ -37,9 +39,9 @@ func (s *Supervisor) Index() (entries []roster.Entry) {
 // Available lists the directories of the repositories, loaded or not.
 func (s *Supervisor) Available() ([]string, error) { return repository.Names(s.Repositories) }
 
-// Hold returns a version of a model, or the newest if number is empty. Its processes
-// outlast a reload or an unload until [Version.Release]. It fails with NotFound, or
-// with Unavailable if the model is loading, or failed to.
+// Hold returns a version of a model, or the newest version if number is empty. The version's
+// processes outlast a reload or an unload until [Version.Release]. The error has the code
+// NotFound, or Unavailable if the model is loading or has failed to load.
 func (s *Supervisor) Hold(name, number string) (*Version, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -56,11 +58,11 @@ func (s *Supervisor) Hold(name, number string) (*Version, error) {
 			return v, nil
 		}
 		return nil, fault.New(codes.NotFound, "model %q has no version %.50q; it serves %q", name, number, slot.versions)
-	case slot.state == roster.Loading:
+	case slot.phase == loading:
 		return nil, fault.New(codes.Unavailable, "model %q is still loading", name)
-	case slot.reason == "unloaded":
+	case slot.phase == unloaded:
 		return nil, fault.New(codes.NotFound, "model %q is unloaded", name)
 	default:
-		return nil, fault.New(codes.Unavailable, "model %q failed to load: %.1000s", name, slot.reason)
+		return nil, fault.New(codes.Unavailable, "model %q failed to load: %.1000s", name, slot.failure)
 	}
 }

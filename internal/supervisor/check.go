@@ -32,7 +32,7 @@ func (i *interpreter) check(model *repository.Model) (faults []error) {
 	completes := false
 	for _, version := range model.Versions {
 		if info, err := os.Stat(model.File(version)); err != nil || !info.Mode().IsRegular() {
-			continue // it is among the faults, and to read a pipe would wait for ever
+			continue // the file is among the faults, and to read a pipe would wait for ever
 		}
 		if source, err := os.ReadFile(model.File(version)); err == nil {
 			files, completes = append(files, model.File(version)), completes || bytes.Contains(source, []byte("auto_complete_config"))
@@ -48,7 +48,7 @@ func (i *interpreter) check(model *repository.Model) (faults []error) {
 }
 
 // try starts tensorduct's own Python code, and looks for the packages that the model's
-// files import. It runs no code of the model's.
+// files import. No code of the model's runs.
 func (i *interpreter) try(files []string) error {
 	var cleanup cleanups
 	defer cleanup.run()

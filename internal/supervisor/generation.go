@@ -3,6 +3,7 @@ package supervisor
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -10,26 +11,26 @@ import (
 	"github.com/tensorduct/tensorduct/internal/repository"
 )
 
-// generation is one load of a model. During a reload two run side by side.
+// generation is one load of a model. During a reload two generations run side by side.
 type generation struct {
 	model    *repository.Model
 	number   int
 	versions []*Version  // newest first
-	calls    atomic.Bool // it has called other models
+	calls    atomic.Bool // the generation has called other models
 
 	listing        []listed     // of the model's directory, when the load began
 	snapshot       *snapshot    // nil for an ensemble
-	python         *interpreter // nil unless it is a Python model
+	python         *interpreter // nil unless the model is a Python model
 	rejectedReload atomic.Bool  // a later load has failed
 
-	holds   sync.WaitGroup // added to under Supervisor.mu, while it is its slot's current one
+	holds   sync.WaitGroup // added to under Supervisor.mu, while the generation is current
 	running sync.WaitGroup
 	life    context.Context
 	end     context.CancelFunc
-	retire  func() // waits for the holds, then stops its processes and waits for them
+	retire  func() // waits for the holds, then stops the processes and waits for their end
 }
 
-// start returns once every instance is up. If one fails or ctx ends, it stops the others.
+// start returns once every instance is up. If an instance fails or ctx ends, all instances are stopped.
 func (s *Supervisor) start(ctx context.Context, model *repository.Model) (g *generation, err error) {
 	for _, setting := range model.Ignored {
 		slog.Warn("setting ignored", "model", model.Name, "setting", setting)
@@ -89,7 +90,7 @@ func (g *generation) releaseFiles() {
 
 func (s *Supervisor) startVersions(g *generation) error {
 	instances := g.model.Instances()
-	loaded := make(chan error, len(g.model.Versions)*len(instances))
+	results := make(chan error, len(g.model.Versions)*len(instances))
 	for _, number := range g.model.Versions {
 		v, err := s.prepare(g, number)
 		if err != nil {
@@ -97,11 +98,11 @@ func (s *Supervisor) startVersions(g *generation) error {
 		}
 		g.versions = append(g.versions, v)
 		for _, instance := range instances {
-			g.running.Go(func() { v.keep(g.life, instance, loaded) })
+			g.running.Go(func() { v.keep(g.life, instance, results) })
 		}
 	}
-	for range cap(loaded) {
-		if err := <-loaded; err != nil {
+	for range cap(results) {
+		if err := <-results; err != nil {
 			return err
 		}
 	}
@@ -121,7 +122,7 @@ func (s *Supervisor) awaitHolds(g *generation) {
 	}
 }
 
-// retireAll stops the models that call others before the rest, so that their calls can end.
+// retireAll stops the models that call other models before the rest, so that those calls can end.
 func (s *Supervisor) retireAll() {
 	time.AfterFunc(s.ExitTimeout, func() { close(s.overdue) })
 	var all []*generation
@@ -146,13 +147,20 @@ func (s *Supervisor) retireAll() {
 	}
 }
 
-// publish gives the versions their public names, or takes those away.
-func (g *generation) publish(public bool) {
+// publish gives the versions their public names. The newest version also gets the model's bare name.
+func (g *generation) publish() {
 	for i, v := range g.versions {
-		names := []string{v.Address}
-		if public {
-			names = []string{g.model.Name, g.model.Name + ":" + v.Number, v.Address}[min(i, 1):]
+		names := []string{g.model.Name + ":" + v.Number, v.Address}
+		if i == 0 {
+			names = slices.Insert(names, 0, g.model.Name)
 		}
 		v.names.Store(&names)
+	}
+}
+
+// withdraw leaves each version only its address, for the calls that already hold the version.
+func (g *generation) withdraw() {
+	for _, v := range g.versions {
+		v.names.Store(&[]string{v.Address})
 	}
 }

@@ -3,22 +3,20 @@ package supervisor
 import (
 	"encoding/json"
 	"fmt"
-	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 
 	"github.com/tensorduct/tensorduct/internal/ensemble"
 	"github.com/tensorduct/tensorduct/internal/repository"
 )
 
-// job is what a Python process is to do. scripts/_tensorduct_launcher/launch.py reads it.
+// job is what a Python process is to do. scripts/_tensorduct_launcher/launch.py reads the job.
 type job struct {
 	Action        string              `json:"action"`
 	Config        map[string]any      `json:"config"`
 	Directory     string              `json:"directory"`
-	SavedCode     string              `json:"saved_code"` // if not empty, the directory that has its modules
+	SavedCode     string              `json:"saved_code"` // if not empty, the directory that has the model's modules
 	Version       string              `json:"version"`
 	File          string              `json:"file"`
 	Instance      repository.Instance `json:"instance"`
@@ -40,7 +38,7 @@ type answer struct {
 type occasion int
 
 const (
-	toComplete occasion = iota // its model's config
+	toComplete occasion = iota // the model's config
 	toServe
 	toRestart
 )
@@ -72,7 +70,7 @@ func (v *Version) start(why occasion, instance repository.Instance) (*process, e
 	return p, err
 }
 
-// command returns the program to run, and the job to send it.
+// command returns the program to run, and the job to send to the program.
 func (v *Version) command(why occasion, instance repository.Instance, cleanup *cleanups) (cmd *exec.Cmd, work any, err error) {
 	if v.ensemble != nil {
 		self, err := os.Executable()
@@ -110,32 +108,4 @@ func (v *Version) job(why occasion, instance repository.Instance, from source) j
 		}
 	}
 	return j
-}
-
-// sourceForRestart returns the files that were loaded, if others have been deployed over them.
-// A change of data alone is no sign of that, since a model may write to its own directory.
-func (v *Version) sourceForRestart(cleanup *cleanups) (source, error) {
-	g := v.generation
-	changes := g.snapshot.changes()
-	isCode := func(path string) bool { return isPython(path) || path == v.file }
-	if !g.rejectedReload.Load() && !slices.ContainsFunc(changes, isCode) {
-		return source{dir: v.Model.Dir}, nil
-	} else if len(changes) == 0 && v.python == nil {
-		return source{dir: v.Model.Dir}, nil
-	}
-	folder, err := newFolder("tensorduct-restart-")
-	if err != nil {
-		return source{}, err
-	}
-	cleanup.add(folder.remove)
-	restored, err := g.snapshot.restore(folder.path, changes)
-	if err != nil {
-		return source{}, err
-	}
-	slog.Warn("restarting with the files that were loaded", "model", v.Model.Name, "changed_since", changes[:min(len(changes), 10)])
-	// Only imports can be redirected, so the model keeps its paths only if nothing else has changed.
-	if v.python != nil && !slices.ContainsFunc(changes, func(path string) bool { return !isPython(path) }) {
-		return source{dir: v.Model.Dir, savedCode: restored}, nil
-	}
-	return source{dir: restored}, nil
 }

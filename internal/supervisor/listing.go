@@ -43,8 +43,8 @@ type listed struct {
 	stamp stamp // of a plain file
 }
 
-// listFiles lists a model's directory, each directory before its entries. It opens neither
-// the model's Python environment nor the versions that are not served.
+// listFiles lists a model's directory, each directory before its entries. The model's
+// Python environment, and the versions that are not served, stay unexplored.
 func listFiles(model *repository.Model) []listed {
 	root, err := os.Stat(model.Dir)
 	if err != nil {

@@ -10,11 +10,10 @@ import (
 
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/repository"
-	"github.com/tensorduct/tensorduct/internal/supervisor/roster"
 )
 
 // handoverTime is how long a load or an unload waits for the old processes to end.
-// They may take longer, to finish their calls.
+// The processes may take longer, to finish their calls.
 const handoverTime = 2 * time.Second
 
 var (
@@ -22,41 +21,9 @@ var (
 	errNotExplicit = fault.New(codes.Unavailable, "loading and unloading models needs --model-control-mode=explicit")
 )
 
-// origin is why a model was loaded.
-type origin int
-
-const (
-	byName     origin = iota // as its repository has it
-	overridden               // by name, with a config or files from a client
-	asStep                   // for an ensemble's sake
-)
-
-// slot is all that is known under one model's name. Supervisor.mu guards it.
-type slot struct {
-	turn     chan struct{}           // full while a load or an unload is under way
-	abort    context.CancelCauseFunc // ends that load
-	current  *generation             // nil unless it is loaded
-	state    roster.State            // if it is not
-	reason   string
-	versions []string         // that it last had
-	missed   bool             // it failed to load at the start, and keeps the daemon from being ready
-	origin   origin           // of its current generation
-	planned  []string         // the steps of its load that is under way
-	needs    []*slot          // its supervised steps
-	restarts map[string]int64 // by version
-}
-
-// slot needs s.mu held.
-func (s *Supervisor) slot(name string) *slot {
-	if s.slots[name] == nil {
-		s.slots[name] = &slot{turn: make(chan struct{}, 1), restarts: map[string]int64{}}
-	}
-	return s.slots[name]
-}
-
-// Load reads a model afresh and starts it. If it was loaded, the old processes serve
-// until the new ones are up, then finish their calls; if those fail, the old ones stay.
-// An ensemble's steps are loaded again first, if their files have changed.
+// Load reads a model afresh and starts the model. If the model was loaded, the old processes
+// serve until the new processes are up, and then finish their calls. If the new processes fail,
+// the old processes stay. An ensemble's steps are loaded again first, if their files have changed.
 // A load that has begun goes on after ctx ends.
 func (s *Supervisor) Load(ctx context.Context, name string, override repository.Override) error {
 	if !s.Explicit {
@@ -79,7 +46,7 @@ func (s *Supervisor) Load(ctx context.Context, name string, override repository.
 	})
 }
 
-// load waits for work, which takes over the model, and goes on if ctx ends.
+// load runs work in the background, and waits for the result until ctx ends. work takes over the model.
 func (s *Supervisor) load(ctx context.Context, model *repository.Model, work func() error) error {
 	done := make(chan error, 1)
 	if !s.spawn(func() { done <- work() }) {
@@ -105,8 +72,8 @@ func (s *Supervisor) spawn(f func()) bool {
 	return true
 }
 
-// replace loads a model. ctx bounds only the wait for its turn. If wanted is not nil, it is
-// asked at that turn, with the current generation or nil, whether the load is still needed.
+// replace loads a model. ctx bounds only the wait for the model's turn. When the turn comes, wanted
+// is asked whether the load is still needed, given the current generation or nil. wanted may be nil.
 func (s *Supervisor) replace(ctx context.Context, model *repository.Model, how origin, wanted func(*generation) bool) error {
 	s.mu.Lock()
 	slot := s.slot(model.Name)
@@ -115,34 +82,38 @@ func (s *Supervisor) replace(ctx context.Context, model *repository.Model, how o
 		model.Discard()
 		return err
 	}
-	defer func() { <-slot.turn }()
+	defer slot.endTurn()
 	if wanted != nil && !wanted(s.current(model.Name)) {
 		return nil
 	}
-	loading, abort := context.WithCancelCause(s.alive)
+	load, abort := context.WithCancelCause(s.alive)
 	defer abort(nil)
 	s.mu.Lock()
-	slot.abort, slot.state, slot.reason = abort, roster.Loading, ""
-	slot.planned = nil
+	slot.abort, slot.phase, slot.planned = abort, loading, nil
 	for _, step := range stepsOf(model) {
 		slot.planned = append(slot.planned, step.GetModelName())
 	}
 	s.mu.Unlock()
 
-	g, err := s.start(loading, model)
-	if err == nil {
-		s.mu.Lock()
-		slot.origin = how
-		s.mu.Unlock()
-		if !s.install(slot, g) {
-			g.retire()
-			return errStopping
-		}
-		slog.Info("model loaded", "model", model.Name, "versions", model.Versions)
-		return nil
+	g, err := s.start(load, model)
+	if err != nil {
+		return s.reject(slot, model, err)
 	}
 	s.mu.Lock()
-	slot.state, slot.reason = roster.Unavailable, err.Error()
+	slot.origin = how
+	s.mu.Unlock()
+	if !s.install(slot, g) {
+		g.retire()
+		return errStopping
+	}
+	slog.Info("model loaded", "model", model.Name, "versions", model.Versions)
+	return nil
+}
+
+// reject records a failed load, and returns the error for whoever asked for the load.
+func (s *Supervisor) reject(slot *slot, model *repository.Model, cause error) error {
+	s.mu.Lock()
+	slot.phase, slot.failure = failed, cause.Error()
 	if slot.current == nil {
 		slot.versions = model.VersionNames()
 	} else {
@@ -152,23 +123,14 @@ func (s *Supervisor) replace(ctx context.Context, model *repository.Model, how o
 	if s.alive.Err() != nil {
 		return errStopping
 	}
-	slog.Error("model failed to load", "model", model.Name, "reason", err)
+	slog.Error("model failed to load", "model", model.Name, "reason", cause)
 	s.spawn(func() { s.unloadSteps(model) })
-	return fault.New(codes.InvalidArgument, "model %q failed to load: %w", model.Name, err)
+	return fault.New(codes.InvalidArgument, "model %q failed to load: %w", model.Name, cause)
 }
 
-func (slot *slot) takeTurn(ctx context.Context) error {
-	select {
-	case slot.turn <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return fault.From(ctx.Err())
-	}
-}
-
-// Unload stops a model once its calls have ended, and ends a load of it that is under
-// way. It does nothing to a model that is not loaded. With dependents, it also unloads
-// the steps that were loaded for an ensemble.
+// Unload stops a model once the model's calls have ended, and ends any load of the model that is
+// under way. Unloading a model that is not loaded is no error. With dependents, the steps that
+// were loaded for an ensemble are unloaded too.
 func (s *Supervisor) Unload(ctx context.Context, name string, dependents bool) error {
 	if !s.Explicit {
 		return errNotExplicit
@@ -180,7 +142,7 @@ func (s *Supervisor) Unload(ctx context.Context, name string, dependents bool) e
 	done := make(chan struct{})
 	s.spawn(func() {
 		defer close(done)
-		old.retire() // its last calls need the steps
+		old.retire() // the ensemble's last calls need the steps
 		s.unloadSteps(old.model)
 	})
 	select {
@@ -202,7 +164,7 @@ func (s *Supervisor) unload(ctx context.Context, name string) error {
 	} else if err := slot.takeTurn(ctx); err != nil {
 		return err
 	}
-	defer func() { <-slot.turn }()
+	defer slot.endTurn()
 	if !s.install(slot, nil) {
 		return errStopping
 	}
@@ -210,8 +172,8 @@ func (s *Supervisor) unload(ctx context.Context, name string) error {
 	return nil
 }
 
-// install makes g, which may be nil, the generation that takes new calls, and retires
-// the one before it. It reports false if the supervisor is stopping.
+// install makes g the generation that takes new calls, and retires the previous generation.
+// A nil g unloads the model. The result is false if the supervisor is stopping.
 func (s *Supervisor) install(slot *slot, g *generation) bool {
 	s.mu.Lock()
 	if s.alive.Err() != nil {
@@ -219,9 +181,10 @@ func (s *Supervisor) install(slot *slot, g *generation) bool {
 		return false
 	}
 	old, retired := slot.current, make(chan struct{})
-	slot.current, slot.state, slot.reason, slot.missed = g, roster.Unavailable, "unloaded", false
+	slot.current, slot.phase, slot.missed = g, unloaded, false
 	if g != nil {
-		g.publish(true)
+		slot.phase = loaded
+		g.publish()
 		slot.versions, slot.needs = g.model.VersionNames(), nil
 		for _, step := range stepsOf(g.model) {
 			if needed := s.slots[step.GetModelName()]; needed != nil && needed.current != nil {
@@ -230,11 +193,12 @@ func (s *Supervisor) install(slot *slot, g *generation) bool {
 		}
 	}
 	if old != nil {
-		old.publish(false)
+		old.withdraw()
 	}
 	relisted := make(chan struct{})
 	s.running.Go(func() {
-		if <-relisted; old != nil { // direct callers hear of the new before they lose the old
+		<-relisted // direct callers hear of the new generation before they lose the old generation
+		if old != nil {
 			old.retire()
 		}
 		close(retired)

@@ -23,7 +23,8 @@ type output struct {
 
 func (o *output) Write(data []byte) (int, error) {
 	for line := range bytes.Lines(data) {
-		if o.partial = append(o.partial, line...); bytes.HasSuffix(line, []byte("\n")) || len(o.partial) > maxLineBytes {
+		o.partial = append(o.partial, line...)
+		if bytes.HasSuffix(line, []byte("\n")) || len(o.partial) > maxLineBytes {
 			o.flush()
 		}
 	}

@@ -26,7 +26,7 @@ type probe struct {
 
 // probeCall is one call of is_ready.
 type probeCall struct {
-	settled chan struct{} // closed once it has returned, or is overdue
+	settled chan struct{} // closed once is_ready has returned, or is overdue
 	ready   bool
 }
 
@@ -35,7 +35,7 @@ func (c *probeCall) wait() bool {
 	return c.ready
 }
 
-// poll keeps the latest result fresh, for those who cannot wait for a call.
+// poll keeps the latest result fresh, for callers that cannot wait for a call.
 func (p *probe) poll(exited <-chan struct{}) {
 	for {
 		p.call().wait()
@@ -47,7 +47,7 @@ func (p *probe) poll(exited <-chan struct{}) {
 	}
 }
 
-// call returns the call that is under way, or else begins one.
+// call returns the call that is under way, or else begins a call.
 func (p *probe) call() *probeCall {
 	p.mu.Lock()
 	defer p.mu.Unlock()

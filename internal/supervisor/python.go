@@ -23,19 +23,19 @@ type pythonRuntime struct {
 	archives map[stamp]*archive
 }
 
-// archive is a packed environment. Models share it until its file changes.
+// archive is a packed environment. Models share an archive until the archive's file changes.
 type archive struct {
 	bundle
 	stamp stamp
-	users int      // pythonRuntime.mu guards it
-	saved *os.File // a copy to unpack from, whatever becomes of the file; the bundle's lock guards it
+	users int      // guarded by pythonRuntime.mu
+	saved *os.File // a copy to unpack from, whatever becomes of the file; guarded by the bundle's lock
 }
 
 // interpreter is the Python of one load of a model.
 type interpreter struct {
 	runtime     *pythonRuntime
 	environment string   // EXECUTION_ENV_PATH, or "" for the daemon's own
-	archive     *archive // nil unless that is a file
+	archive     *archive // nil unless the environment is a file
 }
 
 func newPythonRuntime(interpreter string) *pythonRuntime {
@@ -45,7 +45,7 @@ func newPythonRuntime(interpreter string) *pythonRuntime {
 
 func (r *pythonRuntime) close() { r.code.close() }
 
-// interpreterFor returns the model's own Python, or else the daemon's. Release it.
+// interpreterFor returns the model's own Python, or else the daemon's, to be released.
 // The end of ctx stops any unpacking.
 func (r *pythonRuntime) interpreterFor(ctx context.Context, model *repository.Model) *interpreter {
 	i := &interpreter{runtime: r, environment: model.Environment()}
@@ -65,7 +65,7 @@ func (r *pythonRuntime) interpreterFor(ctx context.Context, model *repository.Mo
 	return i
 }
 
-// release removes the unpacked environment, unless another model uses it.
+// release removes the unpacked environment, unless another model uses the environment.
 func (i *interpreter) release() {
 	a, r := i.archive, i.runtime
 	if a == nil {
@@ -80,7 +80,7 @@ func (i *interpreter) release() {
 	r.mu.Unlock()
 	if unused {
 		a.close()
-		_ = a.saved.Close() // it is nil if it was never unpacked
+		_ = a.saved.Close() // saved is nil if the archive was never unpacked
 	}
 }
 
@@ -117,7 +117,7 @@ func saveCopy(path string) (*os.File, error) {
 	return saved, nil
 }
 
-// command runs the embedded launcher. The files that it needs stay until cleanup is run.
+// command runs the embedded launcher. The files that the launcher needs stay until cleanup is run.
 func (i *interpreter) command(cleanup *cleanups, args ...string) (*exec.Cmd, error) {
 	program, env, err := i.locate(cleanup)
 	if err != nil {

@@ -10,8 +10,8 @@ import (
 
 // condition is what decides whether a version is ready, an ensemble's steps included.
 type condition struct {
-	outage string   // why it cannot take calls, or ""
-	probes []*probe // that must all say yes. They have no effect on calls
+	outage string   // why the version cannot take calls, or ""
+	probes []*probe // must all say yes; the answers have no effect on calls
 }
 
 // condition needs s.mu held.
@@ -44,20 +44,8 @@ func (s *Supervisor) conditionWithin(v *Version, ensembles []*Version) (c condit
 	return c
 }
 
-// served returns a loaded version of a model, the newest if number is empty, or nil. It needs s.mu held.
-func (s *Supervisor) served(name, number string) *Version {
-	if slot := s.slots[name]; slot != nil && slot.current != nil {
-		for _, v := range slot.current.versions {
-			if number == "" || number == v.Number {
-				return v
-			}
-		}
-	}
-	return nil
-}
-
-// Ready reports whether it and its steps have instances that take calls, and whether
-// their is_ready methods say yes. It waits up to 5 s for those.
+// Ready reports whether the version and its steps have instances that take calls, and whether
+// their is_ready methods say yes. Ready waits up to 5 s for those methods.
 func (v *Version) Ready() bool {
 	v.supervisor.mu.Lock()
 	c := v.supervisor.condition(v)
@@ -67,15 +55,6 @@ func (v *Version) Ready() bool {
 		calls = append(calls, probe.call())
 	}
 	return c.outage == "" && !slices.ContainsFunc(calls, func(call *probeCall) bool { return !call.wait() })
-}
-
-// Ready implements [custody.Ward].
-func (p *process) Ready() bool {
-	s := p.version.supervisor
-	s.mu.Lock()
-	c := s.condition(p.version)
-	s.mu.Unlock()
-	return c.outage == "" && !slices.ContainsFunc(c.probes, func(probe *probe) bool { return !probe.ready() })
 }
 
 // Independent implements [custody.Supervisor].
@@ -89,16 +68,16 @@ func (s *Supervisor) Independent(model string, listed bool) {
 	}
 }
 
-// NotReady implements [custody.Supervisor]. It waits only for an instance's first is_ready.
+// NotReady implements [custody.Supervisor], and waits only for an instance's first is_ready.
 func (s *Supervisor) NotReady() string {
-	var failed []string
+	var missed []string
 	conditions := map[*Version]condition{}
 	var versions []*Version
 	s.mu.Lock()
-	loading := s.loading
+	starting := s.starting
 	for _, name := range slices.Sorted(maps.Keys(s.slots)) {
 		if slot := s.slots[name]; slot.missed {
-			failed = append(failed, name)
+			missed = append(missed, name)
 		} else if slot.current != nil {
 			versions = append(versions, slot.current.versions...)
 		}
@@ -110,12 +89,12 @@ func (s *Supervisor) NotReady() string {
 	switch {
 	case s.alive.Err() != nil:
 		return "it is stopping"
-	case loading > 0:
-		return fmt.Sprintf("%d of its %d models are still loading", loading, len(s.initial))
+	case starting > 0:
+		return fmt.Sprintf("%d of its %d models are still loading", starting, len(s.initial))
 	case !s.StrictReadiness:
 		return ""
-	case len(failed) > 0:
-		return fmt.Sprintf("the models %q failed to load", failed)
+	case len(missed) > 0:
+		return fmt.Sprintf("the models %q failed to load", missed)
 	}
 	for _, v := range versions {
 		if outage := conditions[v].outage; outage != "" {

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// tempDir returns $TMPDIR, which it makes again if a cleaner has removed it.
+// tempDir returns $TMPDIR, and makes the directory again if a cleaner has removed it.
 func tempDir() (string, error) {
 	dir, err := filepath.Abs(os.TempDir())
 	if err != nil {
@@ -35,7 +35,7 @@ func namelessFile() (*os.File, error) {
 // folder is a directory in $TMPDIR.
 type folder struct {
 	path   string
-	handle *os.File // tells it from one that someone else has made under its name
+	handle *os.File // tells the directory from another that someone has made under the same name
 }
 
 func newFolder(prefix string) (*folder, error) {
@@ -76,8 +76,8 @@ func (f *folder) remove() {
 	_ = os.RemoveAll(f.path)
 }
 
-// bundle is files that processes need in $TMPDIR. It unpacks them at their first use,
-// and again if any has gone. It is safe for concurrent use.
+// bundle is files that processes need in $TMPDIR. The files are unpacked at their first use,
+// and again if any file has gone. A bundle is safe for concurrent use.
 type bundle struct {
 	prefix string
 	unpack func(dir string) error
@@ -90,10 +90,10 @@ type bundle struct {
 type unpacking struct {
 	*folder
 	files []string
-	users int // the bundle is one, while this is its current copy
+	users int // the bundle counts as a user of its current copy
 }
 
-// use returns a directory that has every file. It is not removed before done is called.
+// use returns a directory that has every file. The directory is not removed before done is called.
 func (b *bundle) use() (dir string, done func(), err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -161,7 +161,7 @@ func (u *unpacking) leave() {
 	}
 }
 
-// cleanups give back the files that a process has used, once it has ended.
+// cleanups give back the files that a process has used, once the process has ended.
 type cleanups []func()
 
 func (c *cleanups) add(f func()) { *c = append(*c, f) }

@@ -21,8 +21,8 @@ const (
 )
 
 // snapshot keeps a model's files as a load found them, so that a restart runs what was
-// serving. It copies Python source and small files. It holds a large file open, which
-// keeps it through a deletion or a replacement, though not through a write in place.
+// serving. Python source and small files are copied. A large file is held open, which keeps
+// the contents through a deletion or a replacement, though not through a write in place.
 type snapshot struct {
 	model   *repository.Model
 	entries []keptEntry
@@ -31,8 +31,8 @@ type snapshot struct {
 
 type keptEntry struct {
 	listed
-	copied *io.SectionReader // nil unless it is in snapshot.copies
-	held   *os.File          // nil unless it is held open
+	copied *io.SectionReader // nil unless the file is in snapshot.copies
+	held   *os.File          // nil unless the file is held open
 }
 
 func takeSnapshot(model *repository.Model, listing []listed) (*snapshot, error) {
@@ -55,7 +55,7 @@ func takeSnapshot(model *repository.Model, listing []listed) (*snapshot, error) 
 			kept.copied, err = s.copyIn(entry.path)
 		case heldFiles < maxHeldFiles:
 			heldFiles++
-			kept.held, _ = os.Open(s.original(entry.path)) // the model cannot read it either
+			kept.held, _ = os.Open(s.original(entry.path)) // the model cannot read the file either
 		}
 		if err != nil {
 			s.close()
@@ -94,8 +94,8 @@ func (s *snapshot) close() {
 	}
 }
 
-// changes returns the files that have been edited or deleted. The config is not among
-// them, since a process gets that from the daemon.
+// changes returns the files that have been edited or deleted. The config is left
+// out, since a process gets its config from the daemon.
 func (s *snapshot) changes() (paths []string) {
 	for _, entry := range s.entries {
 		if entry.kind == plainFile && entry.path != "config.pbtxt" && !s.unchanged(entry) {
@@ -138,7 +138,7 @@ func (e keptEntry) contents() io.Reader {
 	return io.NewSectionReader(e.held, 0, e.stamp.sizeBytes)
 }
 
-// restore makes the model's directory, as it was, inside parent, and returns its path.
+// restore makes the model's directory, as loaded, inside parent, and returns the new path.
 // Large files that have not changed are links, and so is what lies beside the model.
 func (s *snapshot) restore(parent string, changes []string) (string, error) {
 	dir := filepath.Join(parent, s.model.Name)
@@ -159,7 +159,7 @@ func (s *snapshot) restore(parent string, changes []string) (string, error) {
 	}
 	neighbours, _ := os.ReadDir(filepath.Dir(s.model.Dir)) // the repository may be gone
 	for _, neighbour := range neighbours {
-		_ = os.Symlink(s.original("../"+neighbour.Name()), filepath.Join(parent, neighbour.Name())) // it fails for the model itself
+		_ = os.Symlink(s.original("../"+neighbour.Name()), filepath.Join(parent, neighbour.Name())) // Symlink fails for the model itself
 	}
 	return dir, nil
 }

@@ -1,20 +1,14 @@
-// Package supervisor runs the models of repositories as processes, and keeps them running.
+// Package supervisor runs the models of repositories as processes, and keeps the processes running.
 package supervisor
 
 import (
 	"context"
-	"fmt"
 	"io"
-	"os"
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/tensorduct/tensorduct/internal/custody"
 	"github.com/tensorduct/tensorduct/internal/modelmetrics"
 	"github.com/tensorduct/tensorduct/internal/repository"
-	"github.com/tensorduct/tensorduct/internal/supervisor/roster"
 )
 
 // Options are the daemon's flags.
@@ -22,9 +16,9 @@ type Options struct {
 	Socket          string
 	Repositories    []string
 	GPUs            int
-	Explicit        bool // models may be loaded and unloaded while it runs
+	Explicit        bool // models may be loaded and unloaded while the daemon runs
 	Python          string
-	Environment     []string  // added to that of every model
+	Environment     []string  // added to every model's environment
 	Output          io.Writer // for what models print
 	Verbose         bool
 	AutoComplete    bool
@@ -36,7 +30,7 @@ type Options struct {
 	ExitTimeout     time.Duration
 }
 
-// Supervisor implements [custody.Supervisor]. It is safe for concurrent use.
+// Supervisor implements [custody.Supervisor], and is safe for concurrent use.
 type Supervisor struct {
 	Options
 	Metrics *modelmetrics.Store // the models' own
@@ -44,35 +38,35 @@ type Supervisor struct {
 	initial []*repository.Model
 	runtime *pythonRuntime
 	relist  func()
-	alive   context.Context // ends when it begins to stop
+	alive   context.Context // ends when the supervisor begins to stop
 	stop    context.CancelFunc
-	overdue chan struct{}  // closed the exit timeout after that
+	overdue chan struct{}  // closed the exit timeout after alive ends
 	running sync.WaitGroup // added to under mu, and only while alive
 
 	mu          sync.Mutex
 	processes   map[int]*process // by process group
 	slots       map[string]*slot // by model
-	independent map[string]bool  // the models that have instances which it did not start
+	independent map[string]bool  // the models that have instances which the supervisor did not start
 	generations int
-	loading     int // of the initial models
+	starting    int // initial models that are still loading
 }
 
-// New returns a supervisor that starts with some models. Follow it with [Supervisor.Run].
+// New returns a supervisor that starts with some models. Nothing is loaded before [Supervisor.Run].
 func New(models []*repository.Model, options Options) *Supervisor {
 	s := &Supervisor{
-		Options: options, Metrics: modelmetrics.New(), initial: models, loading: len(models),
+		Options: options, Metrics: modelmetrics.New(), initial: models, starting: len(models),
 		runtime: newPythonRuntime(options.Python), processes: map[int]*process{}, slots: map[string]*slot{},
 		independent: map[string]bool{}, overdue: make(chan struct{}),
 	}
 	s.alive, s.stop = context.WithCancel(context.Background())
 	for _, model := range models {
-		s.slot(model.Name).state = roster.Loading
+		s.slot(model.Name).phase = loading
 	}
 	return s
 }
 
-// Run loads the models, and serves them until ctx ends or, with ExitOnError, one
-// fails to load. It calls stopping then, and returns once every process has ended.
+// Run loads the initial models, and serves until ctx ends or, with ExitOnError, an initial model
+// fails to load. Run then calls stopping, and returns once every process has ended.
 func (s *Supervisor) Run(ctx context.Context, stopping func()) (failure error) {
 	defer s.runtime.close()
 	defer context.AfterFunc(ctx, s.stop)()
@@ -81,10 +75,12 @@ func (s *Supervisor) Run(ctx context.Context, stopping func()) (failure error) {
 			err := s.replace(s.alive, model, byName, nil)
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			if s.loading--; err == nil || s.alive.Err() != nil {
+			s.starting--
+			if err == nil || s.alive.Err() != nil {
 				return
 			}
-			if s.slot(model.Name).missed = true; s.ExitOnError {
+			s.slot(model.Name).missed = true
+			if s.ExitOnError {
 				failure = err
 				s.stop()
 			}
@@ -112,19 +108,4 @@ func (s *Supervisor) announce() {
 	if relist != nil {
 		relist()
 	}
-}
-
-// Admit implements [custody.Supervisor]. A stub is known by its process group, so a
-// wrapper script may start it.
-func (s *Supervisor) Admit(pid int, model string, counters *os.File) (custody.Ward, error) {
-	group, err := unix.Getpgid(pid)
-	s.mu.Lock()
-	p := s.processes[group]
-	s.mu.Unlock()
-	if err != nil || pid == 0 || p == nil {
-		return nil, nil
-	} else if want := p.version.Model.Name; model != want {
-		return nil, fmt.Errorf("it declares the model %q, but its directory is %q", model, want)
-	}
-	return p, p.watchCounters(counters)
 }
