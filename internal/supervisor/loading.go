@@ -18,6 +18,7 @@ const handoverTime = 2 * time.Second
 
 var (
 	errStopping    = fault.New(codes.Unavailable, "the daemon is stopping")
+	errUnloaded    = errors.New("it was unloaded") // ends a load that is under way
 	errNotExplicit = fault.New(codes.Unavailable, "loading and unloading models needs --model-control-mode=explicit")
 )
 
@@ -156,7 +157,7 @@ func (s *Supervisor) unload(ctx context.Context, name string) error {
 	s.mu.Lock()
 	slot := s.slots[name]
 	if slot != nil && slot.abort != nil {
-		slot.abort(errors.New("it was unloaded"))
+		slot.abort(errUnloaded)
 	}
 	s.mu.Unlock()
 	if slot == nil {

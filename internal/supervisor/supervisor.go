@@ -3,6 +3,7 @@ package supervisor
 
 import (
 	"context"
+	"errors"
 	"io"
 	"sync"
 	"time"
@@ -76,7 +77,8 @@ func (s *Supervisor) Run(ctx context.Context, stopping func()) (failure error) {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.starting--
-			if err == nil || s.alive.Err() != nil {
+			// A load that a client's unload has ended is no failure of the daemon's start.
+			if err == nil || errors.Is(err, errUnloaded) || s.alive.Err() != nil {
 				return
 			}
 			s.slot(model.Name).missed = true
@@ -100,7 +102,7 @@ func (s *Supervisor) Attach(relist func()) {
 	s.relist = relist
 }
 
-// announce tells the control channel that wards' names or readiness have changed. Call it with no lock held.
+// announce tells the control channel that wards' names or readiness have changed. The caller holds no lock.
 func (s *Supervisor) announce() {
 	s.mu.Lock()
 	relist := s.relist
