@@ -20,8 +20,8 @@ export TENSORDUCT_TEST_PYTHON := $(CURDIR)/$(VENV)/bin/python
 # Tests that start other programs would be cached without regard to them.
 TEST := go test -count=1 -timeout 10m
 TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v -e /ordeal -e /badpeer)
-# These only drive the native command, so emulating them would add nothing.
-EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e,$(TESTED))
+# These only drive native processes, so emulating them would add nothing.
+EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e %/supervisor,$(TESTED))
 SUITES := go python clients oldest install faults emulated graphs environments released
 
 .PHONY: test $(SUITES:%=test-%) qemu lint generate dist soak fuzz conformance compare

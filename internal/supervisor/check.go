@@ -11,7 +11,7 @@ import (
 	"github.com/tensorduct/tensorduct/internal/repository"
 )
 
-// Check adds to each model's faults those of its tensors and its Python environment.
+// Check adds to each model's faults what is wrong with the model's tensors and Python environment.
 func Check(ctx context.Context, models []*repository.Model, python string) {
 	runtime := newPythonRuntime(python)
 	defer runtime.close()

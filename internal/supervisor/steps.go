@@ -130,7 +130,7 @@ func (s *Supervisor) require(ctx context.Context, name string) error {
 }
 
 // missingStep describes a step of an ensemble that has been unloaded, or that no longer serves
-// the version which the ensemble names. Call it with s.mu held.
+// the version which the ensemble names. The caller holds s.mu.
 func (s *Supervisor) missingStep(model *repository.Model) string {
 	for _, step := range stepsOf(model) {
 		name, version := step.GetModelName(), ensemble.StepVersion(step)
