@@ -141,11 +141,14 @@ func (s *Supervisor) Unload(ctx context.Context, name string, dependents bool) e
 		return err
 	}
 	done := make(chan struct{})
-	s.spawn(func() {
+	spawned := s.spawn(func() {
 		defer close(done)
 		old.retire() // the ensemble's last calls need the steps
 		s.unloadSteps(old.model)
 	})
+	if !spawned {
+		return nil // the supervisor is stopping, and so are the steps
+	}
 	select {
 	case <-done:
 	case <-time.After(handoverTime):
