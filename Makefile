@@ -22,6 +22,8 @@ TEST := go test -count=1 -timeout 10m
 TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v -e /ordeal -e /badpeer)
 # These only drive native processes, so emulating them would add nothing.
 EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e %/supervisor,$(TESTED))
+# These lay out shared memory or make raw system calls, so they are vetted for other hosts too.
+PORTABLE := ./tensor ./shm ./ringbuf $(addprefix ./internal/,wire lease poll pool reuse link)
 SUITES := go python clients oldest install faults emulated graphs environments released
 
 .PHONY: test $(SUITES:%=test-%) qemu lint generate dist soak fuzz conformance compare
@@ -79,8 +81,8 @@ test-faults: $(NATIVE)/installed
 lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint $(VENV)/installed
 	go mod tidy -diff
 	go vet ./...
-	GOARCH=s390x go vet ./tensor ./shm ./internal/link
-	GOARCH=arm64 go vet ./tensor ./shm ./internal/link
+	GOARCH=s390x go vet $(PORTABLE)
+	GOARCH=arm64 go vet $(PORTABLE)
 	$< run
 	$(VENV)/bin/ruff check --no-cache .
 	$(VENV)/bin/ruff format --no-cache --check $$(git ls-files '*.py')

@@ -1,15 +1,15 @@
 package backend
 
 import (
-	"context"
 	"io"
 	"iter"
-	"sync/atomic"
 
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
-	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/internal/poll"
+	"github.com/tensorduct/tensorduct/internal/pool"
+	"github.com/tensorduct/tensorduct/internal/wire"
 )
 
 var (
@@ -17,74 +17,100 @@ var (
 	errCancelled = fault.New(codes.Canceled, "the call was cancelled")
 )
 
-// call is the state behind a Request and then a Call. It is reused.
+// call is the state behind a Call. It is reused. model.mu guards all but model and waiter.
 type call struct {
-	model      *Model
-	waiter     *link.Waiter
-	generation atomic.Uint64 // advances when a handle ends
+	model  *Model
+	waiter *poll.Waiter
 
-	inputs    link.Message
-	wanted    []string
-	flags     uint8
-	sentBytes int
-	origin    *link.Origin // the running call that makes this call, if any
+	generation uint64 // advances when the Call ends
+	conn       *conn  // nil once the call is no longer in flight
+	id         uint64
+	plan       *plan
+	decoupled  bool
+	sentBytes  int
+	origin     *pool.Origin // the running call that makes this call, if any
+	watch      contextWatch
 
-	// Guarded by model.mu.
-	conn        *conn // nil once the call is no longer in flight
-	id          uint64
-	plan        *plan
-	decoupled   bool
-	ctx         context.Context // while it is among model.unwatched
-	unwatchedAt int
-	aged        bool // it was there at a tick
-	unwatch     func() bool
-	credit      int // responses that the stub may still send
-	taken       int // responses read since the last credit
-	unread      [link.Window + 1]*response
-	first, n    int   // of unread, a ring
-	end         error // io.EOF or the failure, to follow the unread responses
+	credit   int   // responses that the stub may still send
+	taken    int   // responses read since the last credit
+	first, n int   // of unread, a ring
+	end      error // io.EOF or the failure, to follow the unread responses
+	unread   [wire.Window + 1]*response
 }
 
-// ref is a handle on one use of a call.
-type ref struct {
-	call       *call
-	generation uint64
-}
-
-func (r ref) current() bool { return r.call != nil && r.call.generation.Load() == r.generation }
-
-// end makes every copy of the handle stale, and reports whether it was current.
-func (r ref) end() bool {
-	return r.call != nil && r.call.generation.CompareAndSwap(r.generation, r.generation+1)
+func (m *Model) newCall() *call {
+	c := m.calls.Get()
+	if c.model == nil {
+		c.model, c.waiter = m, m.endpoint.Poller.NewWaiter()
+	}
+	return c
 }
 
 // Call is a submitted request. It holds its responses until it ends: by
 // [Call.Wait], by an error or [io.EOF] from [Call.Next], by [Call.Cancel], or with
 // its context.
 // One goroutine at a time may read it; any may cancel it.
-type Call struct{ ref }
+type Call struct {
+	call       *call
+	generation uint64
+}
 
-func (c *call) handle() Call { return Call{ref{c, c.generation.Load()}} }
+func (c *call) handle() Call { return Call{c, c.generation} }
+
+// current needs the model's lock.
+func (h Call) current() bool { return h.call.generation == h.generation }
 
 // Wait returns the response of an ordinary model.
 func (h Call) Wait() (Response, error) {
-	if !h.current() {
+	if h.call == nil {
 		return Response{}, errCallEnded
 	}
-	if h.call.decoupled {
-		h.Cancel()
-		return Response{}, h.call.model.errDecoupled()
+	h.call.model.mu.Lock()
+	return h.waitAndUnlock()
+}
+
+func (h Call) waitAndUnlock() (Response, error) {
+	c, m := h.call, h.call.model
+	if h.current() && c.decoupled {
+		c.abort(errCancelled)
+		m.mu.Unlock()
+		return Response{}, m.errDecoupled()
 	}
-	response, err := h.next(true)
+	r, plan, err := h.awaitResponse()
+	if h.current() {
+		c.retire()
+	}
+	m.mu.Unlock()
 	if err == io.EOF { //nolint:errorlint // the mark is never wrapped
-		err = fault.New(codes.Internal, "model %q ended the call with no response", h.call.model.name)
+		return Response{}, fault.New(codes.Internal, "model %q ended the call with no response", m.name)
+	} else if err != nil {
+		return Response{}, err
 	}
-	return response, err
+	return m.accept(r, plan)
 }
 
 // Next returns the next response, or [io.EOF] after the last. It works for both
 // kinds of model. A decoupled one is held back once 16 responses are unread.
-func (h Call) Next() (Response, error) { return h.next(false) }
+func (h Call) Next() (Response, error) {
+	if h.call == nil {
+		return Response{}, errCallEnded
+	}
+	m := h.call.model
+	m.mu.Lock()
+	r, plan, err := h.awaitResponse()
+	if err != nil && h.current() {
+		h.call.retire()
+	}
+	m.mu.Unlock()
+	if err != nil {
+		return Response{}, err
+	}
+	response, err := m.accept(r, plan)
+	if err != nil {
+		h.cancel(err)
+	}
+	return response, err
+}
 
 // Responses ranges over [Call.Next] until the last response, or the one error.
 // It releases each response after the loop's body, and cancels the call if the
@@ -121,59 +147,56 @@ func (h Call) cancel(cause error) {
 	}
 }
 
-// next ends the call after one response if only is set.
-func (h Call) next(only bool) (Response, error) {
-	if h.call == nil {
-		return Response{}, errCallEnded
-	}
-	c, m := h.call, h.call.model
-	m.mu.Lock()
+// What follows needs the model's lock.
+
+// awaitResponse returns the next response with the plan that it must obey, or else how the call ended.
+func (h Call) awaitResponse() (*response, *plan, error) {
+	c := h.call
 	for h.current() && c.n == 0 && c.end == nil {
-		m.mu.Unlock()
+		c.model.prepareResponse()
+		c.conn.expectReply(c)
 		c.waiter.Wait(c.sentBytes)
-		m.mu.Lock()
 	}
-	if !h.current() {
-		m.mu.Unlock()
-		return Response{}, errCallEnded
+	switch {
+	case !h.current():
+		return nil, nil, errCallEnded
+	case c.n == 0:
+		return nil, nil, c.end
 	}
-	r, err, plan := c.pop(), c.end, c.plan
-	if r == nil || only {
-		h.end()
-		c.forgetContext()
-		c.plan, c.end, c.taken = nil, nil, 0
-		m.calls.Put(c)
-	}
-	m.mu.Unlock()
-	if r == nil {
-		return Response{}, err
-	}
-	if err := r.accept(plan); err != nil {
-		r.recycle()
-		err = fault.New(codes.Internal, "model %q sent a wrong output: %w", m.name, err)
-		h.cancel(err)
-		return Response{}, err
-	}
-	return Response{r, r.generation.Load()}, nil
+	return c.pop(), c.plan, nil
+}
+
+// retire makes every copy of the Call stale. The call is no longer in flight, and has no unread response.
+func (c *call) retire() {
+	c.generation++
+	c.forgetContext()
+	c.plan, c.end, c.taken = nil, nil, 0
+	c.model.calls.Put(c)
 }
 
 func (c *call) push(r *response) {
-	c.unread[(c.first+c.n)%len(c.unread)] = r
+	at := c.first + c.n
+	if at >= len(c.unread) {
+		at -= len(c.unread)
+	}
+	c.unread[at] = r
 	c.n++
 	c.credit--
 }
 
-// pop returns the oldest unread response, if any, and lets the stub send more.
+// pop returns the oldest unread response, and lets the stub send more.
 func (c *call) pop() *response {
-	if c.n == 0 {
-		return nil
-	}
 	r := c.unread[c.first]
-	c.unread[c.first], c.first, c.n = nil, (c.first+1)%len(c.unread), c.n-1
+	c.unread[c.first] = nil
+	c.first++
+	c.n--
+	if c.first == len(c.unread) || c.n == 0 {
+		c.first = 0
+	}
 	c.taken++
 	// A stub that is short of memory waits to hear that a large response has been read.
-	if c.conn != nil && (c.taken == link.Window/2 || r.message.PayloadBytes() > link.SmallBytes) {
-		c.conn.link.Notify(link.Header{Kind: link.KindCredit, Arg: uint32(c.taken), ID: c.id})
+	if c.conn != nil && (c.taken == wire.Window/2 || r.message.PayloadBytes() > pool.SmallBytes) {
+		c.conn.link.Notify(wire.Header{Kind: wire.KindCredit, Arg: uint32(c.taken), ID: c.id})
 		c.credit, c.taken = c.credit+c.taken, 0
 	}
 	return r
@@ -189,12 +212,12 @@ func (c *call) detach(end error) {
 // stub says otherwise.
 func (c *call) abort(cause error) {
 	if k := c.conn; k != nil {
-		k.slots[link.Header{ID: c.id}.Slot()].call = nil
-		k.link.Notify(link.Header{Kind: link.KindCancel, ID: c.id})
+		k.slots[wire.Header{ID: c.id}.Slot()].call = nil
+		k.link.Notify(wire.Header{Kind: wire.KindCancel, ID: c.id})
 	}
 	c.forgetContext()
 	c.detach(cause)
-	for r := c.pop(); r != nil; r = c.pop() {
-		r.recycle()
+	for c.n > 0 {
+		c.pop().recycle()
 	}
 }

@@ -12,7 +12,9 @@ import (
 	"github.com/tensorduct/tensorduct/internal/counters"
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/internal/poll"
 	"github.com/tensorduct/tensorduct/internal/schema"
+	"github.com/tensorduct/tensorduct/internal/wire"
 )
 
 // conn is the link to one instance, with the calls in flight on it.
@@ -33,8 +35,9 @@ type conn struct {
 	inFlight int
 	serial   uint64
 	plans    planCache
-	slow     bool // the last call that was timed
-	unusable bool // it takes no new calls, and is off model.conns
+	slow     bool          // the last call that was timed
+	callTime poll.Forecast // of the calls that were timed
+	unusable bool          // it takes no new calls, and is off model.conns
 }
 
 // slot is a call that the stub has not finished.
@@ -54,31 +57,37 @@ const (
 // load estimates the instance's calls, counting ours that it has not yet seen.
 func (k *conn) load() int { return k.inFlight + k.link.PeerLoad() }
 
-// send puts a call in flight. The conn has a free slot.
-func (k *conn) send(c *call, p *plan) error {
+// send puts a request in flight. The conn has a free slot.
+func (k *conn) send(r *request, p *plan) (*call, error) {
 	if len(k.free) == 0 {
 		k.free, k.slots = append(k.free, len(k.slots)), append(k.slots, slot{})
 	}
 	index := k.free[len(k.free)-1]
 	k.serial++
-	p.lastUsed = k.serial
-	s := slot{id: k.serial<<16 | uint64(index), call: c}
+	id := k.serial<<16 | uint64(index)
+	var sentAt time.Duration
+	var weight int64
 	if k.slow {
-		s.sentAt, s.weight = link.Now(), 1
+		sentAt, weight = poll.Now(), 1
 	} else if k.serial%sampleEvery == 0 {
-		s.sentAt, s.weight = link.Now(), sampleEvery
+		sentAt, weight = poll.Now(), sampleEvery
 	}
-	if err := k.link.Send(link.Header{Kind: link.KindCall, Flags: c.flags, Arg: p.id, ID: s.id}, &c.inputs, nil); err != nil {
-		return err
+	if err := k.link.Send(wire.Header{Kind: wire.KindCall, Flags: r.flags, Arg: p.id, ID: id}, &r.inputs, nil); err != nil {
+		return nil, err
 	}
-	if c.urgent() {
-		k.urge(s.id)
-	}
-	k.free, k.slots[index] = k.free[:len(k.free)-1], s
-	c.conn, c.id, c.plan, c.decoupled, c.credit = k, s.id, p, k.schema.Decoupled, link.Window
+	// The rest overlaps the stub's work.
+	c := k.model.newCall()
+	c.conn, c.id, c.plan, c.decoupled, c.credit = k, id, p, k.schema.Decoupled, wire.Window
+	c.origin, c.sentBytes = r.origin, r.inputs.PayloadBytes()
+	s := &k.slots[index]
+	s.id, s.call, s.sentAt, s.weight = id, c, sentAt, weight
+	k.free, p.lastUsed = k.free[:len(k.free)-1], k.serial
 	k.countInFlight(1)
 	k.row.PayloadBytes.Add(int64(c.sentBytes))
-	return nil
+	if c.urgent() {
+		k.urge(id)
+	}
+	return c, nil
 }
 
 func (k *conn) countInFlight(delta int) {
@@ -93,12 +102,13 @@ func (k *conn) finish(index int, end error) {
 		c.detach(end)
 	}
 	if s := &k.slots[index]; s.weight > 0 {
-		took := link.Now() - s.sentAt
+		took := poll.Now() - s.sentAt
 		k.row.AddLatency(took, s.weight)
-		k.slow = took > quickCall
+		k.callTime.Add(took)
+		k.slow = took > quickCall*time.Duration(k.inFlight) // a call may have waited for the others
 	}
 	k.slots[index], k.free = slot{}, append(k.free, index)
-	if k.inFlight == link.MaxCalls {
+	if k.inFlight == wire.MaxCalls {
 		k.model.notify()
 	}
 	k.countInFlight(-1)
@@ -122,49 +132,50 @@ func (k *conn) retire() {
 }
 
 // Receive implements [link.Handler].
-func (k *conn) Receive(h link.Header, body link.Body) (err error) {
-	var r *response
+func (k *conn) Receive(h wire.Header, body link.Body) error {
 	switch h.Kind {
-	case link.KindReply:
-		r = responses.Get()
-		if err = body.Decode(&r.message, k.schema.Outputs.Specs); err != nil {
-			r.recycle()
-			return err
-		}
-	case link.KindDrain:
-	default:
-		return link.Violation("a stub sent a record of kind %d", h.Kind)
+	case wire.KindReply:
+		return k.receiveReply(h, body)
+	case wire.KindDrain:
+		k.retire()
+		return nil
+	case wire.KindExpect:
+		return nil // only a stub has a use for it
 	}
-	k.model.mu.Lock()
-	if r != nil {
+	return wire.Violation("a stub sent a record of kind %d", h.Kind)
+}
+
+func (k *conn) receiveReply(h wire.Header, body link.Body) error {
+	r := k.model.takeResponse()
+	err := k.link.Decode(&r.message, body, k.schema.Outputs.Specs)
+	if err == nil {
 		k.row.PayloadBytes.Add(int64(r.message.PayloadBytes()))
 		r, err = k.deliver(h, r)
 	}
-	if h.Kind == link.KindDrain || k.unusable {
-		k.retire()
-	}
-	k.model.mu.Unlock()
 	if r != nil {
 		r.recycle()
+	}
+	if err == nil && k.unusable {
+		k.retire()
 	}
 	return err
 }
 
 // deliver hands a reply to its call. It returns the response if nobody took it.
-func (k *conn) deliver(h link.Header, r *response) (*response, error) {
+func (k *conn) deliver(h wire.Header, r *response) (*response, error) {
 	if h.Slot() >= len(k.slots) || k.slots[h.Slot()].id != h.ID || h.ID == 0 {
-		return r, link.Violation("a reply to call %#x, which is not in flight", h.ID)
+		return r, wire.Violation("a reply to call %#x, which is not in flight", h.ID)
 	}
-	c, final := k.slots[h.Slot()].call, h.Flags&link.FlagFinal != 0
+	c, final := k.slots[h.Slot()].call, h.Flags&wire.FlagFinal != 0
 	code := codes.Code(h.Arg)
-	mayGoOn := k.schema.Decoupled && (code == codes.OK || k.link.Has(link.FeatureErrorResponses))
+	mayGoOn := k.schema.Decoupled && (code == codes.OK || k.link.Has(wire.FeatureErrorResponses))
 	switch {
 	case !final && (!mayGoOn || c != nil && c.credit == 0):
-		return r, link.Violation("a reply to call %#x that is not final, with status %d, from an ordinary model or without credit", h.ID, h.Arg)
+		return r, wire.Violation("a reply to call %#x that is not final, with status %d, from an ordinary model or without credit", h.ID, h.Arg)
 	case final && code != codes.OK:
 		k.finish(h.Slot(), fault.New(code, "%s", r.message.ErrorText()))
 		return r, nil
-	case c != nil && (h.Flags&link.FlagResponse != 0 || code != codes.OK):
+	case c != nil && (h.Flags&wire.FlagResponse != 0 || code != codes.OK):
 		r.final, r.code = final, code
 		c.push(r)
 		r = nil
@@ -180,8 +191,6 @@ func (k *conn) deliver(h link.Header, r *response) (*response, error) {
 // Closed implements [link.Handler].
 func (k *conn) Closed(cause error) {
 	m := k.model
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	if m.closed {
 		cause = m.errClosed()
 	} else {

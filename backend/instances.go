@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
-	"github.com/tensorduct/tensorduct/internal/link"
 	"github.com/tensorduct/tensorduct/internal/retry"
 	"github.com/tensorduct/tensorduct/internal/schema"
 	controlpb "github.com/tensorduct/tensorduct/proto"
@@ -39,7 +38,8 @@ func (m *Model) watch() error {
 	stream, err := m.control.Watch(m.alive, &controlpb.WatchRequest{Model: m.name, CountersTicket: ticket})
 	for err == nil {
 		var event *controlpb.WatchEvent
-		if event, err = stream.Recv(); err == nil {
+		event, err = stream.Recv()
+		if err == nil {
 			m.list(event.GetInstanceIds())
 		}
 	}
@@ -53,7 +53,8 @@ func (m *Model) list(instances []uint64) {
 	defer m.mu.Unlock()
 	m.listed = map[uint64]bool{}
 	for _, id := range instances {
-		if m.listed[id] = true; !m.keepers[id] {
+		m.listed[id] = true
+		if !m.keepers[id] {
 			m.keepers[id] = true
 			m.opening++
 			m.background.Go(func() { m.keepLinked(id) })
@@ -108,10 +109,11 @@ func (m *Model) openLink(instance uint64) (k *conn, err error) {
 		return nil, err
 	}
 	ticket, err := m.control.Deposit(theirs)
-	if _ = theirs.Close(); err != nil {
+	_ = theirs.Close()
+	if err != nil {
 		return nil, errors.Join(err, ours.Close())
 	}
-	l, err := link.Offer(ours, table, row, m.features)
+	l, err := m.endpoint.Offer(ours, row, m.features)
 	if err != nil {
 		return nil, err
 	}
@@ -126,10 +128,10 @@ func (m *Model) openLink(instance uint64) (k *conn, err error) {
 	row.PeerPID.Store(uint64(k.pid))
 	row.LinkID.Store(k.id)
 	k.alive, k.stop = context.WithCancel(m.alive)
-	m.endpoint.Poller.Add(l, k)
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	l.Start(k)
 	if !k.unusable {
 		m.linked[k] = struct{}{}
 		m.conns, m.schema, m.linkErr = append(m.conns, k), k.schema, nil

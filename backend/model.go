@@ -12,8 +12,12 @@ import (
 	"github.com/tensorduct/tensorduct/control"
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/internal/poll"
+	"github.com/tensorduct/tensorduct/internal/pool"
+	"github.com/tensorduct/tensorduct/internal/reuse"
 	"github.com/tensorduct/tensorduct/internal/schema"
 	"github.com/tensorduct/tensorduct/internal/settings"
+	"github.com/tensorduct/tensorduct/internal/wire"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
@@ -27,29 +31,33 @@ const patience = 100 * time.Millisecond
 type Model struct {
 	name      string
 	waitLimit time.Duration
-	features  link.Features // that its links offer
+	features  wire.Features // that its links offer
 	control   *control.Client
 	endpoint  *link.Endpoint
-	pool      *link.Pool // one for all instances, so that the choice can follow the writing
+	pool      *pool.Pool // one for all instances, so that the choice can follow the writing
 
 	alive      context.Context
 	stop       context.CancelFunc
 	background sync.WaitGroup
 	closeOnce  sync.Once
-	calls      link.Cache[call] // each with a waiter of this handle's poller
+	requests   reuse.Cache[request]
 
-	mu        sync.Mutex         // guards what follows, every conn, and the sent part of every call
-	conns     []*conn            // that take calls
-	linked    map[*conn]struct{} // all that have not ended
-	listed    map[uint64]bool    // instances that the daemon lists; nil while it is away
-	keepers   map[uint64]bool    // instances that a goroutine keeps a link to
-	opening   int                // links being opened
-	watchErr  error              // why the daemon's list last broke off
-	linkErr   error              // why the last link failed to open, or ended
-	schema    *schema.Model      // of the newest link
-	changed   chan struct{}      // closed when a blocked call might go ahead; nil if none is
-	unwatched []*call            // whose contexts nothing watches yet
-	closed    bool
+	mu       sync.Mutex         // the endpoint's; guards what follows, every conn and every call
+	conns    []*conn            // that take calls
+	linked   map[*conn]struct{} // all that have not ended
+	listed   map[uint64]bool    // instances that the daemon lists; nil while it is away
+	keepers  map[uint64]bool    // instances that a goroutine keeps a link to
+	opening  int                // links being opened
+	watchErr error              // why the daemon's list last broke off
+	linkErr  error              // why the last link failed to open, or ended
+	schema   *schema.Model      // of the newest link
+	changed  chan struct{}      // closed when a blocked call might go ahead; nil if none is
+	closed   bool
+
+	calls         reuse.Stack[call] // each with a waiter of this handle's poller
+	spareResponse *response
+	deferred      []*call       // whose contexts nothing watches yet
+	fillTime      poll.Forecast // from NewRequest to sending
 }
 
 // Metadata is what a model declares.
@@ -64,7 +72,7 @@ type Metadata struct {
 // of the model, until ctx ends or, if ctx has no deadline, for 30 seconds
 // ([WithWaitLimit]). ctx has no effect once Open has returned.
 func Open(ctx context.Context, name string, opts ...Option) (*Model, error) {
-	o := options{settings.Default(), link.FeatureUrge}
+	o := options{settings.Default(), wire.FeatureUrge | wire.FeatureExpect}
 	for _, opt := range opts {
 		opt(&o)
 	}
@@ -73,14 +81,15 @@ func Open(ctx context.Context, name string, opts ...Option) (*Model, error) {
 	}
 	m := &Model{name: name, waitLimit: o.WaitLimit, features: o.features, keepers: map[uint64]bool{}, linked: map[*conn]struct{}{}}
 	var err error
-	if m.control, err = control.NewClient(o.Socket); err != nil {
+	m.control, err = control.NewClient(o.Socket)
+	if err != nil {
 		return nil, err
 	}
-	if m.endpoint, err = link.NewEndpoint("backend", o.Settings, m.watchContexts); err != nil {
+	m.endpoint, err = link.NewEndpoint("backend", o.Settings, &m.mu, m.watchDeferred)
+	if err != nil {
 		return nil, errors.Join(err, m.control.Close())
 	}
-	m.pool = m.endpoint.NewInputPool()
-	m.calls.New = func() *call { return &call{model: m, waiter: m.endpoint.Poller.NewWaiter()} }
+	m.pool = m.endpoint.Memory.NewInputPool()
 	m.alive, m.stop = context.WithCancel(context.Background())
 	m.background.Go(m.watchInstances)
 
@@ -170,21 +179,20 @@ func (m *Model) await(ctx context.Context, try func() (done bool, err error)) er
 			m.changed = make(chan struct{})
 		}
 		changed := m.changed
-		m.mu.Unlock()
-		m.endpoint.Poller.Cover()
-		select {
-		case <-changed:
-		case <-pulse.C:
-		case <-ctx.Done():
-		}
-		m.mu.Lock()
+		m.endpoint.Poller.Await(func() {
+			select {
+			case <-changed:
+			case <-pulse.C:
+			case <-ctx.Done():
+			}
+		})
 	}
 }
 
 // saturated reports whether there are links, all with as many calls as they can carry.
 func (m *Model) saturated() bool {
 	for _, k := range m.conns {
-		if k.inFlight < link.MaxCalls {
+		if k.inFlight < wire.MaxCalls {
 			return false
 		}
 	}
@@ -196,7 +204,7 @@ func (m *Model) obstacle() error {
 	unreachable := m.control.Unreachable()
 	switch {
 	case m.saturated():
-		return fmt.Errorf("every instance of model %q has %d calls in flight", m.name, link.MaxCalls)
+		return fmt.Errorf("every instance of model %q has %d calls in flight", m.name, wire.MaxCalls)
 	case unreachable != nil:
 		return unreachable
 	case m.listed == nil && m.watchErr != nil:

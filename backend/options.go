@@ -3,8 +3,8 @@ package backend
 import (
 	"time"
 
-	"github.com/tensorduct/tensorduct/internal/link"
 	"github.com/tensorduct/tensorduct/internal/settings"
+	"github.com/tensorduct/tensorduct/internal/wire"
 )
 
 // Option changes a default of [Open].
@@ -12,7 +12,7 @@ type Option func(*options)
 
 type options struct {
 	settings.Settings
-	features link.Features
+	features wire.Features
 }
 
 // WithSocket names the daemon's socket. The default is control.DefaultSocket,
@@ -26,9 +26,10 @@ func WithBudget(sizeBytes int) Option {
 	return func(o *options) { o.Budget = settings.NewBudget(sizeBytes) }
 }
 
-// WithSpin sets how long a caller polls for a reply before it sleeps. The default
-// is 100 µs, and up to 1 ms is added for the time
-// that large inputs take to read and write. Zero turns spinning off.
+// WithSpin sets how long a caller polls for a reply before it sleeps. The default is 100 µs,
+// and up to 1 ms is added for the time that large inputs take to read and write. When calls
+// come with pauses, a caller also polls around the time that the reply usually comes, and
+// wakes the model as a request is made. Zero turns all of this off.
 func WithSpin(limit time.Duration) Option { return func(o *options) { o.Spin = limit } }
 
 // WithWaitLimit sets how long to wait for the daemon, for an instance of the model
@@ -41,5 +42,5 @@ func WithWaitLimit(limit time.Duration) Option { return func(o *options) { o.Wai
 // models may. Such an error comes as a response with no outputs: see [Response.Err].
 // Without this option, a model's first error ends its call.
 func WithErrorResponses() Option {
-	return func(o *options) { o.features |= link.FeatureErrorResponses }
+	return func(o *options) { o.features |= wire.FeatureErrorResponses }
 }

@@ -8,14 +8,14 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
-	"github.com/tensorduct/tensorduct/internal/link"
 	"github.com/tensorduct/tensorduct/internal/retry"
 	"github.com/tensorduct/tensorduct/internal/schema"
+	"github.com/tensorduct/tensorduct/internal/wire"
 	controlpb "github.com/tensorduct/tensorduct/proto"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
-// Together these stay well below link.MaxPlans, which must also cover forget
+// Together these stay well below wire.MaxPlans, which must also cover forget
 // records that the stub has not read yet.
 const (
 	maxCachedPlans  = 256
@@ -44,24 +44,24 @@ type resolution struct {
 	outputs []string
 }
 
-// apply numbers c's inputs, and reports whether c has the same names.
-func (r *resolution) apply(c *call, specs []tensor.Spec) bool {
-	if r.plan == nil || len(r.inputs) != len(c.inputs.Tensors) || !slices.Equal(r.outputs, c.wanted) {
+// apply numbers a request's inputs, and reports whether the request has the same names.
+func (r *resolution) apply(request *request, specs []tensor.Spec) bool {
+	if r.plan == nil || len(r.inputs) != len(request.inputs.Entries) || !slices.Equal(r.outputs, request.wanted) {
 		return false
 	}
 	for i, index := range r.inputs {
-		if c.inputs.Tensors[i].Name != specs[index].Name {
+		if request.inputs.Entries[i].Name != specs[index].Name {
 			return false
 		}
-		c.inputs.SetIndex(i, index)
+		request.inputs.Entries[i].Index = index
 	}
 	return true
 }
 
-func (r *resolution) remember(c *call, p *plan) {
-	r.plan, r.inputs, r.outputs = p, r.inputs[:0], append(r.outputs[:0], c.wanted...)
-	for i := range c.inputs.Tensors {
-		r.inputs = append(r.inputs, c.inputs.Index(i))
+func (r *resolution) remember(request *request, p *plan) {
+	r.plan, r.inputs, r.outputs = p, r.inputs[:0], append(r.outputs[:0], request.wanted...)
+	for i := range request.inputs.Entries {
+		r.inputs = append(r.inputs, request.inputs.Entries[i].Index)
 	}
 }
 
@@ -72,30 +72,31 @@ func newPlanCache() planCache {
 // planFor checks a request's names against this instance's model, and numbers its
 // inputs. If the stub lacks the plan, it starts preparing it and returns nil, and
 // overdue says whether that is taking long.
-func (k *conn) planFor(c *call) (p *plan, overdue bool, err error) {
-	if latest := &k.plans.latest; latest.apply(c, k.schema.Inputs.Specs) {
+func (k *conn) planFor(request *request) (p *plan, overdue bool, err error) {
+	if latest := &k.plans.latest; latest.apply(request, k.schema.Inputs.Specs) {
 		return latest.plan, false, nil
 	}
-	return k.resolve(c)
+	return k.resolve(request)
 }
 
-func (k *conn) resolve(c *call) (p *plan, overdue bool, err error) {
+func (k *conn) resolve(request *request) (p *plan, overdue bool, err error) {
 	var key schema.Plan
-	for i := range c.inputs.Tensors {
-		index, err := k.schema.Inputs.Pick(&key.Inputs, c.inputs.Tensors[i].Name)
+	for i := range request.inputs.Entries {
+		index, err := k.schema.Inputs.Pick(&key.Inputs, request.inputs.Entries[i].Name)
 		if err != nil {
 			return nil, false, err
 		}
-		c.inputs.SetIndex(i, index)
+		request.inputs.Entries[i].Index = index
 	}
-	if err := k.schema.PickOutputs(&key, c.wanted); err != nil {
+	if err := k.schema.PickOutputs(&key, request.wanted); err != nil {
 		return nil, false, err
 	}
-	if p = k.plans.ready[key]; p == nil {
+	p = k.plans.ready[key]
+	if p == nil {
 		overdue, err = k.startPreparing(key)
 		return nil, overdue, err
 	}
-	k.plans.latest.remember(c, p)
+	k.plans.latest.remember(request, p)
 	return p, false, nil
 }
 
@@ -148,7 +149,7 @@ func (k *conn) addPlan(p *plan) {
 		}
 		// The record follows every call that used the plan, so those still find it.
 		delete(k.plans.ready, oldest.Plan)
-		k.link.Notify(link.Header{Kind: link.KindForget, Arg: oldest.id})
+		k.link.Notify(wire.Header{Kind: wire.KindForget, Arg: oldest.id})
 	}
 	delete(k.plans.pending, p.Plan)
 	p.lastUsed = k.serial + 1

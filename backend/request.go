@@ -2,29 +2,68 @@ package backend
 
 import (
 	"context"
+	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/lease"
 	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/internal/pool"
+	"github.com/tensorduct/tensorduct/internal/wire"
 	"github.com/tensorduct/tensorduct/shm"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
 var errRequestEnded = fault.New(codes.FailedPrecondition, "the request was already sent or released")
 
+// request is the state behind a Request. It is reused.
+type request struct {
+	model      *Model
+	generation atomic.Uint64 // advances when the Request ends
+	inputs     link.Message
+	wanted     []string
+	flags      uint8
+	origin     *pool.Origin  // the running call that makes this request, if any
+	begunAt    time.Duration // zero unless the time to fill the request is measured
+}
+
+// recycle makes every copy of the Request stale.
+func (r *request) recycle() {
+	r.generation.Add(1)
+	r.reuse()
+}
+
+func (r *request) reuse() {
+	r.inputs.Reset()
+	r.wanted, r.flags, r.origin, r.begunAt = r.wanted[:0], 0, nil, 0
+	r.model.requests.Put(r)
+}
+
 // Request is a call being put together. It ends with [Request.Call],
 // [Request.Submit] or [Request.Release], and is for one goroutine at a time.
 //
 // Names, and datatypes and shapes that the model does not take, are reported by
 // the call. A method that fails leaves the request as it was.
-type Request struct{ ref }
+type Request struct {
+	request    *request
+	generation uint64
+}
 
-// NewRequest returns an empty request.
+func (r Request) current() bool {
+	return r.request != nil && r.request.generation.Load() == r.generation
+}
+
+// NewRequest returns an empty request. Make a request when you are about to fill and send it:
+// a model that is asleep starts to wake now.
 func (m *Model) NewRequest() Request {
-	c := m.calls.Get()
-	c.flags = 0
-	return Request{ref{c, c.generation.Load()}}
+	r := m.requests.Get()
+	r.model = m
+	if poller := m.endpoint.Poller; !poller.Ticking() && poller.Spins() {
+		m.foretell(r)
+	}
+	return Request{r, r.generation.Load()}
 }
 
 // Alloc adds an input and returns its memory, in shared memory, for you to fill.
@@ -35,7 +74,7 @@ func Alloc[T tensor.Element](ctx context.Context, r Request, name string, shape 
 	if err != nil {
 		return nil, err
 	}
-	return link.Elements[T](t), nil
+	return lease.Elements[T](t), nil
 }
 
 // Alloc is the function [Alloc] for a datatype that is known only at run time.
@@ -52,11 +91,15 @@ func (r Request) allocFixed(ctx context.Context, name string, dataType tensor.Da
 	if !r.current() {
 		return nil, errRequestEnded
 	}
-	t, size, err := r.call.inputs.DeclareFixed(name, dataType, shape)
+	inputs := &r.request.inputs.Tensors
+	e, missingBytes, err := inputs.AddFixed(name, dataType, shape)
 	if err != nil {
 		return nil, fault.With(codes.InvalidArgument, err)
 	}
-	return t, r.call.inputs.Alloc(ctx, r.call.model.pool, size)
+	if missingBytes > 0 {
+		err = r.request.model.pool.Alloc(ctx, inputs, missingBytes)
+	}
+	return &e.Tensor, err
 }
 
 // AllocBytes is [Request.Alloc] for a BYTES tensor, whose size, length prefixes
@@ -64,7 +107,7 @@ func (r Request) allocFixed(ctx context.Context, name string, dataType tensor.Da
 func (r Request) AllocBytes(ctx context.Context, name string, sizeBytes int64, shape ...int64) (tensor.Tensor, error) {
 	t, err := r.declare(name, tensor.Bytes, tensor.NativeOrder, shape, sizeBytes)
 	if err == nil {
-		err = r.call.inputs.Alloc(ctx, r.call.model.pool, sizeBytes)
+		err = r.request.model.pool.Alloc(ctx, &r.request.inputs.Tensors, int(sizeBytes))
 	}
 	if err != nil {
 		return tensor.Tensor{}, err
@@ -75,10 +118,10 @@ func (r Request) AllocBytes(ctx context.Context, name string, sizeBytes int64, s
 // Copy adds a copy of t, in whichever byte order it has. The tensor's data is
 // t.Data followed by more, so it can be gathered from several buffers.
 func (r Request) Copy(ctx context.Context, t tensor.Tensor, more ...[]byte) error {
-	if _, err := r.declare(t.Name, t.DataType, t.Order, t.Shape, link.GatheredBytes(t.Data, more)); err != nil {
+	if _, err := r.declare(t.Name, t.DataType, t.Order, t.Shape, int64(pool.GatheredBytes(t.Data, more))); err != nil {
 		return err
 	}
-	return r.call.inputs.Copy(ctx, r.call.model.pool, t.Data, more)
+	return r.request.model.pool.Copy(ctx, &r.request.inputs.Tensors, t.Data, more)
 }
 
 // Lend adds an input whose data lies in a region from [shm.OpenRegion], by
@@ -89,29 +132,32 @@ func (r Request) Lend(ctx context.Context, t tensor.Tensor, region *shm.Segment)
 	if _, err := r.declare(t.Name, t.DataType, t.Order, t.Shape, int64(len(t.Data))); err != nil {
 		return err
 	}
-	return r.call.inputs.Lend(ctx, r.call.model.pool, t.Data, region)
+	return r.request.model.pool.Lend(ctx, &r.request.inputs.Tensors, t.Data, region)
 }
 
 func (r Request) declare(name string, dataType tensor.DataType, order tensor.ByteOrder, shape []int64, sizeBytes int64) (*tensor.Tensor, error) {
 	if !r.current() {
 		return nil, errRequestEnded
 	}
-	t, err := r.call.inputs.Declare(name, dataType, order, shape, sizeBytes)
-	return t, fault.With(codes.InvalidArgument, err)
+	e, err := r.request.inputs.Declare(name, dataType, order, shape, sizeBytes)
+	if err != nil {
+		return nil, fault.With(codes.InvalidArgument, err)
+	}
+	return &e.Tensor, nil
 }
 
 // Want adds to the requested outputs. The response holds no others, and the
 // model can skip making them. With none requested, it holds all.
 func (r Request) Want(outputs ...string) {
 	if r.current() {
-		r.call.wanted = append(r.call.wanted, outputs...)
+		r.request.wanted = append(r.request.wanted, outputs...)
 	}
 }
 
 // WantTiming asks an ordinary model for a [Response.Timing].
 func (r Request) WantTiming() {
 	if r.current() {
-		r.call.flags |= link.FlagTimed
+		r.request.flags |= wire.FlagTimed
 	}
 }
 
@@ -121,7 +167,7 @@ func (r Request) SetParam(key string, value any) error {
 	if !r.current() {
 		return errRequestEnded
 	}
-	return r.call.inputs.SetParam(key, value)
+	return r.request.inputs.SetParam(key, value)
 }
 
 // SetID gives the call a name of your own, which the model can read.
@@ -129,47 +175,13 @@ func (r Request) SetID(id string) error {
 	if !r.current() {
 		return errRequestEnded
 	}
-	return r.call.inputs.SetRequestID(id)
-}
-
-// Call sends the request to an ordinary model and waits for its response. It ends
-// the request even if it fails. The model sees ctx's deadline and cancellation.
-// If the model has no instance, Call waits for one as [Open] does.
-func (r Request) Call(ctx context.Context) (Response, error) {
-	call, err := r.submit(ctx, true)
-	if err != nil {
-		return Response{}, err
-	}
-	return call.Wait()
-}
-
-// Submit is [Request.Call] without the wait for a response, and works for
-// decoupled models too. ctx applies to the whole call. Submit itself waits
-// while every instance has 1,024 of this handle's calls in flight.
-func (r Request) Submit(ctx context.Context) (Call, error) { return r.submit(ctx, false) }
-
-func (r Request) submit(ctx context.Context, single bool) (Call, error) {
-	if !r.end() {
-		return Call{}, errRequestEnded
-	}
-	c := r.call
-	c.sentBytes = c.inputs.PayloadBytes()
-	err := c.model.submit(ctx, c, single)
-	c.inputs.Reset()
-	c.wanted = c.wanted[:0]
-	if err != nil {
-		c.model.calls.Put(c)
-		return Call{}, err
-	}
-	return c.handle(), nil
+	return r.request.inputs.SetRequestID(id)
 }
 
 // Release frees a request that was not sent, and does nothing to one that was.
 // Defer it after [Model.NewRequest].
 func (r Request) Release() {
-	if c := r.call; r.end() {
-		c.inputs.Reset()
-		c.wanted = c.wanted[:0]
-		c.model.calls.Put(c)
+	if r.current() && r.request.generation.CompareAndSwap(r.generation, r.generation+1) {
+		r.request.reuse()
 	}
 }

@@ -2,13 +2,15 @@ package backend
 
 import (
 	"fmt"
-	"slices"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/lease"
 	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/internal/reuse"
 	"github.com/tensorduct/tensorduct/internal/schema"
 	"github.com/tensorduct/tensorduct/tensor"
 )
@@ -21,25 +23,49 @@ type response struct {
 	code       codes.Code
 }
 
-var responses = link.Cache[response]{New: func() *response { return new(response) }}
+var responses reuse.Cache[response]
 
 func (r *response) recycle() {
 	r.message.Reset()
 	responses.Put(r)
 }
 
-// accept checks that the outputs were requested and are valid tensors, whatever
+// prepareResponse gets the next reply's response while the caller has nothing else to do.
+// Like takeResponse, it needs the model's lock.
+func (m *Model) prepareResponse() {
+	if m.spareResponse == nil {
+		m.spareResponse = responses.Get()
+	}
+}
+
+func (m *Model) takeResponse() *response {
+	m.prepareResponse()
+	r := m.spareResponse
+	m.spareResponse = nil
+	return r
+}
+
+// accept hands a response to the user, or else frees it. It needs no lock.
+func (m *Model) accept(r *response, p *plan) (Response, error) {
+	if err := r.check(p); err != nil {
+		r.recycle()
+		return Response{}, fault.New(codes.Internal, "model %q sent a wrong output: %w", m.name, err)
+	}
+	return Response{r, r.generation.Load()}, nil
+}
+
+// check makes sure that the outputs were requested and are valid tensors, whatever
 // library the stub uses, and converts them to this host's byte order. Whether they
 // may depart from the declaration is the stub's decision.
-func (r *response) accept(p *plan) error {
+func (r *response) check(p *plan) error {
 	var seen schema.Set
-	for i := range r.message.Tensors {
-		index := r.message.Index(i)
-		if !p.Outputs.Has(index) || seen.Has(index) {
-			return fmt.Errorf("tensor %q was not requested, or came twice", r.message.Tensors[i].Name)
+	for i := range r.message.Entries {
+		e := &r.message.Entries[i]
+		if !p.Outputs.Has(e.Index) || seen.Has(e.Index) {
+			return fmt.Errorf("tensor %q was not requested, or came twice", e.Name)
 		}
-		seen.Add(index)
-		if err := r.message.Accept(i); err != nil {
+		seen.Add(e.Index)
+		if err := e.Accept(); err != nil {
 			return err
 		}
 	}
@@ -60,33 +86,36 @@ func (r Response) current() bool {
 
 // Output returns an output's elements in place.
 func Output[T tensor.Element](r Response, name string) ([]T, error) {
-	i, err := r.find(name)
+	e, err := r.find(name)
 	if err != nil {
 		return nil, err
 	}
-	values, err := link.View[T](&r.response.message.Tensors[i])
-	return values, fault.With(codes.InvalidArgument, err)
+	values, err := lease.View[T](&e.Tensor)
+	if err != nil {
+		return nil, fault.With(codes.InvalidArgument, err)
+	}
+	return values, nil
 }
 
 // Output returns an output in place. It fails with NotFound if the output was
 // not requested, or the model left it out.
 func (r Response) Output(name string) (tensor.Tensor, error) {
-	i, err := r.find(name)
+	e, err := r.find(name)
 	if err != nil {
 		return tensor.Tensor{}, err
 	}
-	return r.response.message.Tensors[i], nil
+	return e.Tensor, nil
 }
 
-func (r Response) find(name string) (int, error) {
+func (r Response) find(name string) (*lease.Entry, error) {
 	if !r.current() {
-		return 0, fault.New(codes.FailedPrecondition, "output %q: the response was released", name)
+		return nil, fault.New(codes.FailedPrecondition, "output %q: the response was released", name)
 	}
-	i := r.response.message.Find(name)
-	if i < 0 {
-		return 0, fault.New(codes.NotFound, "the response has no output %q", name)
+	e := r.response.message.Find(name)
+	if e == nil {
+		return nil, fault.New(codes.NotFound, "the response has no output %q", name)
 	}
-	return i, nil
+	return e, nil
 }
 
 // Outputs returns all outputs in place, in the order that the model made them.
@@ -95,7 +124,7 @@ func (r Response) Outputs() []tensor.Tensor {
 	if !r.current() {
 		return nil
 	}
-	return slices.Clip(r.response.message.Tensors)
+	return r.response.message.List()
 }
 
 // Params returns a copy of the response parameters, as bool, int64, uint64,
@@ -120,21 +149,28 @@ func (r Response) Err() error {
 	return fault.New(r.response.code, "%s", r.response.message.ErrorText())
 }
 
-// Timing has the fields Busy, BatchCalls, BatchRows and BatchDelay: how long the execution
-// that answered a call had run, the calls and rows in its batch, and the call's wait for that.
-type Timing = link.Timing
+// Timing is what a stub says about the execution that answered a call.
+type Timing struct {
+	// Busy is how long the model had worked on the execution when it answered.
+	Busy time.Duration
+	// BatchCalls is the number of calls that the execution served. BatchRows is the sum of
+	// their batch sizes, or 0 if the model has no batch dimension.
+	BatchCalls, BatchRows int
+	// BatchDelay is how long the call was in a queue that forms batches.
+	BatchDelay time.Duration
+}
 
 // Timing returns zeros unless [Request.WantTiming] asked for it.
 func (r Response) Timing() Timing {
 	if !r.current() {
 		return Timing{}
 	}
-	return r.response.message.Timing()
+	return Timing(r.response.message.Timing())
 }
 
 // Release gives the outputs' memory back. It does nothing the second time.
 func (r Response) Release() {
-	if r.response != nil && r.response.generation.CompareAndSwap(r.generation, r.generation+1) {
+	if r.current() && r.response.generation.CompareAndSwap(r.generation, r.generation+1) {
 		r.response.recycle()
 	}
 }

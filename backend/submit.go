@@ -9,62 +9,126 @@ import (
 
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/internal/poll"
+	"github.com/tensorduct/tensorduct/internal/pool"
+	"github.com/tensorduct/tensorduct/internal/wire"
 )
 
-// submit sends a call to the least busy instance, waiting for one if need be.
-// With single, it refuses a decoupled model.
-func (m *Model) submit(ctx context.Context, c *call, single bool) error {
+// Call sends the request to an ordinary model and waits for its response. It ends
+// the request even if it fails. The model sees ctx's deadline and cancellation.
+// If the model has no instance, Call waits for one as [Open] does.
+func (r Request) Call(ctx context.Context) (Response, error) {
+	if !r.current() {
+		return Response{}, errRequestEnded
+	}
+	call, err := r.request.submitAndLock(ctx, ordinaryOnly)
+	if err != nil {
+		return Response{}, err
+	}
+	return call.waitAndUnlock()
+}
+
+// Submit is [Request.Call] without the wait for a response, and works for
+// decoupled models too. ctx applies to the whole call. Submit itself waits
+// while every instance has 1,024 of this handle's calls in flight.
+func (r Request) Submit(ctx context.Context) (Call, error) {
+	if !r.current() {
+		return Call{}, errRequestEnded
+	}
+	call, err := r.request.submitAndLock(ctx, anyModel)
+	if err == nil {
+		call.call.model.mu.Unlock()
+	}
+	return call, err
+}
+
+// modelKinds says which models a request may go to.
+type modelKinds uint8
+
+const (
+	anyModel modelKinds = iota
+	ordinaryOnly
+)
+
+// submitAndLock ends the request, and sends it to the least busy instance, waiting for one
+// if need be. Unless it fails, it returns with the model's lock held.
+func (r *request) submitAndLock(ctx context.Context, kinds modelKinds) (Call, error) {
+	m := r.model
+	if err := r.takeContext(ctx); err != nil {
+		r.recycle()
+		return Call{}, err
+	}
+	cancellable := ctx.Done() != nil
+	m.mu.Lock()
+	if r.begunAt != 0 {
+		m.fillTime.Add(poll.Now() - r.begunAt)
+	}
+	c, err := m.trySend(r, kinds)
+	if c == nil && err == nil {
+		c, err = m.awaitSend(ctx, r, kinds)
+	}
+	r.recycle()
+	if err != nil {
+		m.mu.Unlock()
+		return Call{}, err
+	}
+	if cancellable {
+		c.watchContext(ctx)
+	}
+	return c.handle(), nil
+}
+
+// takeContext gives the request ctx's deadline, and the running call that ctx is from.
+func (r *request) takeContext(ctx context.Context) error {
+	if ctx == context.Background() {
+		return nil
+	}
 	if err := ctx.Err(); err != nil {
 		return fault.From(err)
 	}
 	if deadline, ok := ctx.Deadline(); ok {
-		c.inputs.SetDeadline(deadline)
+		r.inputs.SetDeadline(deadline)
 	}
-	cancellable := ctx.Done() != nil
-	c.origin = link.OriginOf(ctx)
-	if c.origin != nil {
-		c.origin.Nest((*nestedHandle)(m))
+	r.origin = pool.OriginOf(ctx)
+	if r.origin != nil {
+		r.origin.Nest((*nestedHandle)(r.model))
 	}
-	m.mu.Lock()
-	sent, err := m.trySend(c, single)
-	if !sent && err == nil {
-		err = m.await(ctx, func() (bool, error) { return m.trySend(c, single) })
-	}
-	if poller := m.endpoint.Poller; err == nil && cancellable && poller.Ticking() {
-		c.ctx, c.unwatchedAt = ctx, len(m.unwatched)
-		m.unwatched = append(m.unwatched, c)
-		poller.RequestTick() // the last may just have begun
-	} else if err == nil && cancellable {
-		c.watch(ctx)
-	}
-	m.mu.Unlock()
-	return err
+	return nil
 }
 
-// trySend reports false if the call must wait for a link, a plan or a free slot.
-func (m *Model) trySend(c *call, single bool) (sent bool, err error) {
+func (m *Model) awaitSend(ctx context.Context, r *request, kinds modelKinds) (c *call, err error) {
+	err = m.await(ctx, func() (done bool, err error) {
+		c, err = m.trySend(r, kinds)
+		return c != nil, err
+	})
+	return c, err
+}
+
+// trySend returns no call and no error if the request must wait for a link, a plan or a free slot.
+func (m *Model) trySend(r *request, kinds modelKinds) (*call, error) {
 	var passed []*conn
 	for !m.closed {
 		k := m.leastBusy(passed)
 		if k == nil {
 			break
 		}
-		if single && k.schema.Decoupled {
-			return false, m.errDecoupled()
+		if kinds == ordinaryOnly && k.schema.Decoupled {
+			return nil, m.errDecoupled()
 		}
-		p, overdue, err := k.planFor(c)
+		p, overdue, err := k.planFor(r)
 		if p == nil && overdue {
 			passed = append(passed, k) // a busier instance that has the plan beats waiting
 			continue
 		} else if p == nil {
-			return false, err
+			return nil, err
 		}
-		if err := k.send(c, p); err == nil || !errors.Is(err, link.ErrClosed) {
-			return err == nil, err
+		c, err := k.send(r, p)
+		if err == nil || !errors.Is(err, link.ErrClosed) {
+			return c, err
 		}
 		k.retire()
 	}
-	return false, nil
+	return nil, nil
 }
 
 func (m *Model) errDecoupled() error {
@@ -75,7 +139,7 @@ func (m *Model) errDecoupled() error {
 func (m *Model) leastBusy(except []*conn) (best *conn) {
 	bestLoad := 0
 	for _, k := range m.conns {
-		if k.inFlight == link.MaxCalls || slices.Contains(except, k) {
+		if k.inFlight == wire.MaxCalls || slices.Contains(except, k) {
 			continue
 		} else if len(m.conns) == 1 {
 			return k // reading its load would cost the stub a cache miss
@@ -85,37 +149,4 @@ func (m *Model) leastBusy(except []*conn) (best *conn) {
 		}
 	}
 	return best
-}
-
-// watchContexts has contexts cancel their calls. Watching one allocates, so while calls
-// come often it is left to the poller's tick, for calls that outlast a tick.
-func (m *Model) watchContexts(last bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for i := len(m.unwatched) - 1; i >= 0; i-- {
-		c := m.unwatched[i]
-		if ctx := c.ctx; c.aged || last || ctx.Err() != nil {
-			c.forgetContext()
-			c.watch(ctx)
-		} else {
-			c.aged = true
-		}
-	}
-}
-
-func (c *call) watch(ctx context.Context) {
-	handle := c.handle()
-	c.unwatch = context.AfterFunc(ctx, func() { handle.cancel(fault.From(ctx.Err())) })
-}
-
-// forgetContext stops watching the call's context, or waiting to.
-func (c *call) forgetContext() {
-	if c.unwatch != nil {
-		c.unwatch()
-		c.unwatch = nil
-	} else if m, n := c.model, len(c.model.unwatched)-1; c.ctx != nil {
-		moved := m.unwatched[n]
-		m.unwatched[c.unwatchedAt], moved.unwatchedAt = moved, c.unwatchedAt
-		m.unwatched, c.ctx, c.aged = m.unwatched[:n], nil, false
-	}
 }

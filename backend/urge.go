@@ -1,15 +1,18 @@
 package backend
 
-import "github.com/tensorduct/tensorduct/internal/link"
+import (
+	"github.com/tensorduct/tensorduct/internal/pool"
+	"github.com/tensorduct/tensorduct/internal/wire"
+)
 
 // A stub holds back the calls of a caller that has too many of its replies. A caller that
 // is itself serving a call may free those only by going on, so it urges the calls that must.
 
-// nestedHandle is a model's handle as a [link.Handle].
+// nestedHandle is a model's handle as a [pool.Handle].
 type nestedHandle Model
 
-// Urge implements [link.Handle].
-func (h *nestedHandle) Urge(origin *link.Origin) {
+// Urge implements [pool.Handle].
+func (h *nestedHandle) Urge(origin *pool.Origin) {
 	m := (*Model)(h)
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -26,13 +29,13 @@ func (h *nestedHandle) Urge(origin *link.Origin) {
 // given its handler's context has no stub to decide for it, and always is.
 func (c *call) urgent() bool {
 	if c.origin == nil {
-		return c.model.endpoint.Nested(nil)
+		return c.model.endpoint.Memory.Nested(nil)
 	}
 	return c.origin.Urged()
 }
 
 func (k *conn) urge(id uint64) {
-	if k.link.Has(link.FeatureUrge) {
-		k.link.Notify(link.Header{Kind: link.KindUrge, ID: id})
+	if k.link.Has(wire.FeatureUrge) {
+		k.link.Notify(wire.Header{Kind: wire.KindUrge, ID: id})
 	}
 }

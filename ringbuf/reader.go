@@ -23,42 +23,46 @@ func NewReader(m Memory) (*Reader, error) {
 
 // Ready reports whether [Reader.Next] has something to return. It is the
 // cheapest way to poll.
-func (r *Reader) Ready() bool {
-	// A frame is written before the tail, so its miss can overlap the tail's.
-	prefetchRead(&r.data[r.read&(r.size-1)], 2*frameAlign)
-	return r.tail.load() != r.read
-}
+func (r *Reader) Ready() bool { return r.read != r.seenTail || r.tail.load() != r.read }
 
 // Next returns the next record in place. It is valid until [Reader.Release].
 // A faulty writer can still change it, so copy a field before checking it.
 // It returns [ErrEmpty] or [ErrCorrupt].
 func (r *Reader) Next() ([]byte, error) {
-	for {
-		if r.read == r.seenTail {
-			tail := r.tail.load()
-			if tail == r.read {
-				return nil, ErrEmpty
-			}
-			if tail-r.read > r.size || tail%frameAlign != 0 {
-				return nil, fmt.Errorf("%w: tail is %d, with %d read of a %d-byte ring", ErrCorrupt, tail, r.read, r.size)
-			}
-			r.seenTail = tail
-			prefetchRead(&r.data[r.read&(r.size-1)], min(tail-r.read, prefetchBytes))
+	if r.read == r.seenTail {
+		tail := r.tail.load()
+		if tail == r.read {
+			return nil, ErrEmpty
 		}
-		offset := r.read & (r.size - 1)
-		length := binary.LittleEndian.Uint32(r.data[offset:])
-		published, toEnd := r.seenTail-r.read, r.size-offset
-		if length == skipMark && toEnd < published {
-			r.read += toEnd
-			continue
+		if tail-r.read > r.size || tail%frameAlign != 0 {
+			return nil, r.errTail(tail)
 		}
-		if uint64(length) > uint64(r.maxRecord()) || frameSize(int(length)) > min(published, toEnd) {
-			return nil, fmt.Errorf("%w: record at %d states %d bytes, with %d published and a limit of %d",
-				ErrCorrupt, r.read, length, min(published, toEnd), r.maxRecord())
-		}
-		r.read += frameSize(int(length))
-		return r.data[offset+frameHeader:][:length:length], nil
+		r.seenTail = tail
+		prefetchRead(&r.data[r.read&(r.size-1)], min(tail-r.read, prefetchBytes))
 	}
+	offset := r.read & (r.size - 1)
+	length := uint64(binary.LittleEndian.Uint32(r.data[offset : offset+4 : offset+4]))
+	frame, room := frameSize(int(length)), min(r.seenTail-r.read, r.size-offset)
+	if length > uint64(r.maxRecord()) || frame > room {
+		return r.skipOrFail(length, room)
+	}
+	r.read += frame
+	start := offset + frameHeader
+	return r.data[start : start+length : start+length], nil
+}
+
+// skipOrFail is Next for a frame whose length no record can have in the room that is published.
+func (r *Reader) skipOrFail(length, room uint64) ([]byte, error) {
+	if length == skipMark && room < r.seenTail-r.read {
+		r.read += room
+		return r.Next()
+	}
+	return nil, fmt.Errorf("%w: record at %d states %d bytes, with %d published and a limit of %d",
+		ErrCorrupt, r.read, length, room, r.maxRecord())
+}
+
+func (r *Reader) errTail(tail uint64) error {
+	return fmt.Errorf("%w: tail is %d, with %d read of a %d-byte ring", ErrCorrupt, tail, r.read, r.size)
 }
 
 // Release gives the writer back the room of every record returned so far. It is

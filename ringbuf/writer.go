@@ -29,28 +29,37 @@ func (w *Writer) MaxRecord() int { return w.maxRecord() }
 // bytes. Fill it before the next [Writer.Publish] and leave it alone after.
 // It returns [ErrFull], [ErrTooLarge] or [ErrCorrupt].
 func (w *Writer) Reserve(sizeBytes int) ([]byte, error) {
+	frame, offset := frameSize(sizeBytes), w.reserved&(w.size-1)
+	if uint(sizeBytes) > uint(w.maxRecord()) || offset+frame > w.size || w.reserved+frame-w.seenHead > w.size {
+		return w.makeRoom(sizeBytes)
+	}
+	w.reserved += frame
+	start, end := offset+frameHeader, offset+frameHeader+uint64(sizeBytes)
+	binary.LittleEndian.PutUint64(w.data[offset:start:start], uint64(sizeBytes))
+	return w.data[start:end:end], nil
+}
+
+// makeRoom is Reserve for a record that does not fit before the ring's end, or before the
+// reader's cursor as last seen.
+func (w *Writer) makeRoom(sizeBytes int) ([]byte, error) {
 	if sizeBytes < 0 || sizeBytes > w.maxRecord() {
 		return nil, fmt.Errorf("%w: %d bytes, the limit is %d", ErrTooLarge, sizeBytes, w.maxRecord())
 	}
-	frame := frameSize(sizeBytes)
-	offset := w.reserved & (w.size - 1)
+	frame, offset := frameSize(sizeBytes), w.reserved&(w.size-1)
 	var skip uint64
 	if offset+frame > w.size {
 		skip = w.size - offset
 	}
-	end := w.reserved + skip + frame
-	if end-w.seenHead > w.size {
+	if end := w.reserved + skip + frame; end-w.seenHead > w.size {
 		if err := w.checkRoom(end); err != nil {
 			return nil, err
 		}
 	}
 	if skip > 0 {
 		binary.LittleEndian.PutUint64(w.data[offset:], skipMark)
-		offset = 0
+		w.reserved += skip
 	}
-	binary.LittleEndian.PutUint64(w.data[offset:], uint64(sizeBytes))
-	w.reserved = end
-	return w.data[offset+frameHeader:][:sizeBytes:sizeBytes], nil
+	return w.Reserve(sizeBytes)
 }
 
 // Publish shows the reader every record reserved so far. It is a full memory

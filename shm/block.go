@@ -30,9 +30,8 @@ func (b *Block) Free() {
 		budget.discard([]*Block{b})
 		return
 	}
-	class := classOf(b.size)
-	b.freedIn = budget.round
-	h.warm[class] = append(h.warm[class], b)
+	h.fileLatest()
+	b.freedIn, h.latest = budget.round, b
 	budget.scheduleTrim()
 	budget.notify()
 }
@@ -53,6 +52,12 @@ func (b *Block) Abandon() {
 	}
 	h.forget(b)
 	h.budget.discard(free)
+}
+
+func (b *Block) beginUse(length int) {
+	b.length, b.inUse = length, true
+	b.heap.inUse += b.size
+	b.heap.budget.inUse += b.size
 }
 
 func (b *Block) endUse() {

@@ -32,6 +32,7 @@ type Heap struct {
 	// Guarded by budget.mu.
 	arenas         []*arena
 	warm           [classes][]*Block // free blocks by size class, latest last
+	latest         *Block            // the block that was freed last, while it is warm; it is in no class
 	inUse          int
 	closed, modest bool
 }
@@ -63,8 +64,28 @@ func NewHeap(budget *Budget, onResize func(deltaBytes int)) *Heap {
 // kernel's refusal of a new segment. A negative size panics.
 func (h *Heap) Alloc(sizeBytes int) (*Block, error) {
 	h.budget.mu.Lock()
+	if block := h.latest; block != nil && block.length == sizeBytes && h.hasPlenty(block.size) {
+		h.latest = nil
+		block.beginUse(sizeBytes)
+		h.budget.mu.Unlock()
+		return block, nil
+	}
 	defer h.budget.mu.Unlock()
 	return h.alloc(sizeBytes, 0, -h.budget.reserved(nil))
+}
+
+// hasPlenty reports whether the budget is so far from its limit that no rule can refuse a block.
+func (h *Heap) hasPlenty(sizeBytes int) bool {
+	b := h.budget
+	return b.inUse+2*sizeBytes <= b.limit/2 && len(b.waiters) == 0 && !h.modest
+}
+
+// fileLatest moves the block that was freed last to its class.
+func (h *Heap) fileLatest() {
+	if block := h.latest; block != nil {
+		class := classOf(block.size)
+		h.warm[class], h.latest = append(h.warm[class], block), nil
+	}
 }
 
 // LeaveRoom keeps the heap from taking the last quarter of what the budget's other
@@ -142,14 +163,14 @@ func (h *Heap) alloc(sizeBytes, ownBytes, allowanceBytes int) (*Block, error) {
 				return nil, err
 			}
 		}
-		block.length, block.inUse = sizeBytes, true
-		b.inUse, h.inUse = b.inUse+block.size, h.inUse+block.size
+		block.beginUse(sizeBytes)
 		return block, nil
 	}
 }
 
 // popWarm takes the latest freed block of the smallest class that has one within the bounds.
 func (h *Heap) popWarm(least, most int) *Block {
+	h.fileLatest()
 	for class, last := classOf(least), classOf(most); class <= last; class++ {
 		list := h.warm[class]
 		for i := len(list) - 1; i >= max(0, len(list)-warmSearch); i-- {
@@ -164,6 +185,7 @@ func (h *Heap) popWarm(least, most int) *Block {
 
 // takeWarm moves the warm blocks that match to the end of taken.
 func (h *Heap) takeWarm(taken []*Block, match func(*Block) bool) []*Block {
+	h.fileLatest()
 	for class := range h.warm {
 		h.warm[class] = slices.DeleteFunc(h.warm[class], func(block *Block) bool {
 			if !match(block) {

@@ -2,13 +2,13 @@ package stub
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/tensorduct/tensorduct/backend"
 	"github.com/tensorduct/tensorduct/internal/fault"
-	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/internal/lease"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
@@ -54,50 +54,47 @@ func (l *lazyContext) Value(key any) any           { return l.get().Value(key) }
 // Input returns an input's elements in place, for reading. They may be read-only,
 // and a write would then fault: use [MutableInput] to work in place.
 func Input[T tensor.Element](call Call, name string) ([]T, error) {
-	i, err := call.find(name)
+	e, err := call.find(name)
 	if err != nil {
 		return nil, err
 	}
-	return link.View[T](&call.call.inputs.Tensors[i])
+	return lease.View[T](&e.Tensor)
 }
 
 // MutableInput is [Input] for writing. It costs a copy only if someone else can see the
 // input: the caller kept it, or the handler has kept it or made it an output. The copy
 // then stands in for the input.
 func MutableInput[T tensor.Element](call Call, name string) ([]T, error) {
-	i, err := call.find(name)
+	e, err := call.find(name)
 	if err != nil {
 		return nil, err
 	}
-	t := &call.call.inputs.Tensors[i]
-	if !call.call.inputs.Writable(i) {
-		*t = t.Clone()
-	}
-	return link.View[T](t)
+	call.call.inputs.MakeWritable(e)
+	return lease.View[T](&e.Tensor)
 }
 
 // Input returns an input in place. It fails with NotFound for an optional input
 // that the caller left out.
 func (h Call) Input(name string) (tensor.Tensor, error) {
-	i, err := h.find(name)
+	e, err := h.find(name)
 	if err != nil {
 		return tensor.Tensor{}, err
 	}
-	return h.call.inputs.Tensors[i], nil
+	return e.Tensor, nil
 }
 
-func (h Call) find(name string) (int, error) {
+func (h Call) find(name string) (*lease.Entry, error) {
 	if !h.current() {
-		return 0, errCallEnded
+		return nil, errCallEnded
 	}
-	if i := h.call.inputs.Find(name); i >= 0 {
-		return i, nil
+	if e := h.call.inputs.Find(name); e != nil {
+		return e, nil
 	}
 	model := h.call.server.model
 	if _, declared := model.Inputs.Find(name); !declared {
-		return 0, fault.New(codes.Internal, "the handler asked for input %q, which model %q does not declare", name, model.Name)
+		return nil, fault.New(codes.Internal, "the handler asked for input %q, which model %q does not declare", name, model.Name)
 	}
-	return 0, fault.New(codes.NotFound, "the call has no input %q", name)
+	return nil, fault.New(codes.NotFound, "the call has no input %q", name)
 }
 
 // Inputs returns all inputs in place, in the order that the caller gave them. You may
@@ -106,34 +103,32 @@ func (h Call) Inputs() []tensor.Tensor {
 	if !h.current() {
 		return nil
 	}
-	return slices.Clip(h.call.inputs.Tensors)
+	return h.call.inputs.List()
 }
 
-// Kept is one tensor that outlives its call. Its method Tensor returns it in place,
-// and Release lets go of it; both are safe for concurrent use. It is the same type as
-// backend.Kept, so a request to another model can share it with no copy.
-type Kept = link.Kept
+// Kept is one tensor that outlives its call: see [backend.Kept.Tensor] and
+// [backend.Kept.Release]. A request to another model can share it with no copy.
+type Kept = backend.Kept
 
 // Keep holds on to an input after the handler returns. Until its release it counts
 // against the caller's budget, and holds up no other call. An input in a client's
 // region is copied when Tensor is first called, or else when the handler returns.
 func (h Call) Keep(name string) (*Kept, error) {
-	i, err := h.find(name)
+	e, err := h.find(name)
 	if err != nil {
 		return nil, err
 	}
-	return h.call.inputs.Keep(i), nil
+	return (*Kept)(h.call.inputs.Keep(e)), nil
 }
 
 // Take is [Call.Keep] that also removes the input from the call. Whoever it is then
 // sent to last may write to it, unless it came read-only.
 func (h Call) Take(name string) (*Kept, error) {
-	i, err := h.find(name)
+	e, err := h.find(name)
 	if err != nil {
 		return nil, err
 	}
-	index, _ := h.call.server.model.Inputs.Find(name)
-	return h.call.inputs.Take(i, index), nil
+	return (*Kept)(h.call.inputs.Take(e)), nil
 }
 
 // Params returns a copy of the request parameters, as bool, int64, uint64,

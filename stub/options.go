@@ -36,9 +36,9 @@ func WithBudget(sizeBytes int) Option {
 	return func(o *options) { o.Budget = settings.NewBudget(sizeBytes) }
 }
 
-// WithSpin sets how long the stub polls for the next call before it sleeps. The
-// default is 100 µs, and up to 1 ms is added for the time
-// that large inputs take to read and write. Zero turns spinning off.
+// WithSpin sets how long the stub polls for the next call before it sleeps. The default is
+// 100 µs, and up to 1 ms is added for the time that large inputs take to read and write. The
+// stub also polls when a caller has said that a call is on its way. Zero turns both off.
 func WithSpin(limit time.Duration) Option { return func(o *options) { o.Spin = limit } }
 
 // WithWaitLimit sets how long a call with no deadline waits for its caller to release

@@ -1,12 +1,11 @@
 package stub
 
 import (
-	"time"
-
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
-	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/internal/lease"
+	"github.com/tensorduct/tensorduct/internal/pool"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
@@ -28,7 +27,7 @@ func Alloc[T tensor.Element](call Call, name string, shape ...int64) ([]T, error
 	if err != nil {
 		return nil, err
 	}
-	return link.Elements[T](t), nil
+	return lease.Elements[T](t), nil
 }
 
 // Alloc is the function [Alloc] for a datatype that is known only at run time.
@@ -46,11 +45,14 @@ func (h Call) allocFixed(name string, dataType tensor.DataType, shape []int64) (
 	if err != nil {
 		return nil, err
 	}
-	t, size, err := o.message.DeclareFixed(name, dataType, shape)
+	e, missingBytes, err := o.tensors.AddFixed(name, dataType, shape)
 	if err != nil {
 		return nil, wrongOutput(err)
 	}
-	return t, h.call.add(o, o.message.Alloc((*lazyContext)(h.call), o.pool, size))
+	if missingBytes > 0 {
+		err = o.pool.Alloc((*lazyContext)(h.call), o.tensors, missingBytes)
+	}
+	return &e.Tensor, h.call.add(o, err)
 }
 
 // AllocBytes is [Call.Alloc] for a BYTES tensor, whose size, length prefixes
@@ -60,14 +62,14 @@ func (h Call) AllocBytes(name string, sizeBytes int64, shape ...int64) (tensor.T
 	if err != nil {
 		return tensor.Tensor{}, err
 	}
-	t, err := o.message.Declare(name, tensor.Bytes, tensor.NativeOrder, shape, sizeBytes)
+	e, err := o.tensors.Declare(name, tensor.Bytes, tensor.NativeOrder, shape, sizeBytes)
 	if err != nil {
 		return tensor.Tensor{}, wrongOutput(err)
 	}
-	if err := h.call.add(o, o.message.Alloc((*lazyContext)(h.call), o.pool, sizeBytes)); err != nil {
+	if err := h.call.add(o, o.pool.Alloc((*lazyContext)(h.call), o.tensors, int(sizeBytes))); err != nil {
 		return tensor.Tensor{}, err
 	}
-	return *t, nil
+	return e.Tensor, nil
 }
 
 // SetOutput adds t as the output called name, in whichever byte order it has. Its
@@ -81,11 +83,11 @@ func (h Call) SetOutput(name string, t tensor.Tensor, more ...[]byte) error {
 	if err != nil {
 		return err
 	}
-	if _, err := o.message.Declare(name, t.DataType, t.Order, t.Shape, link.GatheredBytes(t.Data, more)); err != nil {
+	if _, err := o.tensors.Declare(name, t.DataType, t.Order, t.Shape, int64(pool.GatheredBytes(t.Data, more))); err != nil {
 		return wrongOutput(err)
 	}
-	if c := h.call; o.message == &c.outputs && (len(more) > 0 || !o.message.Refer(t.Data, &c.inputs)) {
-		err = o.message.Copy((*lazyContext)(c), o.pool, t.Data, more)
+	if c := h.call; o.tensors == &c.outputs.Tensors && (len(more) > 0 || !o.tensors.Refer(t.Data, &c.inputs.Tensors)) {
+		err = o.pool.Copy((*lazyContext)(c), o.tensors, t.Data, more)
 	}
 	return h.call.add(o, err)
 }
@@ -93,19 +95,20 @@ func (h Call) SetOutput(name string, t tensor.Tensor, more ...[]byte) error {
 // Share adds a kept tensor as an output, by reference, whichever process made it. The
 // caller gets it read-only, unless the response is its last holder when it is sent.
 func (h Call) Share(name string, k *Kept) error {
-	dataType, shape := link.Describe(k)
+	kept := (*lease.Kept)(k)
+	dataType, shape := kept.Describe()
 	o, err := h.route(name, dataType, shape)
 	if err != nil {
 		return err
 	}
-	return h.call.add(o, o.message.Share((*lazyContext)(h.call), o.pool, name, k, &h.call.inputs))
+	return h.call.add(o, o.pool.Share((*lazyContext)(h.call), o.tensors, name, kept, &h.call.inputs.Tensors))
 }
 
 // output is where an output goes, and where its memory comes from.
 type output struct {
 	index   int
-	message *link.Message
-	pool    *link.Pool
+	tensors *lease.Tensors
+	pool    *pool.Pool
 }
 
 // route checks an output against the model's declaration, and applies the
@@ -124,20 +127,22 @@ func (h Call) route(name string, dataType tensor.DataType, shape []int64) (outpu
 	} else if !c.plan.Outputs.Has(index) {
 		return output{index, &c.discarded, c.server.discards}, nil
 	}
-	return output{index, &c.outputs, c.peer.pool}, nil
+	return output{index, &c.outputs.Tensors, c.peer.pool}, nil
 }
 
-// add counts the last tensor of o's message as made, unless getting its memory failed.
+// add counts the last of o's tensors as made, unless getting its memory failed.
 func (c *call) add(o output, err error) error {
-	if err == nil {
-		o.message.SetIndex(len(o.message.Tensors)-1, o.index)
-		c.made.Add(o.index)
-		if size := len(o.message.Tensors[len(o.message.Tensors)-1].Data); size > link.SmallBytes && o.message == &c.outputs {
-			c.unsentBytes += size
-			c.server.unsentBytes.Add(int64(size))
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	e := o.tensors.Last()
+	e.Index = o.index
+	c.made.Add(o.index)
+	if len(e.Data) > pool.SmallBytes && o.tensors == &c.outputs.Tensors {
+		c.unsentBytes += len(e.Data)
+		c.server.unsentBytes.Add(int64(len(e.Data)))
+	}
+	return nil
 }
 
 func wrongOutput(err error) error { return fault.New(codes.Internal, "wrong output: %w", err) }
@@ -149,61 +154,4 @@ func (h Call) SetParam(key string, value any) error {
 		return errCallEnded
 	}
 	return h.call.outputs.SetParam(key, value)
-}
-
-// Send is for decoupled models. It sends the outputs and parameters made since the
-// last Send as one response; their memory is then the caller's. Returning from the
-// handler sends the final mark, after a last response if anything is unsent.
-//
-// Send waits while the caller has 16 responses unread, or fewer if they overdraw the
-// budget. It fails once the call is cancelled or its deadline has passed: return that error.
-func (h Call) Send() error {
-	if !h.current() {
-		return errCallEnded
-	}
-	c := h.call
-	if !c.server.model.Decoupled {
-		return fault.New(codes.Internal, "model %q is not decoupled, so its handler cannot Send", c.server.model.Name)
-	}
-	large := c.unsentBytes > 0
-	if err := c.sendResponse(); err != nil || !large {
-		return err
-	}
-	return c.awaitReader()
-}
-
-func (c *call) sendResponse() error {
-	defer c.resetResponse()
-	if err := c.awaitCredit(); err != nil {
-		return err
-	}
-	err := c.peer.link.Send(link.Header{Kind: link.KindReply, Flags: link.FlagResponse, ID: c.id}, &c.outputs, nil)
-	if err != nil {
-		c.server.mu.Lock()
-		defer c.server.mu.Unlock()
-		c.credit++ // the backend will never see this response to make up for it
-	}
-	return err
-}
-
-// awaitCredit takes the right to send one response.
-func (c *call) awaitCredit() error {
-	s := c.server
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if c.credit == 0 && !c.deadline.IsZero() { // a backend that is stopped sends no cancel
-		defer time.AfterFunc(time.Until(c.deadline), c.credited.Signal).Stop()
-	}
-	for c.cause == nil {
-		if c.expired() {
-			return errExpired
-		} else if c.credit > 0 {
-			c.credit--
-			return nil
-		}
-		s.mu.Unlock()
-		c.credited.Wait(0)
-		s.mu.Lock()
-	}
-	return c.cause
 }

@@ -2,13 +2,17 @@ package stub
 
 import (
 	"math"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/counters"
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/internal/poll"
+	"github.com/tensorduct/tensorduct/internal/pool"
 	"github.com/tensorduct/tensorduct/internal/schema"
+	"github.com/tensorduct/tensorduct/internal/wire"
 	controlpb "github.com/tensorduct/tensorduct/proto"
 )
 
@@ -19,17 +23,23 @@ type peer struct {
 	pid    int32
 	link   *link.Link
 	row    counters.Row
-	pool   *link.Pool // its own, since whoever is lent one block can read the whole segment
+	pool   *pool.Pool // its own, since whoever is lent one block can read the whole segment
 
 	// Guarded by server.mu.
 	plans    map[uint32]*schema.Plan
 	lastPlan uint32
-	slots    [link.MaxCalls]*call
+	latest   numberedPlan // of the last call, which saves most calls a look-up
+	slots    [wire.MaxCalls]*call
 	inFlight int
 	held     callQueue  // calls that wait for it to release replies
-	stall    link.Stall // while there are any
+	stall    pool.Stall // while there are any
 	urgesAll bool
 	closed   bool
+}
+
+type numberedPlan struct {
+	id   uint32
+	plan *schema.Plan
 }
 
 // acceptLink completes the handshake that a backend has begun.
@@ -40,13 +50,19 @@ func (s *server) acceptLink(command *controlpb.AcceptLink) (id uint64, err error
 	}
 	table := s.endpoint.Table
 	p := &peer{server: s, id: newID(), pid: command.GetBackendPid(), plans: map[uint32]*schema.Plan{}}
-	if p.row, err = table.OpenRow(); err != nil {
+	p.row, err = table.OpenRow()
+	if err != nil {
 		_ = socket.Close()
 		return 0, fault.With(codes.ResourceExhausted, err)
 	}
 	p.row.PeerPID.Store(uint64(p.pid))
 	p.row.LinkID.Store(p.id)
-	if p.link, err = link.Offer(socket, table, p.row, link.FeatureUrge); err == nil {
+	features := wire.FeatureUrge
+	if s.endpoint.Poller.Spins() {
+		features |= wire.FeatureExpect
+	}
+	p.link, err = s.endpoint.Offer(socket, p.row, features)
+	if err == nil {
 		err = p.link.Accept()
 	}
 	if err != nil {
@@ -54,11 +70,11 @@ func (s *server) acceptLink(command *controlpb.AcceptLink) (id uint64, err error
 		return 0, err
 	}
 	p.link.AcceptRegions()
-	p.pool = s.endpoint.NewOutputPool(p.heldAgainst)
+	p.pool = s.endpoint.Memory.NewOutputPool(p.heldAgainst)
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.peers[p.id] = p
-	s.mu.Unlock()
-	s.endpoint.Poller.Add(p.link, p)
+	p.link.Start(p)
 	return p.id, nil
 }
 
@@ -74,8 +90,8 @@ func (s *server) addPlan(command *controlpb.AddPlan) (id uint64, err error) {
 	if p == nil {
 		return 0, fault.New(codes.NotFound, "link %016x is not open", command.GetLinkId())
 	}
-	if len(p.plans) == link.MaxPlans || p.lastPlan == math.MaxUint32 {
-		return 0, fault.New(codes.ResourceExhausted, "the link has used up its plans; the limit is %d at once", link.MaxPlans)
+	if len(p.plans) == wire.MaxPlans || p.lastPlan == math.MaxUint32 {
+		return 0, fault.New(codes.ResourceExhausted, "the link has used up its plans; the limit is %d at once", wire.MaxPlans)
 	}
 	p.lastPlan++
 	p.plans[p.lastPlan] = plan
@@ -83,50 +99,48 @@ func (s *server) addPlan(command *controlpb.AddPlan) (id uint64, err error) {
 }
 
 // Receive implements [link.Handler].
-func (p *peer) Receive(h link.Header, body link.Body) error {
-	if h.Kind == link.KindCall {
+func (p *peer) Receive(h wire.Header, body link.Body) error {
+	if h.Kind == wire.KindCall {
 		return p.receiveCall(h, body)
 	}
-	s := p.server
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	// A cancel or a credit can cross the call's final reply.
 	var c *call
 	if slot := h.Slot(); slot < len(p.slots) && p.slots[slot] != nil && p.slots[slot].id == h.ID {
 		c = p.slots[slot]
 	}
 	switch h.Kind {
-	case link.KindCancel:
+	case wire.KindCancel:
 		if c != nil {
 			c.cancel(errCancelled)
 		}
-	case link.KindCredit:
+	case wire.KindCredit:
 		if c != nil {
 			c.credit += int64(h.Arg)
 			c.credited.Signal()
 		}
-	case link.KindUrge:
+	case wire.KindUrge:
 		if h.ID == 0 {
 			p.urgesAll = true
 		} else if c != nil {
 			c.urge()
 		}
-	case link.KindForget:
+	case wire.KindForget:
 		delete(p.plans, h.Arg)
+		p.latest = numberedPlan{}
+	case wire.KindExpect:
+		p.server.sentry.Expect(poll.Now(), time.Duration(h.Arg))
 	default:
-		return link.Violation("a backend sent a record of kind %d", h.Kind)
+		return wire.Violation("a backend sent a record of kind %d", h.Kind)
 	}
 	return nil
 }
 
-func (p *peer) receiveCall(h link.Header, body link.Body) error {
+func (p *peer) receiveCall(h wire.Header, body link.Body) error {
 	s := p.server
-	c := s.calls.Get()
-	err := body.Decode(&c.inputs, s.model.Inputs.Specs)
+	c := s.newCall(p)
+	err := p.link.Decode(&c.inputs, body, s.model.Inputs.Specs)
 	if err == nil {
-		s.mu.Lock()
 		err = p.admit(h, c)
-		s.mu.Unlock()
 	}
 	if err != nil {
 		c.recycle()
@@ -135,15 +149,21 @@ func (p *peer) receiveCall(h link.Header, body link.Body) error {
 }
 
 // admit gives a call its slot, and queues it.
-func (p *peer) admit(h link.Header, c *call) error {
+func (p *peer) admit(h wire.Header, c *call) error {
 	if h.Slot() >= len(p.slots) || p.slots[h.Slot()] != nil {
-		return link.Violation("call %#x takes slot %d, which is in use or not below %d", h.ID, h.Slot(), len(p.slots))
+		return wire.Violation("call %#x takes slot %d, which is in use or not below %d", h.ID, h.Slot(), len(p.slots))
 	}
-	if c.plan = p.plans[h.Arg]; c.plan == nil {
-		return link.Violation("call %#x names plan %d, which is not prepared", h.ID, h.Arg)
+	if p.latest.id != h.Arg || p.latest.plan == nil {
+		p.latest = numberedPlan{h.Arg, p.plans[h.Arg]}
 	}
-	c.peer, c.id, c.credit, c.deadline = p, h.ID, link.Window, c.inputs.Deadline()
-	c.timed = h.Flags&link.FlagTimed != 0 && !p.server.model.Decoupled
+	if p.latest.plan == nil {
+		return wire.Violation("call %#x names plan %d, which is not prepared", h.ID, h.Arg)
+	}
+	c.id, c.plan, c.credit, c.deadline = h.ID, p.latest.plan, wire.Window, time.Time{}
+	if !c.inputs.Extensions.Empty() {
+		c.deadline = c.inputs.Deadline()
+	}
+	c.timed = h.Flags&wire.FlagTimed != 0 && !p.server.model.Decoupled
 	p.server.arrivals++
 	c.outputs.Serial, c.urged = p.server.arrivals, p.urgesAll
 	p.slots[h.Slot()] = c
@@ -156,7 +176,7 @@ func (p *peer) admit(h link.Header, c *call) error {
 // backend may use the slot again.
 func (p *peer) dismiss(c *call, failed bool) {
 	table := p.server.endpoint.Table
-	p.slots[link.Header{ID: c.id}.Slot()] = nil
+	p.slots[wire.Header{ID: c.id}.Slot()] = nil
 	p.countInFlight(-1)
 	p.row.Calls.Add(1)
 	table.Calls.Add(1)
@@ -180,7 +200,6 @@ func (p *peer) Closed(cause error) {
 	if fault.Code(cause) != codes.Unavailable {
 		s.log.Warn("closed a backend's link", "pid", p.pid, "reason", cause)
 	}
-	s.mu.Lock()
 	p.closed = true
 	if p.inFlight == 0 {
 		s.endpoint.Table.CloseRow(p.row)
@@ -195,6 +214,5 @@ func (p *peer) Closed(cause error) {
 	if s.unlinked != nil && len(s.peers) == 0 {
 		close(s.unlinked)
 	}
-	s.mu.Unlock()
 	p.pool.Close()
 }

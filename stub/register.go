@@ -38,7 +38,8 @@ func (s *server) register(ctx context.Context, id uint64) error {
 	defer cancel()
 	notice := time.AfterFunc(quietWait, func() { s.log.Info("waiting for the daemon", "reason", s.control.Unreachable()) })
 	err := s.control.WaitReady(ctx, "")
-	if notice.Stop(); err != nil {
+	notice.Stop()
+	if err != nil {
 		return err
 	}
 	ticket, err := s.control.Deposit(s.endpoint.Table.File())

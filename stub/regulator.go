@@ -7,7 +7,8 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
-	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/internal/pool"
+	"github.com/tensorduct/tensorduct/internal/wire"
 )
 
 // regulator keeps a stub's running calls within the overdraft, by starting no call for a
@@ -29,7 +30,7 @@ type regulator struct {
 // holdBack takes a call off the queue if it must not start yet, and reports whether it did.
 func (s *server) holdBack(c *call) bool {
 	p := c.peer
-	if c.urged || p.held.head == nil && !s.endpoint.OverShare(p.link.LentBytes()) {
+	if c.urged || p.held.head == nil && !s.endpoint.Memory.OverShare(p.link.LentBytes()) {
 		return false
 	}
 	s.queue.remove(c)
@@ -42,7 +43,7 @@ func (s *server) holdBack(c *call) bool {
 func (s *server) regulateSoon() {
 	if !s.due {
 		s.due = true
-		time.AfterFunc(link.RecheckPeriod, s.regulate)
+		time.AfterFunc(pool.RecheckPeriod, s.regulate)
 	}
 }
 
@@ -51,10 +52,11 @@ func (s *server) regulate() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.due = false
+	s.endpoint.Poller.Poll() // a release wakes nobody
 	for p := range s.holding {
 		p.reviewHeld()
 		if p.held.head == nil {
-			p.stall = link.Stall{}
+			p.stall = pool.Stall{}
 			delete(s.holding, p)
 		}
 	}
@@ -73,13 +75,13 @@ func (p *peer) reviewHeld() {
 		return // and the link may have ended
 	}
 	s, lent := p.server, p.link.LentBytes()
-	if !s.endpoint.OverShare(lent) {
+	if !s.endpoint.Memory.OverShare(lent) {
 		for p.held.tail != nil {
 			p.held.tail.resume()
 		}
 		return
 	}
-	stalled := p.stall.Observe(lent) >= s.endpoint.WaitLimit
+	stalled := p.stall.Observe(lent) >= s.endpoint.Memory.WaitLimit
 	why := sync.OnceValue(p.pool.ErrOverShare)
 	for c, next := p.held.head, (*call)(nil); c != nil; c = next {
 		next = c.next
@@ -95,7 +97,7 @@ func (p *peer) reviewHeld() {
 func (c *call) resume() {
 	c.queue.remove(c)
 	c.server.queue.pushFront(c)
-	c.server.recruit()
+	c.server.perform(c.server.scheduler.recruit())
 }
 
 // urge obeys the caller's record.
@@ -128,7 +130,7 @@ func (s *server) leader() (leader *call) {
 		}
 	}
 	for p, c := range oldest {
-		overShare := s.endpoint.OverShare(p.link.LentBytes()) && s.endpoint.OverShare(p.link.LentBefore(c.serial()))
+		overShare := s.endpoint.Memory.OverShare(p.link.LentBytes()) && s.endpoint.Memory.OverShare(p.link.LentBefore(c.serial()))
 		if !overShare && (leader == nil || c.serial() < leader.serial()) {
 			leader = c
 		}
@@ -139,11 +141,11 @@ func (s *server) leader() (leader *call) {
 // heldAgainst takes the lock. It returns what a handler waits for before its first large
 // output: its caller's unreleased replies, or the outputs that other handlers are making.
 // Handlers start side by side, so many may have started before the budget was overdrawn.
-func (p *peer) heldAgainst(origin *link.Origin) int {
+func (p *peer) heldAgainst(origin *pool.Origin) int {
 	s := p.server
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if p.closed || s.workers-s.free >= s.limit {
+	if p.closed || s.scheduler.running() >= s.scheduler.limit {
 		return 0 // the last worker does not wait, or no other caller would be served
 	}
 	lent := p.link.LentBefore(origin.Serial)
@@ -156,27 +158,23 @@ func (p *peer) heldAgainst(origin *link.Origin) int {
 	return max(lent, int(s.unsentBytes.Load()))
 }
 
-// awaitReader takes the lock. After a large response, it waits while the caller is over its
+// awaitReader follows a large response. It waits while the caller is over its
 // share and has responses to read. A caller that keeps all that it reads is waited for too,
 // once it has the whole budget.
 func (c *call) awaitReader() error {
 	s := c.server
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var stall link.Stall
+	var stall pool.Stall
 	for c.cause == nil && !c.expired() {
 		lent := c.peer.link.LentBytes()
-		unread, hoarding := c.credit < link.Window, !c.urged && lent > s.endpoint.BudgetBytes()
-		if !unread && !hoarding || !s.endpoint.OverShare(lent) {
+		unread, hoarding := c.credit < wire.Window, !c.urged && lent > s.endpoint.Memory.BudgetBytes()
+		if !unread && !hoarding || !s.endpoint.Memory.OverShare(lent) {
 			break
-		} else if stall.Observe(lent) >= s.endpoint.WaitLimit && c.deadline.IsZero() {
+		} else if stall.Observe(lent) >= s.endpoint.Memory.WaitLimit && c.deadline.IsZero() {
 			return c.peer.pool.ErrOverShare()
 		}
-		s.mu.Unlock()
-		recheck := time.AfterFunc(link.RecheckPeriod, c.credited.Signal)
+		recheck := c.credited.SignalAfter(pool.RecheckPeriod)
 		c.credited.Wait(0)
 		recheck.Stop()
-		s.mu.Lock()
 	}
 	return nil // the next Send reports a cancel
 }

@@ -10,8 +10,12 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/lease"
 	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/internal/poll"
+	"github.com/tensorduct/tensorduct/internal/pool"
 	"github.com/tensorduct/tensorduct/internal/schema"
+	"github.com/tensorduct/tensorduct/internal/wire"
 )
 
 var (
@@ -23,11 +27,12 @@ var (
 // call is the state behind a Call. It is reused.
 type call struct {
 	server     *server
-	credited   *link.Waiter
+	credited   *poll.Waiter
 	generation atomic.Uint64 // advances when the handler returns
 
 	// Fixed on arrival.
 	peer     *peer
+	peerID   uint64 // outlasts the call, for the next
 	id       uint64
 	plan     *schema.Plan
 	deadline time.Time
@@ -35,45 +40,69 @@ type call struct {
 
 	// The handler's.
 	inputs      link.Message
-	outputs     link.Message // of the next response
-	discarded   link.Message // outputs that are not wanted
-	made        schema.Set   // the outputs of the next response, wanted or not
-	unsentBytes int          // of its large outputs
+	outputs     link.Message  // of the next response
+	discarded   lease.Tensors // outputs that are not wanted
+	made        schema.Set    // the outputs of the next response, wanted or not
+	unsentBytes int           // of its large outputs
+	failure     error         // why the handler did not run, or what it failed with
 
 	// Guarded by server.mu.
 	previous, next *call
 	queue          *callQueue   // that it waits in, if it has not started
 	urged          bool         // it is never held back for memory
-	origin         *link.Origin // made with ctx
+	origin         *pool.Origin // made with ctx
 	credit         int64
 	cause          error           // why it was cancelled
 	ctx            context.Context // made when the handler asks
 	endCtx         context.CancelCauseFunc
 }
 
-// run takes a call from its validation to its final reply.
-func (c *call) run(start time.Duration) {
-	err := c.validate()
-	if err != nil {
-		c.finish(err)
-		return
+// newCall needs server.mu.
+func (s *server) newCall(p *peer) *call {
+	c := s.calls.Get()
+	if c.server == nil {
+		c.server, c.credited = s, s.endpoint.Poller.NewWaiter()
 	}
+	if c.peerID != p.id {
+		c.outputs.Wipe() // a handler may leave old bytes in an output
+		c.discarded.Wipe()
+	}
+	c.peer, c.peerID = p, p.id
+	return c
+}
+
+// run validates a call and runs its handler, with no lock held. finish must follow.
+func (c *call) run(start time.Duration) {
 	returned := false
 	defer func() {
 		if !returned {
-			err = c.explainPanic(recover())
+			c.failure = c.explainPanic(recover())
 		}
-		c.finish(err)
+		if c.inputs.HasRegions() {
+			c.snapshotRegions()
+		}
 	}()
-	if err = c.server.handler(Call{c, c.generation.Load()}); err == nil {
-		err = c.checkComplete()
-	} else {
-		err = fault.New(fault.Code(err), "%s", fault.From(err).Error()) // Error may panic too
-	}
-	if c.timed {
-		c.outputs.SetTiming(link.Timing{Busy: link.Now() - start, BatchCalls: 1})
+	c.failure = c.validate()
+	if c.failure == nil {
+		c.failure = c.handle(start)
 	}
 	returned = true
+}
+
+func (c *call) handle(start time.Duration) error {
+	if err := c.server.handler(Call{c, c.generation.Load()}); err != nil {
+		return fault.New(fault.Code(err), "%s", fault.From(err).Error()) // Error may panic too
+	}
+	if c.timed {
+		c.outputs.SetTiming(wire.Timing{Busy: poll.Now() - start, BatchCalls: 1})
+	}
+	return c.checkComplete()
+}
+
+func (c *call) snapshotRegions() {
+	if lost := c.inputs.Snapshot(); lost != nil && c.failure == nil {
+		c.failure = fault.With(codes.InvalidArgument, lost)
+	}
 }
 
 // validate is the one place where inputs are checked, whoever sent them.
@@ -83,15 +112,15 @@ func (c *call) validate() error {
 	}
 	var sent schema.Set
 	list := &c.server.model.Inputs
-	for i := range c.inputs.Tensors {
-		index := c.inputs.Index(i)
-		if sent.Has(index) {
-			return fault.New(codes.InvalidArgument, "input %q came twice", list.Specs[index].Name)
+	for i := range c.inputs.Entries {
+		e := &c.inputs.Entries[i]
+		if sent.Has(e.Index) {
+			return fault.New(codes.InvalidArgument, "input %q came twice", e.Name)
 		}
-		sent.Add(index)
-		err := list.Specs[index].Check(c.inputs.Tensors[i].DataType, c.inputs.Tensors[i].Shape)
+		sent.Add(e.Index)
+		err := list.Specs[e.Index].Check(e.DataType, e.Shape)
 		if err == nil {
-			err = c.inputs.Accept(i)
+			err = e.Accept()
 		}
 		if err != nil {
 			return fault.With(codes.InvalidArgument, err)
@@ -134,30 +163,25 @@ func (c *call) checkComplete() error {
 	return nil
 }
 
-// finish ends a call that a worker has.
-func (c *call) finish(err error) {
-	if lost := c.inputs.Snapshot(); lost != nil && err == nil {
-		err = fault.With(codes.InvalidArgument, lost)
-	}
-	s := c.server
-	s.mu.Lock()
-	c.generation.Add(1)
+// finish sends the final reply of a call that has run. The caller holds server.mu.
+func (c *call) finish() {
+	s, err := c.server, c.failure
 	c.peer.dismiss(c, err != nil)
 	if c.ctx != nil {
 		c.endCtx(errCallEnded)
 		delete(s.nesting, c)
 	}
-	s.mu.Unlock()
 	if err == nil {
-		h := link.Header{Kind: link.KindReply, Flags: link.FlagFinal, ID: c.id}
-		if !s.model.Decoupled || c.made != (schema.Set{}) || c.outputs.HasExtensions() {
-			h.Flags |= link.FlagResponse
+		h := wire.Header{Kind: wire.KindReply, Flags: wire.FlagFinal, ID: c.id}
+		if !s.model.Decoupled || c.made != (schema.Set{}) || !c.outputs.Extensions.Empty() {
+			h.Flags |= wire.FlagResponse
 		}
 		err = c.peer.link.Send(h, &c.outputs, &c.inputs)
 	}
 	if err != nil {
 		c.replyError(err)
 	}
+	c.generation.Add(1)
 	c.recycle()
 }
 
@@ -165,7 +189,7 @@ func (c *call) replyError(err error) {
 	c.outputs.Reset()
 	c.outputs.SetErrorText(err.Error())
 	// So small a record fails only on a closed link, which fails the call too.
-	_ = c.peer.link.Send(link.Header{Kind: link.KindReply, Flags: link.FlagFinal, Arg: uint32(fault.Code(err)), ID: c.id}, &c.outputs, &c.inputs)
+	_ = c.peer.link.Send(wire.Header{Kind: wire.KindReply, Flags: wire.FlagFinal, Arg: uint32(fault.Code(err)), ID: c.id}, &c.outputs, &c.inputs)
 }
 
 // cancel drops a queued call, and tells a running one. The caller holds server.mu.
@@ -197,7 +221,7 @@ func (c *call) context() context.Context {
 		return c.ctx
 	}
 	handle := Call{c, c.generation.Load()}
-	c.ctx, c.origin = link.WithOrigin(context.Background(), c.serial(), handle.beginNesting)
+	c.ctx, c.origin = pool.WithOrigin(context.Background(), c.serial(), handle.beginNesting)
 	if c.urged {
 		c.origin.Urge()
 	}
@@ -213,10 +237,11 @@ func (c *call) context() context.Context {
 	return c.ctx
 }
 
+// recycle needs server.mu.
 func (c *call) recycle() {
 	c.inputs.Reset()
 	c.resetResponse()
-	c.peer, c.cause, c.ctx, c.endCtx, c.origin = nil, nil, nil, nil, nil
+	c.peer, c.failure, c.cause, c.ctx, c.endCtx, c.origin = nil, nil, nil, nil, nil, nil
 	c.server.calls.Put(c)
 }
 

@@ -1,11 +1,6 @@
 package stub
 
-import (
-	"runtime/debug"
-	"time"
-
-	"github.com/tensorduct/tensorduct/internal/link"
-)
+import "time"
 
 const (
 	// slowHandler is where a second worker starts to pay for its own wake-up.
@@ -15,139 +10,131 @@ const (
 	pollEvery = 16
 )
 
-// scheduler runs an instance's one queue. Quick handlers run one after another on
-// the worker that polls the rings, with no hand-off. More workers start when
-// handlers prove slow, or one runs through a whole tick of the poller.
-// server.mu guards it.
+// pace is what the latest handlers were like.
+//
+//	         a slow handler             another, or one runs through a tick
+//	quick ──────────────────▶ doubtful ───────────────────────────────────▶ slow ◀──▶ overlapping
+//	  ▲                          │                                           │   other calls were in
+//	  └──────────────────────────┴───────────────────────────────────────────┘   flight as one ended
+//	                        a quick handler
+type pace uint8
+
+const (
+	quick       pace = iota // handlers run one after another on one worker, with no hand-off
+	doubtful                // as quick: one slow handler may only have been preempted
+	slow                    // each queued call gets a worker
+	overlapping             // as slow, and a new call is seen at once while handlers run
+)
+
+// sentry is the state of the one free worker that waits for calls. Other free workers exit.
+type sentry uint8
+
+const (
+	absent    sentry = iota // the next worker to find the queue empty takes the post
+	waiting                 // in the poller
+	dismissed               // the stub has stopped
+)
+
+// action is what the scheduler needs done about the queue.
+type action uint8
+
+const (
+	nothing action = iota
+	wakeSentry
+	startWorker // the new worker is already counted
+	awaitTick   // a running handler is likely to be quick; the tick helps if it is not
+	readRings   // and then await the tick
+)
+
+// scheduler decides how many workers run an instance's one queue. It only counts: worker.go
+// does what it says. server.mu guards it.
 type scheduler struct {
-	queue   callQueue
 	limit   int // on workers
 	workers int
-	free    int          // workers that are not in a handler
-	work    *link.Waiter // for the one free worker that waits; the others exit
-	waiting bool
-	stopped bool
-
-	slow      bool // the last two handlers were, or one has run through a tick
-	lastSlow  bool // one alone may only have been preempted
-	contended bool // other calls were in flight as the last slow handler ended
+	free    int // workers that are not in a handler
+	pace    pace
+	sentry  sentry
 
 	started, startedAtTick uint64 // calls that have left the queue
 }
 
-func (s *server) enqueue(c *call) {
-	s.queue.push(c)
-	if s.waiting || s.slow || s.workers == 0 || s.started == s.startedAtTick {
-		s.recruit()
-	} else if s.free == 0 {
-		s.endpoint.Poller.RequestTick() // a handler has just begun, and is likely to be quick
+// running returns the number of handlers that are running.
+func (s *scheduler) running() int { return s.workers - s.free }
+
+// arrived follows the queueing of a call.
+func (s *scheduler) arrived() action {
+	switch {
+	case s.sentry == waiting || s.pace >= slow || s.workers == 0 || s.started == s.startedAtTick:
+		return s.recruit()
+	case s.free == 0:
+		return awaitTick
 	}
+	return nothing
 }
 
 // recruit gets a worker to look at the queue, if the limit allows.
-func (s *server) recruit() {
-	if s.waiting {
-		s.work.Signal()
-	} else if s.free == 0 && s.workers < s.limit {
+func (s *scheduler) recruit() action {
+	switch {
+	case s.sentry == waiting:
+		return wakeSentry
+	case s.free == 0 && s.workers < s.limit:
 		s.workers++
 		s.free++
-		s.running.Go(s.runWorker)
+		return startWorker
 	}
+	return nothing
 }
 
-// onTick helps the calls that are queued behind a handler that runs long.
-func (s *server) onTick(last bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.queue.head != nil && (last || s.started == s.startedAtTick) {
-		s.slow = true
-		s.recruit()
-	}
+// ticked helps the calls that are queued behind a handler that runs long.
+func (s *scheduler) ticked(queued, lastTick bool) action {
+	stuck := queued && (lastTick || s.started == s.startedAtTick)
 	s.startedAtTick = s.started
-}
-
-func (s *server) runWorker() {
-	debug.SetPanicOnFault(true) // a write to a read-only input then fails its call, not the process
-	exited := false
-	defer func() {
-		if !exited { // a handler called runtime.Goexit
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.endpoint.Table.Running.Add(-1)
-			s.workers--
-			if s.queue.head != nil {
-				s.recruit()
-			}
-		}
-	}()
-	s.mu.Lock()
-	for lastBytes, clock := 0, time.Duration(0); s.queue.head != nil || !s.waiting && !s.stopped; {
-		if s.queue.head != nil {
-			if s.holdBack(s.queue.head) {
-				continue
-			}
-			lastBytes = s.queue.head.inputs.PayloadBytes()
-			if s.runNext(&clock) {
-				continue
-			}
-			break
-		}
-		s.waiting, clock = true, 0
-		s.mu.Unlock()
-		s.work.Wait(lastBytes) // the next call is likely to be like the last
-		s.mu.Lock()
-		s.waiting = false
+	if !stuck {
+		return nothing
 	}
-	s.workers--
-	s.free--
-	s.mu.Unlock()
-	exited = true
+	s.pace = max(s.pace, slow)
+	return s.recruit()
 }
 
-// runNext runs the call at the head of the queue. It unlocks s.mu meanwhile. It
-// reports false if this worker is one too many: quick handlers run faster on one.
-// clock is when the worker's last call ended, or zero if it has waited since.
-func (s *server) runNext(clock *time.Duration) (needed bool) {
-	c := s.queue.head
-	s.queue.remove(c)
+// began follows a worker's taking a call. queued says whether others are left. It returns
+// the call's turn, for ended.
+func (s *scheduler) began(queued bool) (turn uint64, next action) {
 	s.free--
 	s.started++
-	s.endpoint.Table.Running.Add(1)
-	serial, queued, parallel := s.started, s.queue.head != nil, s.slow && s.contended && s.limit > 1
-	if queued && s.slow {
-		s.recruit()
+	switch {
+	case !queued:
+		return s.started, nothing
+	case s.pace >= slow:
+		return s.started, s.recruit()
+	case s.started%pollEvery == 0:
+		return s.started, readRings
 	}
-	s.mu.Unlock()
+	return s.started, awaitTick
+}
 
-	if poller := s.endpoint.Poller; parallel {
-		poller.Cover() // the next call should not wait for a tick to be seen
-	} else if queued && serial%pollEvery == 0 {
-		poller.Poll()
-	} else if queued {
-		poller.RequestTick()
-	}
-	start := *clock
-	if start == 0 {
-		start = link.Now()
-	}
-	c.run(start)
-	*clock = link.Now()
-	took := *clock - start
+// watchesRings reports whether a call that comes while a handler runs should not wait for a tick to be seen.
+func (s *scheduler) watchesRings() bool { return s.pace == overlapping && s.limit > 1 }
 
-	s.mu.Lock()
+// ended follows a handler that took some time. It reports false if the worker is one too many,
+// since quick handlers run faster on one worker. Whoever started the latest call stays.
+func (s *scheduler) ended(turn uint64, took time.Duration, queued bool) (needed bool) {
 	s.free++
-	s.endpoint.Table.Running.Add(-1)
-	s.endpoint.Table.BusyNanos.Add(int64(took))
-	slow := took > slowHandler
-	if s.slow, s.lastSlow = slow && (s.lastSlow || s.slow), slow; s.slow {
-		s.mu.Unlock()
-		s.endpoint.Poller.Poll()
-		s.mu.Lock()
-		s.contended = s.queue.head != nil || s.workers > s.free
+	switch {
+	case took <= slowHandler:
+		s.pace = quick
+		return turn == s.started || !queued
+	case s.pace == quick:
+		s.pace = doubtful
+	case queued || s.running() > 0:
+		s.pace = overlapping
+	default:
+		s.pace = slow
 	}
-	// Whoever started the latest call stays. Should that one run long, the tick helps.
-	if needed = slow || serial == s.started || s.queue.head == nil; !needed {
-		s.endpoint.Poller.RequestTick()
-	}
-	return needed
+	return true
+}
+
+// left follows a free worker's exit.
+func (s *scheduler) left() {
+	s.workers--
+	s.free--
 }

@@ -13,7 +13,11 @@ import (
 	"github.com/tensorduct/tensorduct/control"
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/internal/poll"
+	"github.com/tensorduct/tensorduct/internal/pool"
+	"github.com/tensorduct/tensorduct/internal/reuse"
 	"github.com/tensorduct/tensorduct/internal/schema"
+	"github.com/tensorduct/tensorduct/internal/wire"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
@@ -47,17 +51,19 @@ type server struct {
 	log      *slog.Logger
 	control  *control.Client
 	endpoint *link.Endpoint
-	discards *link.Pool // for outputs that nobody wants, out of every backend's sight
-	calls    link.Cache[call]
-	running  sync.WaitGroup // the workers
+	discards *pool.Pool // for outputs that nobody wants, out of every backend's sight
+	workers  sync.WaitGroup
+	sentry   *poll.Waiter // of the one free worker that waits for calls
 
 	unsentBytes atomic.Int64 // of the large outputs that handlers are making
 
-	mu       sync.Mutex // guards what follows, every peer, and the shared part of every call
-	peers    map[uint64]*peer
-	unlinked chan struct{} // once stopping, closed when the last peer has gone
-	arrivals uint64
-	scheduler
+	mu        sync.Mutex // the endpoint's; guards what follows, every peer, and the shared part of every call
+	peers     map[uint64]*peer
+	unlinked  chan struct{} // once stopping, closed when the last peer has gone
+	arrivals  uint64
+	calls     reuse.Stack[call]
+	queue     callQueue
+	scheduler scheduler
 	regulator
 }
 
@@ -76,19 +82,22 @@ func Serve(ctx context.Context, model Model, handler Handler, opts ...Option) er
 	}
 	s := &server{handler: handler, log: slog.With("model", model.Name), peers: map[uint64]*peer{}}
 	var err error
-	if s.model, err = schema.New(model.Name, model.Inputs, model.Outputs, model.Decoupled); err != nil {
+	s.model, err = schema.New(model.Name, model.Inputs, model.Outputs, model.Decoupled)
+	if err != nil {
 		return err
 	}
-	if s.control, err = control.NewClient(o.Socket); err != nil {
+	s.control, err = control.NewClient(o.Socket)
+	if err != nil {
 		return err
 	}
-	if s.endpoint, err = link.NewEndpoint("stub", o.Settings, s.onTick); err != nil {
+	s.endpoint, err = link.NewEndpoint("stub", o.Settings, &s.mu, s.onTick)
+	if err != nil {
 		return errors.Join(err, s.control.Close())
 	}
-	s.discards = s.endpoint.NewScratchPool()
-	s.calls.New = func() *call { return &call{server: s, credited: s.endpoint.Poller.NewWaiter()} }
+	s.discards = s.endpoint.Memory.NewScratchPool()
+	s.sentry = s.endpoint.Poller.NewWaiter()
 	s.lenientOutputs = o.lenientOutputs
-	s.scheduler = scheduler{limit: o.concurrency, work: s.endpoint.Poller.NewWaiter()}
+	s.scheduler = scheduler{limit: o.concurrency}
 	s.regulator = regulator{holding: map[*peer]struct{}{}, nesting: map[*call]struct{}{}}
 
 	refusal := s.stayRegistered(ctx)
@@ -106,7 +115,7 @@ func (s *server) drain(timeout time.Duration) {
 		close(unlinked)
 	}
 	for _, p := range s.peers {
-		p.link.Notify(link.Header{Kind: link.KindDrain})
+		p.link.Notify(wire.Header{Kind: wire.KindDrain})
 	}
 	s.mu.Unlock()
 	select {
@@ -119,12 +128,12 @@ func (s *server) drain(timeout time.Duration) {
 func (s *server) stop() error {
 	s.endpoint.Poller.Close(errStopping)
 	s.mu.Lock()
-	s.stopped = true
-	s.work.Signal()
+	s.scheduler.sentry = dismissed
+	s.sentry.Signal()
 	s.mu.Unlock()
 	freed := make(chan struct{})
 	go func() {
-		s.running.Wait()
+		s.workers.Wait()
 		s.discards.Close()
 		s.endpoint.Table.Close()
 		close(freed)

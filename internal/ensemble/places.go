@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/internal/pool"
 )
 
 // urgePeriod is how long an urged call waits for a place before it urges a call that has one.
@@ -24,13 +24,13 @@ type places struct {
 
 // turn is one call's claim on a place.
 type turn struct {
-	origin  *link.Origin
+	origin  *pool.Origin
 	granted chan struct{}
 }
 
 // take waits for a place, and reports false if ctx ends first. In either case, call leave.
 func (p *places) take(ctx context.Context) (leave func(), ok bool) {
-	t := &turn{link.OriginOf(ctx), make(chan struct{})}
+	t := &turn{pool.OriginOf(ctx), make(chan struct{})}
 	t.origin.BeginNesting()
 	p.mu.Lock()
 	p.waiters = insertByAge(p.waiters, t)

@@ -3,7 +3,8 @@ package ensemble
 import (
 	"slices"
 
-	"github.com/tensorduct/tensorduct/internal/link"
+	"github.com/tensorduct/tensorduct/backend"
+	"github.com/tensorduct/tensorduct/internal/lease"
 	"github.com/tensorduct/tensorduct/internal/tritonpb"
 	"github.com/tensorduct/tensorduct/tensor"
 )
@@ -34,8 +35,8 @@ func newReshape(from, to tensor.Shape) *reshape {
 
 // apply returns another hold on a tensor. Dimensions of any size carry over in order. A
 // step's output that departs from its config may not fit, and then keeps its shape.
-func (r *reshape) apply(k *link.Kept) *link.Kept {
-	_, shape := link.Describe(k)
+func (r *reshape) apply(k *backend.Kept) *backend.Kept {
+	_, shape := (*lease.Kept)(k).Describe()
 	result := slices.Clone(r.to)
 	for i, declared := range r.from {
 		if declared == -1 && i < len(shape) {
@@ -46,5 +47,21 @@ func (r *reshape) apply(k *link.Kept) *link.Kept {
 	if has, err := result.Elements(); err != nil || has != had {
 		result = shape
 	}
-	return link.Reshaped(k, result)
+	return reshaped(k, result)
+}
+
+// rebatched returns another hold on a tensor, with a leading dimension of 1 added or
+// dropped if that gives the tensor a rank.
+func rebatched(k *backend.Kept, rank int) *backend.Kept {
+	_, shape := (*lease.Kept)(k).Describe()
+	if len(shape) == rank-1 {
+		shape = append(tensor.Shape{1}, shape...)
+	} else if len(shape) == rank+1 && shape[0] == 1 {
+		shape = shape[1:]
+	}
+	return reshaped(k, shape)
+}
+
+func reshaped(k *backend.Kept, shape tensor.Shape) *backend.Kept {
+	return (*backend.Kept)((*lease.Kept)(k).Reshaped(shape))
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/tensorduct/tensorduct/backend"
 	"github.com/tensorduct/tensorduct/internal/fault"
-	"github.com/tensorduct/tensorduct/internal/link"
 	"github.com/tensorduct/tensorduct/stub"
 )
 
@@ -38,7 +37,7 @@ type frame struct {
 
 type value struct {
 	made sync.WaitGroup // done once kept is final
-	kept *link.Kept     // nil if it was left out
+	kept *backend.Kept  // nil if it was left out
 	uses atomic.Int32   // still to come
 }
 
@@ -56,7 +55,7 @@ func (s *server) handle(call stub.Call) error {
 }
 
 // take returns nil for an optional input that the caller left out.
-func (in input) take(call stub.Call) *link.Kept {
+func (in input) take(call stub.Call) *backend.Kept {
 	k, _ := call.Take(in.name)
 	if k == nil || in.reshape == nil {
 		return k
@@ -91,10 +90,10 @@ func (f *frame) await(n *node) *value {
 }
 
 // share passes a tensor on. After its last use the receiver is its only holder, and may write to it.
-func (v *value) share(e edge, to func(name string, k *link.Kept) error) error {
+func (v *value) share(e edge, to func(name string, k *backend.Kept) error) error {
 	k := v.kept
 	if e.rebatch {
-		k = link.Rebatched(k, len(e.as.Shape))
+		k = rebatched(k, len(e.as.Shape))
 		defer k.Release()
 	}
 	if e.reshape != nil {
@@ -175,7 +174,7 @@ func (r *run) runStep(f *frame, s *step) error {
 	err := r.addExtras(request, s)
 	for _, e := range s.inputs {
 		if v := f.await(e.node); v.kept != nil && err == nil {
-			err = v.share(e, func(name string, k *link.Kept) error { return request.Share(r.ctx, name, k) })
+			err = v.share(e, func(name string, k *backend.Kept) error { return request.Share(r.ctx, name, k) })
 		}
 	}
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/wire"
 	"github.com/tensorduct/tensorduct/shm"
 )
 
@@ -18,10 +19,16 @@ import (
 
 // maxBacklogBytes bounds the records that wait for a peer that does not read.
 // It holds the largest reply to every call that can be in flight.
-const maxBacklogBytes = MaxCalls * ringBytes / 2
+const maxBacklogBytes = wire.MaxCalls * ringBytes / 2
 
 // resendPeriod is how often a full socket is tried. The peer announces room only in the ring.
 const resendPeriod = 2 * time.Millisecond
+
+type backlog struct {
+	items     []unsent
+	sizeBytes int
+	resender  chore // tries a full socket again
+}
 
 // unsent is a record for the ring, or with a segment, a message for the socket.
 type unsent struct {
@@ -36,10 +43,10 @@ func (u unsent) done() {
 }
 
 func (l *Link) postpone(u unsent) {
-	l.backlog = append(l.backlog, u)
-	l.backlogBytes += len(u.bytes)
-	if l.backlogBytes > maxBacklogBytes {
-		l.fail(fault.New(codes.ResourceExhausted, "the peer has stopped reading: %d bytes of records wait for it", l.backlogBytes))
+	l.backlog.items = append(l.backlog.items, u)
+	l.backlog.sizeBytes += len(u.bytes)
+	if l.backlog.sizeBytes > maxBacklogBytes {
+		l.fail(fault.New(codes.ResourceExhausted, "the peer has stopped reading: %d bytes of records wait for it", l.backlog.sizeBytes))
 	}
 }
 
@@ -69,29 +76,33 @@ func (l *Link) sendBacklog() {
 	// Ask before trying: room that the peer makes after the try then brings a wake.
 	// Our own reader must know by then that the wake has work for it.
 	l.backlogged.Store(true)
-	l.wantRoom.Store(1)
-	for len(l.backlog) > 0 && l.trySend(l.backlog[0]) {
-		l.backlogBytes -= len(l.backlog[0].bytes)
-		l.backlog[0].done()
-		l.backlog[0], l.backlog = unsent{}, l.backlog[1:]
+	l.words.wantRoom.Store(1)
+	for len(l.backlog.items) > 0 && l.trySend(l.backlog.items[0]) {
+		l.backlog.sizeBytes -= len(l.backlog.items[0].bytes)
+		l.backlog.items[0].done()
+		l.backlog.items[0], l.backlog.items = unsent{}, l.backlog.items[1:]
 	}
-	if len(l.backlog) == 0 {
-		l.backlog = nil
-		l.wantRoom.Store(0)
+	if len(l.backlog.items) == 0 {
+		l.backlog.items = nil
+		l.words.wantRoom.Store(0)
 	}
-	l.backlogged.Store(len(l.backlog) > 0)
+	l.backlogged.Store(len(l.backlog.items) > 0)
 }
 
 func (l *Link) trySend(u unsent) (sent bool) {
 	if u.segment == nil {
-		record, ok := l.reserveInRing(len(u.bytes))
+		record, err := l.writer.Reserve(len(u.bytes))
+		if err != nil {
+			l.checkFull(err)
+			return false
+		}
 		copy(record, u.bytes)
-		return ok
+		return true
 	}
 	err := shm.Send(l.socket, u.bytes, u.segment.File())
 	switch {
 	case socketIsFull(err):
-		l.resendLater()
+		l.backlog.resender.request()
 	case errors.Is(err, io.EOF):
 		l.fail(ErrPeerGone)
 	case err != nil:
@@ -100,23 +111,14 @@ func (l *Link) trySend(u unsent) (sent bool) {
 	return err == nil
 }
 
-func (l *Link) resendLater() {
-	if l.resending {
-		return
-	}
-	l.resending = true
-	time.AfterFunc(resendPeriod, func() {
-		l.tx.Lock()
-		l.resending = false
-		l.tx.Unlock()
-		l.flush()
-	})
-}
-
 // flush moves the backlog along. It takes l.tx.
 func (l *Link) flush() {
 	l.tx.Lock()
 	defer l.tx.Unlock()
+	l.resend()
+}
+
+func (l *Link) resend() {
 	if l.err == nil {
 		l.publish()
 	}

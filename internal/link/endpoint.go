@@ -1,42 +1,49 @@
 package link
 
 import (
-	"sync/atomic"
-	"time"
+	"sync"
 
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/counters"
 	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/poll"
+	"github.com/tensorduct/tensorduct/internal/pool"
 	"github.com/tensorduct/tensorduct/internal/settings"
 )
 
 // Endpoint is what all links of a stub, or of a backend's model handle, share.
 type Endpoint struct {
-	Poller *Poller
+	Poller *poll.Poller
 	Table  *counters.Table
+	Memory *pool.Memory
 
-	// WaitLimit is how long to wait for memory that does not move, given no deadline.
-	WaitLimit time.Duration
-
-	memory    settings.Memory
-	overdrawn atomic.Bool  // as last seen
-	refusedAt atomic.Int64 // when the overdraft was last found used up, or 0 if it has had room since
+	mu *sync.Mutex
 }
 
-// NewEndpoint applies a role's settings. onTick is as for [NewPoller].
-func NewEndpoint(role string, s settings.Settings, onTick func(last bool)) (*Endpoint, error) {
+// NewEndpoint applies a role's settings. mu is the owner's lock, which becomes the
+// endpoint's lock and the poller's. onTick is as for [poll.New].
+func NewEndpoint(role string, s settings.Settings, mu *sync.Mutex, onTick func(last bool)) (*Endpoint, error) {
 	memory, err := s.ResolveBudget(role)
 	if err != nil {
 		return nil, err
 	}
-	e := &Endpoint{memory: memory, WaitLimit: s.WaitLimit}
-	if e.Table, err = counters.Create(); err != nil {
+	e := &Endpoint{mu: mu}
+	e.Table, err = counters.Create()
+	if err != nil {
 		return nil, fault.With(codes.ResourceExhausted, err)
 	}
-	if e.Poller, err = NewPoller(s.Spin, onTick); err != nil {
+	e.Poller, err = poll.New(mu, s.Spin, onTick)
+	if err != nil {
 		e.Table.Close()
 		return nil, fault.With(codes.ResourceExhausted, err)
 	}
+	e.Memory = pool.NewMemory(memory, s.WaitLimit, e.Table, e.readReleases)
 	return e, nil
+}
+
+func (e *Endpoint) readReleases() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.Poller.Poll()
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tensorduct/tensorduct/internal/wire"
 	"github.com/tensorduct/tensorduct/internal/word"
 	"github.com/tensorduct/tensorduct/shm"
 )
@@ -49,7 +50,7 @@ func TestARecordThatBreaksTheFormatEndsTheLink(t *testing.T) {
 		"1000 bytes at offset 0":      patched(lentReference+10, 0),
 		"at offset 18374686479671689": patched(lentReference+15, 0xff),
 		"has 18374686479671624680":    patched(lentTensor+15, 0xff),
-		"lease 0x100000000":           patched(lentTensor+5, placeReturned),
+		"lease 0x100000000":           patched(lentTensor+5, byte(wire.PlaceReturned)),
 		"extension 1 states 65288":    patched(firstExtension+5, 0xff),
 		"extension 1 is too short":    patched(firstExtension+4, 7),
 		"extension 3 is too short":    patched(firstParameter+12, 2),
@@ -98,7 +99,6 @@ func TestABadSocketMessageEndsTheLink(t *testing.T) {
 		a, b := connect(t, newEndpoint(t), newEndpoint(t))
 		require.NoError(t, shm.Send(a.socket, c.message, c.files...))
 		assert.ErrorContains(t, b.listen().cause(), want)
-		a.Discard()
 	}
 }
 
@@ -119,14 +119,14 @@ func TestTheHandshakeAgreesOnAVersion(t *testing.T) {
 		oldest, newest byte
 		want           string
 	}{{1, 1, ""}, {1, 9, ""}, {2, 9, "the peer speaks versions 2 to 9, this build speaks 1"}} {
-		table := newEndpoint(t).Table
+		e := newEndpoint(t)
 		ours, theirs, err := shm.SocketPair()
 		require.NoError(t, err)
-		l, err := Offer(ours, table, table.Row(0), 0)
+		l, err := e.Offer(ours, e.Table.Row(0), 0)
 		require.NoError(t, err)
-		hello := append(encodeHello(0, 0), "a later field"...)
+		hello := append(wire.Hello{}.Bytes(), "a later field"...)
 		hello[2], hello[4], hello[8] = c.oldest, c.newest, 0xff
-		require.NoError(t, shm.Send(theirs, hello, l.own.File(), table.File()))
+		require.NoError(t, shm.Send(theirs, hello, l.own.File(), e.Table.File()))
 		if err := l.Accept(); c.want != "" {
 			assert.ErrorContains(t, err, c.want)
 		} else if assert.NoError(t, err) {
@@ -139,8 +139,8 @@ func TestTheHandshakeAgreesOnAVersion(t *testing.T) {
 func TestDamagedRecordsNeverCrashTheReader(t *testing.T) {
 	_, b := announced(t)
 	call, random := golden(t)["call"], rand.New(rand.NewPCG(3, 4))
-	b.pool.Poller.mu.Lock()
-	defer b.pool.Poller.mu.Unlock()
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	b.Close(ErrClosed) // so that nothing is released to the peer
 	decoded, m := 0, new(Message)
 	for range 5000 {
@@ -148,11 +148,12 @@ func TestDamagedRecordsNeverCrashTheReader(t *testing.T) {
 		for range 1 + random.IntN(3) {
 			record[random.IntN(len(record))] = byte(random.Int() >> random.IntN(64))
 		}
-		if _, tensors := decodeHeader(record); (Body{b.Link, record[headerBytes:], tensors}).Decode(m, testSpecs) == nil {
+		_, tensors := wire.ParseHeader(record)
+		if b.Decode(m, Body{record[wire.HeaderBytes:], tensors}, testSpecs) == nil {
 			decoded++
-			for i := range m.Tensors {
-				if m.Accept(i) == nil {
-					require.NoError(t, m.Tensors[i].Validate())
+			for i := range m.Entries {
+				if m.Entries[i].Accept() == nil {
+					require.NoError(t, m.Entries[i].Validate())
 				}
 			}
 			_, _, _ = m.Params(), m.Deadline(), m.RequestID()

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tensorduct/tensorduct/internal/wire"
 	"github.com/tensorduct/tensorduct/shm"
 	"github.com/tensorduct/tensorduct/tensor"
 )
@@ -45,10 +46,10 @@ func goldenCall(e *end) *Message {
 	e.add(m, 0, tensor.FromSlice("", []float32{1, -2, 0.5}, 1, 3).ConvertOrder(tensor.LittleEndian))
 	e.add(m, 2, tensor.FromSlice("", []int16{-441}).ConvertOrder(tensor.BigEndian))
 	e.add(m, 1, words)
-	e.add(m, 3, tensor.Tensor{DataType: tensor.Uint8, Shape: tensor.Shape{2 * goldenOffset}, Data: bytes.Repeat([]byte{9}, 2*goldenOffset)})
-	t, p := &m.Tensors[3], &m.places[3]
-	p.data, p.offset = p.data[goldenOffset-p.offset:][:1000], goldenOffset
-	t.Data, t.Shape[0] = p.data, 1000
+	whole := new(Message)
+	defer whole.Reset()
+	e.add(whole, 3, tensor.FromSlice("", bytes.Repeat([]byte{9}, 2*goldenOffset), 2*goldenOffset))
+	e.refer(m, 3, whole.Last().Data[goldenOffset-whole.Last().Offset():][:1000], whole)
 	m.SetDeadline(goldenDeadline)
 	require.NoError(e, m.SetRequestID("r1"))
 	for i := 0; i < len(goldenParams); i += 2 {
@@ -75,12 +76,11 @@ func (p *published) next() []byte {
 
 func TestGoldenBytesOfWhatABackendWrites(t *testing.T) {
 	want := golden(t)
-	assert.Equal(t, want["hello"], encodeHello(3, 0))
+	assert.Equal(t, want["hello"], wire.Hello{Row: 3}.Bytes())
 	a, b := connect(t, newEndpoint(t), newEndpoint(t))
-	defer b.Discard()
 	ring := published{end: b}
 
-	require.NoError(t, a.listen().Send(Header{Kind: KindCall, Arg: 7, ID: goldenID}, goldenCall(a), nil))
+	require.NoError(t, a.listen().send(wire.Header{Kind: wire.KindCall, Arg: 7, ID: goldenID}, goldenCall(a), nil))
 	assert.Equal(t, want["call"], ring.next())
 	message := make([]byte, 64)
 	n, files, err := shm.Receive(b.socket, message, 0)
@@ -89,10 +89,10 @@ func TestGoldenBytesOfWhatABackendWrites(t *testing.T) {
 	assert.Equal(t, want["segment"], message[:n])
 	assert.Len(t, files, 1)
 
-	for name, h := range map[string]Header{
-		"cancel": {Kind: KindCancel, ID: goldenID}, "credit": {Kind: KindCredit, Arg: 8, ID: goldenID},
-		"forget": {Kind: KindForget, Arg: 7}, "drain": {Kind: KindDrain},
-		"abandon": {Kind: kindRelease, Flags: flagAbandon, ID: 1 << 32}, "unmap": {Kind: kindUnmap, Arg: 1},
+	for name, h := range map[string]wire.Header{
+		"cancel": {Kind: wire.KindCancel, ID: goldenID}, "credit": {Kind: wire.KindCredit, Arg: 8, ID: goldenID},
+		"forget": {Kind: wire.KindForget, Arg: 7}, "drain": {Kind: wire.KindDrain},
+		"abandon": {Kind: wire.KindRelease, Flags: wire.FlagAbandon, ID: 1 << 32}, "unmap": {Kind: wire.KindUnmap, Arg: 1},
 	} {
 		a.Notify(h)
 		assert.Equal(t, want[name], ring.next(), name)
@@ -102,40 +102,37 @@ func TestGoldenBytesOfWhatABackendWrites(t *testing.T) {
 func TestGoldenBytesOfWhatAStubReadsAndWrites(t *testing.T) {
 	want := golden(t)
 	a, b := connect(t, newEndpoint(t), newEndpoint(t))
-	require.NoError(t, a.Send(Header{Kind: KindCall, Arg: 7, ID: goldenID}, goldenCall(a), nil))
+	require.NoError(t, a.send(wire.Header{Kind: wire.KindCall, Arg: 7, ID: goldenID}, goldenCall(a), nil))
 	call := b.listen().next()
 	require.Equal(t, want["call"], call.record)
 
-	assert.Equal(t, Header{Kind: KindCall, Arg: 7, ID: goldenID}, call.Header)
+	assert.Equal(t, wire.Header{Kind: wire.KindCall, Arg: 7, ID: goldenID}, call.Header)
 	inputs := call.message
-	for i := range inputs.Tensors {
-		require.NoError(t, inputs.Accept(i))
+	for i := range inputs.Entries {
+		require.NoError(t, inputs.Entries[i].Accept())
 	}
 	words, err := tensor.FromStrings("t1", []string{"ab", "", ""}, 3)
 	require.NoError(t, err)
 	assert.Equal(t, []tensor.Tensor{
 		tensor.FromSlice("t0", []float32{1, -2, 0.5}, 1, 3), tensor.FromSlice("t2", []int16{-441}, []int64{}...),
 		words, tensor.FromSlice("t3", bytes.Repeat([]byte{9}, 1000), 1000),
-	}, inputs.Tensors)
+	}, inputs.List())
 	assert.Equal(t, goldenDeadline, inputs.Deadline())
 	assert.Equal(t, "r1", inputs.RequestID())
 	assert.Equal(t, map[string]any{"b": true, "i": int64(-2), "u": uint64(3), "f": 0.5, "s": "é"}, inputs.Params())
 
 	reply := new(Message)
-	_, err = reply.Declare("", tensor.Uint8, 0, []int64{600}, 600)
-	require.NoError(t, err)
-	reply.SetIndex(0, 1)
-	require.True(t, reply.Refer(inputs.Tensors[3].Data[400:], inputs))
-	require.NoError(t, b.Send(Header{Kind: KindReply, Flags: FlagResponse, ID: goldenID}, reply, nil))
+	b.refer(reply, 1, inputs.Entries[3].Data[400:], inputs)
+	require.NoError(t, b.send(wire.Header{Kind: wire.KindReply, Flags: wire.FlagResponse, ID: goldenID}, reply, nil))
 	reply.Reset()
 	reply.SetErrorText("bad")
-	require.NoError(t, b.Send(Header{Kind: KindReply, Flags: FlagFinal, Arg: 3, ID: goldenID}, reply, inputs))
+	require.NoError(t, b.send(wire.Header{Kind: wire.KindReply, Flags: wire.FlagFinal, Arg: 3, ID: goldenID}, reply, inputs))
 	ring := published{end: a}
 	for _, name := range []string{"reply", "release", "failure"} {
 		assert.Equal(t, want[name], ring.next(), name)
 	}
 
-	returned := a.listen().next().message.Tensors[0]
+	returned := a.listen().next().message.Entries[0]
 	assert.True(t, returned.ReadOnly)
 	assert.Equal(t, bytes.Repeat([]byte{9}, 600), returned.Data)
 	assert.Equal(t, "bad", a.next().message.ErrorText())
@@ -143,8 +140,7 @@ func TestGoldenBytesOfWhatAStubReadsAndWrites(t *testing.T) {
 
 func TestControlWordsAreWhereTheSpecificationSays(t *testing.T) {
 	a, b := connect(t, newEndpoint(t), newEndpoint(t))
-	defer a.Discard()
-	a.Notify(Header{Kind: KindDrain})
+	a.Notify(wire.Header{Kind: wire.KindDrain})
 	segments := map[*end][]byte{a: a.own.Bytes(), b: b.own.Bytes()}
 	b.listen().next()
 	word := func(e *end, offset int) uint64 { return le.Uint64(segments[e][offset:]) }
@@ -152,7 +148,7 @@ func TestControlWordsAreWhereTheSpecificationSays(t *testing.T) {
 	assert.EqualValues(t, 64, word(b, 256), "head")
 	assert.EqualValues(t, 1, word(b, 384), "sleep")
 	for range ringBytes/64 + 1 {
-		b.Notify(Header{Kind: KindDrain})
+		b.Notify(wire.Header{Kind: wire.KindDrain})
 	}
 	assert.EqualValues(t, 1, word(b, 392), "want room")
 }

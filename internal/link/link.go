@@ -4,13 +4,14 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/counters"
 	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/lease"
+	"github.com/tensorduct/tensorduct/internal/wire"
 	"github.com/tensorduct/tensorduct/internal/word"
 	"github.com/tensorduct/tensorduct/ringbuf"
 	"github.com/tensorduct/tensorduct/shm"
@@ -22,57 +23,63 @@ var ErrClosed = fault.New(codes.Unavailable, "the link is closed")
 // ErrPeerGone is the cause of a link's end when the peer gave none.
 var ErrPeerGone = fault.New(codes.Unavailable, "its process has died")
 
-// Handler is a link's owner. The poller calls it with Poller.mu held, so it must
-// not wait, or call the poller.
+// Handler is a link's owner. It is called with the endpoint's lock held, and must not wait or poll.
 type Handler interface {
-	// Receive takes one record. It must decode the body of a call or a reply,
-	// which holds leases. An error ends the link.
-	Receive(Header, Body) error
+	// Receive takes one record. It must pass the body of a call or a reply, which holds
+	// leases, to [Link.Decode]. An error ends the link.
+	Receive(wire.Header, Body) error
 	// Closed is the last call. The link's mappings go once it returns.
 	Closed(cause error)
 }
 
-// Link is one end of a backend-stub pair.
+// Link is one end of a backend-stub pair. A method needs the endpoint's lock unless it says otherwise.
 type Link struct {
-	// Fixed by the handshake. The mappings and the socket are closed when the link
-	// ends, so they are used only under tx while err is nil, or under Poller.mu.
-	socket                   *os.File
-	own, peer                *shm.Segment
-	row, peerRow             counters.Row
-	table, peerTable         *counters.Table
-	features                 Features
-	acceptsRegions           bool
-	sleep, wantRoom          word.Word
-	peerSleep, peerWantsRoom word.Word
-	handler                  Handler
-	drainLimit               int // more records than the peer's ring can hold
+	// Fixed by the handshake. The mappings and the socket are closed when the link ends, so
+	// they are used only under tx while err is nil, or under the endpoint's lock.
+	endpoint       *Endpoint
+	socket         *os.File
+	own, peer      *shm.Segment
+	words          controlWords
+	peerWords      controlWords
+	row, peerRow   counters.Row
+	peerTable      *counters.Table
+	features       wire.Features
+	acceptsRegions bool
+	handler        Handler
 
 	wokenEpoch atomic.Uint64 // the peer's last sleep that was ended
 	backlogged atomic.Bool
 
-	tx           sync.Mutex
-	err          error // why the link has ended or is ending
-	writer       *ringbuf.Writer
-	backlog      []unsent
-	resending    bool // a timer will try the socket again
-	backlogBytes int
-	leases       leaseTable
-	announced    map[*shm.Segment]announcement
-	lastSegment  uint32
-	dater        *time.Timer
-	dating       bool // it is set
+	tx        sync.Mutex // guards the sending side, since any goroutine may release a tensor
+	err       error      // why the link has ended or is ending
+	writer    *ringbuf.Writer
+	backlog   backlog
+	debts     lease.Debts
+	announced announcements
+	reminder  chore // wakes the peer for a release
 
-	// Guarded by Poller.mu.
-	reader   *ringbuf.Reader
-	mapped   map[uint32]*shm.Segment
-	epoch    uint64 // counts this end's sleeps
-	armed    bool   // the peer is asked to send wakes
-	farewell error  // the peer's reason for leaving
-	message  [maxMessageBytes]byte
+	// Guarded by the endpoint's lock.
+	inbox
+	leases lease.Table
+	dater  chore  // gives the leases their ages
+	epoch  uint64 // counts this end's sleeps
+	armed  bool   // the peer is asked to send wakes
 }
 
-// Close ends the link and tells the peer why. It does not wait: the poller
-// reads what has arrived, then calls [Handler.Closed].
+// controlWords are in a link segment, and only the segment's owner writes them.
+type controlWords struct{ tail, head, sleep, wantRoom word.Word }
+
+// Start has the endpoint's poller read an accepted link. If the poller cannot, the link ends.
+func (l *Link) Start(handler Handler) {
+	l.handler = handler
+	l.endpoint.Poller.Add(l)
+}
+
+// Has reports whether both ends have offered a feature. It needs no lock.
+func (l *Link) Has(feature wire.Features) bool { return l.features&feature != 0 }
+
+// Close ends the link and tells the peer why. It needs no lock, and does not wait: the
+// poller reads what has arrived, then calls [Handler.Closed].
 func (l *Link) Close(cause error) {
 	l.tx.Lock()
 	defer l.tx.Unlock()
@@ -90,41 +97,35 @@ func (l *Link) fail(cause error) {
 
 // Farewell ends a link through any copy of one end's socket, and tells the other end why.
 func Farewell(socket *os.File, why string) {
-	bye := append([]byte{messageBye}, why...)
 	// Both fail only if the peer is gone or deaf, and the link is ending anyway.
-	_ = shm.Send(socket, bye[:min(len(bye), maxMessageBytes)])
+	_ = shm.Send(socket, wire.ByeMessage(why))
 	_ = unix.Shutdown(int(socket.Fd()), unix.SHUT_RDWR)
 }
 
-// end tears the link down. The caller holds Poller.mu.
-func (l *Link) end(cause error) {
+// Socket is for the poller.
+func (l *Link) Socket() *os.File { return l.socket }
+
+// End is for the poller. It tears the link down.
+func (l *Link) End(cause error) {
 	l.tx.Lock()
 	l.fail(cause)
 	cause = l.err
-	leases, backlog := l.leases.slots, l.backlog
-	for _, a := range l.announced {
-		a.stop()
-	}
-	l.leases, l.announced, l.backlog = leaseTable{}, nil, nil
+	unsent := l.backlog.items
+	l.backlog.items = nil
+	l.announced.stopAll()
 	l.tx.Unlock()
 
-	// A link's end is no release: the peer may be alive and hold a view.
-	for _, lease := range leases {
-		if lease.buffer != nil {
-			lease.buffer.drop(lease.hold, true)
-		}
-	}
-	for _, u := range backlog {
+	l.leases.AbandonAll()
+	for _, u := range unsent {
 		u.done()
 	}
 	for _, segment := range l.mapped {
 		segment.Close()
 	}
 	l.handler.Closed(cause)
-	l.Discard()
 }
 
-// Discard frees a link that was never added to a poller.
+// Discard frees a link that has ended, or was never started. It needs no lock.
 func (l *Link) Discard() {
 	_ = l.socket.Close()
 	l.own.Close()
@@ -141,28 +142,5 @@ func (l *Link) Discard() {
 func (l *Link) PeerLoad() int {
 	// The two words change at different moments, so the difference can dip below zero.
 	others := int64(l.peerTable.InFlight.Load() - l.peerRow.InFlight.Load())
-	return int(min(max(others, 0), MaxCalls*counters.MaxLinks))
-}
-
-// arm asks the peer for one wake after its next record. The ring must be read
-// afterwards: a record that was published before this comes with no wake.
-func (l *Link) arm() {
-	l.epoch++
-	l.armed = true
-	l.sleep.Store(l.epoch)
-}
-
-func (l *Link) disarm() {
-	l.armed = false
-	l.sleep.Store(0)
-}
-
-var wakeMessage = []byte{messageWake}
-
-// wake rings a sleeping peer, once for each sleep.
-func (l *Link) wake() {
-	if epoch := l.peerSleep.Load(); epoch != 0 && l.wokenEpoch.Swap(epoch) != epoch {
-		// A full socket wakes the peer too, and a dead peer shows in the poller.
-		_ = shm.Send(l.socket, wakeMessage)
-	}
+	return int(min(max(others, 0), wire.MaxCalls*counters.MaxLinks))
 }

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tensorduct/tensorduct/internal/testkit"
+	"github.com/tensorduct/tensorduct/internal/wire"
 	"github.com/tensorduct/tensorduct/shm"
 	"github.com/tensorduct/tensorduct/tensor"
 )
@@ -39,18 +40,18 @@ func TestRandomMessagesArriveWhole(t *testing.T) {
 			want = append(want, randomTensor(random, testSpecs[index].Name))
 			a.add(m, index, want[len(want)-1].Clone().ConvertOrder(tensor.ByteOrder(1+random.IntN(2))))
 		}
-		require.NoError(t, a.Send(Header{Kind: KindCall, ID: id}, m, nil))
+		require.NoError(t, a.send(wire.Header{Kind: wire.KindCall, ID: id}, m, nil))
 		m.Reset()
 		got := b.next()
 		require.Equal(t, id, got.ID)
-		require.Len(t, got.message.Tensors, len(want))
+		require.Len(t, got.message.Entries, len(want))
 		for i, w := range want {
-			require.NoError(t, got.message.Accept(i))
-			require.Equal(t, fmt.Sprint(w), fmt.Sprint(got.message.Tensors[i]))
+			require.NoError(t, got.message.Entries[i].Accept())
+			require.Equal(t, fmt.Sprint(w), fmt.Sprint(got.message.Entries[i].Tensor))
 		}
 		got.message.Reset()
 	}
-	testkit.Eventually(t, "every block is back", func() bool { return a.pool.budget.InUse() == 0 })
+	testkit.Eventually(t, "every block is back", func() bool { return a.budget.InUse() == 0 })
 }
 
 func TestRecordsBeyondTheRingWaitInOrder(t *testing.T) {
@@ -58,7 +59,7 @@ func TestRecordsBeyondTheRingWaitInOrder(t *testing.T) {
 	a.listen()
 	const records = 5 * ringBytes / 64
 	for id := range uint64(records) {
-		a.Notify(Header{Kind: KindCancel, ID: id})
+		a.Notify(wire.Header{Kind: wire.KindCancel, ID: id})
 	}
 	b.listen()
 	for id := range uint64(records) {
@@ -66,7 +67,7 @@ func TestRecordsBeyondTheRingWaitInOrder(t *testing.T) {
 			require.Equal(t, id, got.ID)
 		}
 	}
-	testkit.Eventually(t, "it wants no more room", func() bool { return a.wantRoom.Load() == 0 })
+	testkit.Eventually(t, "it wants no more room", func() bool { return a.words.wantRoom.Load() == 0 })
 }
 
 func TestARecordAboveTheLimitIsRefusedAndChangesNothing(t *testing.T) {
@@ -76,20 +77,18 @@ func TestARecordAboveTheLimitIsRefusedAndChangesNothing(t *testing.T) {
 	for range 300 {
 		a.add(m, 0, tensor.Tensor{DataType: tensor.Uint8, Shape: make(tensor.Shape, 64)})
 	}
-	err := a.Send(Header{Kind: KindCall}, m, nil)
+	err := a.send(wire.Header{Kind: wire.KindCall}, m, nil)
 	assert.Equal(t, codes.ResourceExhausted, status.Code(err))
 	assert.ErrorContains(t, err, "131064")
-	a.Notify(Header{Kind: KindDrain})
-	assert.Equal(t, KindDrain, b.next().Kind)
+	a.Notify(wire.Header{Kind: wire.KindDrain})
+	assert.Equal(t, wire.KindDrain, b.next().Kind)
 }
 
 func TestOnlyASleeperIsWokenAndOnlyOnce(t *testing.T) {
 	a, b := connect(t, newEndpoint(t), newEndpoint(t))
-	defer a.Discard()
-	defer b.Discard()
 	wakes := func() (count int) {
 		for range 3 {
-			a.Notify(Header{Kind: KindDrain})
+			a.Notify(wire.Header{Kind: wire.KindDrain})
 		}
 		for ; ; count++ {
 			if _, _, err := shm.Receive(b.socket, b.message[:], 0); err != nil {
@@ -99,13 +98,13 @@ func TestOnlyASleeperIsWokenAndOnlyOnce(t *testing.T) {
 		}
 	}
 	assert.Equal(t, 0, wakes())
-	b.arm()
+	b.Arm()
 	assert.Equal(t, 1, wakes())
 	assert.Equal(t, 0, wakes())
-	b.arm()
+	b.Arm()
 	assert.Equal(t, 1, wakes())
-	b.arm()
-	b.disarm()
+	b.Arm()
+	b.Disarm()
 	assert.Equal(t, 0, wakes())
 }
 
@@ -115,11 +114,11 @@ func TestWhatWasSentBeforeTheEndArrives(t *testing.T) {
 	a.listen().lend(data)
 	a.Close(errors.New("closing\ntime"))
 	assert.EqualError(t, a.cause(), "closing\ntime")
-	assert.Equal(t, ErrClosed, a.Send(Header{Kind: KindCall}, new(Message), nil))
+	assert.Equal(t, ErrClosed, a.send(wire.Header{Kind: wire.KindCall}, new(Message), nil))
 
 	got := b.listen().next()
 	assert.EqualError(t, b.cause(), `it closed the link: "closing\ntime"`)
-	assert.Equal(t, data, got.message.Tensors[0].Data)
+	assert.Equal(t, data, got.message.Entries[0].Data)
 }
 
 // The owner lends to a middle process, which lends on to one that then drops its link.
@@ -129,13 +128,13 @@ func TestABlockIsAbandonedBackToItsOwner(t *testing.T) {
 	toLast, last := connect(t, middle, newEndpoint(t))
 	data := bytes.Repeat([]byte{7}, 5000)
 	owner.listen().lend(data)
-	require.NoError(t, toLast.listen().Send(Header{Kind: KindCall}, fromOwner.listen().next().message, nil))
-	held := last.listen().next().message.Tensors[0]
-	assert.NotZero(t, owner.pool.budget.InUse())
+	require.NoError(t, toLast.listen().send(wire.Header{Kind: wire.KindCall}, fromOwner.listen().next().message, nil))
+	held := last.listen().next().message.Entries[0]
+	assert.NotZero(t, owner.budget.InUse())
 
 	last.Close(errors.New("leaving with a view"))
-	testkit.Eventually(t, "the owner has written the block off", func() bool { return owner.pool.budget.InUse() == 0 })
+	testkit.Eventually(t, "the owner has written the block off", func() bool { return owner.budget.InUse() == 0 })
 	owner.lend(make([]byte, len(data)))
-	assert.Equal(t, make([]byte, len(data)), fromOwner.next().message.Tensors[0].Data)
+	assert.Equal(t, make([]byte, len(data)), fromOwner.next().message.Entries[0].Data)
 	assert.Equal(t, data, held.Data)
 }

@@ -2,18 +2,24 @@ package link
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
 	"os"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/tensorduct/tensorduct/internal/pool"
 	"github.com/tensorduct/tensorduct/internal/settings"
 	"github.com/tensorduct/tensorduct/internal/testkit"
+	"github.com/tensorduct/tensorduct/internal/wire"
 	"github.com/tensorduct/tensorduct/shm"
 	"github.com/tensorduct/tensorduct/tensor"
 )
+
+var le = binary.LittleEndian
 
 var testSpecs = func() (specs []tensor.Spec) {
 	for i := range 8 {
@@ -23,25 +29,34 @@ var testSpecs = func() (specs []tensor.Spec) {
 }()
 
 type arrival struct {
-	Header
+	wire.Header
 	message *Message
 	record  []byte
+}
+
+// process is an endpoint, with the memory that its links lend.
+type process struct {
+	*Endpoint
+	pool     *pool.Pool
+	budget   *shm.Budget
+	features wire.Features // that its links offer
 }
 
 // end is one end of a real link, which collects what arrives.
 type end struct {
 	*testing.T
 	*Link
-	pool     *Pool
+	*process
+	started  bool
 	arrivals chan arrival
 	closed   chan error
 }
 
-func (e *end) Receive(h Header, body Body) error {
-	a := arrival{Header: h, message: new(Message), record: make([]byte, headerBytes)}
-	h.encode(a.record, body.tensors)
+func (e *end) Receive(h wire.Header, body Body) error {
+	a := arrival{Header: h, message: new(Message), record: make([]byte, wire.HeaderBytes)}
+	h.Put(a.record, body.tensors)
 	a.record = append(a.record, body.bytes...)
-	if err := body.Decode(a.message, testSpecs); err != nil {
+	if err := e.Decode(a.message, body, testSpecs); err != nil {
 		a.message.Reset()
 		return err
 	}
@@ -51,40 +66,65 @@ func (e *end) Receive(h Header, body Body) error {
 
 func (e *end) Closed(cause error) { e.closed <- cause }
 
-func newEndpoint(t *testing.T) *Pool {
+const testBudgetBytes = 64 << 20
+
+func newEndpoint(t *testing.T) *process {
 	s := settings.Default()
-	s.Budget = shm.NewBudget(64 << 20)
-	endpoint, err := NewEndpoint("test", s, func(bool) {})
+	s.Budget = shm.NewBudget(testBudgetBytes)
+	endpoint, err := NewEndpoint("test", s, new(sync.Mutex), func(bool) {})
 	require.NoError(t, err)
-	pool := endpoint.NewInputPool()
+	p := &process{Endpoint: endpoint, pool: endpoint.Memory.NewInputPool(), budget: s.Budget}
 	t.Cleanup(func() {
 		endpoint.Poller.Close(ErrClosed)
-		pool.Close()
+		p.pool.Close()
 		endpoint.Table.Close()
 	})
-	return pool
+	return p
 }
 
 // connect returns two ends that nothing reads yet.
-func connect(t *testing.T, poolA, poolB *Pool) (a, b *end) {
+func connect(t *testing.T, processA, processB *process) (a, b *end) {
 	socketA, socketB, err := shm.SocketPair()
 	require.NoError(t, err)
-	offer := func(socket *os.File, pool *Pool) *end {
-		row, err := pool.Table.OpenRow()
+	offer := func(socket *os.File, p *process) *end {
+		row, err := p.Table.OpenRow()
 		require.NoError(t, err)
-		l, err := Offer(socket, pool.Table, row, 0)
+		l, err := p.Offer(socket, row, p.features)
 		require.NoError(t, err)
-		return &end{t, l, pool, make(chan arrival, 1<<15), make(chan error, 1)}
+		e := &end{T: t, Link: l, process: p, arrivals: make(chan arrival, 1<<15), closed: make(chan error, 1)}
+		l.handler = e // for a test that does the poller's work itself
+		return e
 	}
-	a, b = offer(socketA, poolA), offer(socketB, poolB)
-	require.NoError(t, a.Accept())
-	require.NoError(t, b.Accept())
+	a, b = offer(socketA, processA), offer(socketB, processB)
+	for _, e := range []*end{a, b} {
+		require.NoError(t, e.Accept())
+		t.Cleanup(e.discardIfNotStarted)
+	}
 	return a, b
 }
 
+func (e *end) discardIfNotStarted() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !e.started {
+		e.End(ErrClosed)
+		e.Discard()
+	}
+}
+
 func (e *end) listen() *end {
-	e.pool.Poller.Add(e.Link, e)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.started = true
+	e.Start(e)
 	return e
+}
+
+// send is [Link.Send] under the endpoint's lock.
+func (e *end) send(h wire.Header, m, spent *Message) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.Send(h, m, spent)
 }
 
 func newPair(t *testing.T) (a, b *end) {
@@ -119,15 +159,23 @@ func (e *end) cause() error {
 func (e *end) add(m *Message, index int, t tensor.Tensor) {
 	_, err := m.Declare(t.Name, t.DataType, t.Order, t.Shape, int64(len(t.Data)))
 	require.NoError(e, err)
-	require.NoError(e, m.Copy(context.Background(), e.pool, t.Data, nil))
-	m.SetIndex(len(m.Tensors)-1, index)
+	require.NoError(e, e.pool.Copy(context.Background(), &m.Tensors, t.Data, nil))
+	m.Last().Index = index
+}
+
+// refer adds bytes that lie in a tensor of source, by reference.
+func (e *end) refer(m *Message, index int, data []byte, source *Message) {
+	entry, err := m.Declare("", tensor.Uint8, 0, []int64{int64(len(data))}, int64(len(data)))
+	require.NoError(e, err)
+	entry.Index = index
+	require.True(e, m.Refer(data, &source.Tensors))
 }
 
 // lend sends one lent tensor.
 func (e *end) lend(data []byte) {
 	m := new(Message)
 	e.add(m, 0, tensor.FromSlice("", data, int64(len(data))))
-	require.NoError(e, e.Send(Header{Kind: KindCall}, m, nil))
+	require.NoError(e, e.send(wire.Header{Kind: wire.KindCall}, m, nil))
 	m.Reset()
 }
 

@@ -3,23 +3,43 @@ package link
 import (
 	"errors"
 	"io"
-	"os"
 
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/wire"
 	"github.com/tensorduct/tensorduct/ringbuf"
 	"github.com/tensorduct/tensorduct/shm"
 )
 
-// Everything in this file runs with Poller.mu held.
+// inbox is the receiving side of a link.
+type inbox struct {
+	reader     *ringbuf.Reader
+	maxRecords int // more than the peer's ring can hold
+	unreleased int // records that were read, whose room the peer has not been given back
+	mapped     map[uint32]*shm.Segment
+	lastUsed   numberedSegment // of mapped, which saves most tensors a look-up
+	farewell   error           // the peer's reason for leaving
+	message    [wire.MaxMessageBytes]byte
 
-// drain handles the records that have arrived. An error ends the link.
-func (l *Link) drain() error {
+	// The spinner's own.
+	markedTail uint64
+	markedRead bool // everything up to markedTail was read
+}
+
+// releaseEvery is how many records a reader that keeps busy reads before it gives their
+// room back. Otherwise it does so when it turns to waiting, which delays no reply.
+const releaseEvery = 64
+
+// ReadRing is for the poller.
+func (l *Link) ReadRing() error {
 	if l.reader.Ready() {
-		if err := l.readRing(); err != nil {
+		if err := l.readRecords(); err != nil {
 			return err
 		}
+	}
+	if l.armed || l.unreleased >= releaseEvery {
+		l.releaseRoom()
 	}
 	// This comes last, since reading a record can take the wake that told of room.
 	if l.backlogged.Load() {
@@ -28,16 +48,15 @@ func (l *Link) drain() error {
 	return nil
 }
 
-func (l *Link) readRing() error {
+func (l *Link) readRecords() error {
 	// The bound keeps one busy peer from holding the poller. Records past it were
 	// published after the last arm, so they bring a wake of their own.
-	for count, epoch := 0, l.epoch; count < l.drainLimit; count++ {
+	for count, epoch := 0, l.epoch; count < l.maxRecords && l.reader.Ready(); count++ {
 		record, err := l.reader.Next()
-		if err == ringbuf.ErrEmpty { //nolint:errorlint // Next returns it bare, on every drain
-			break
-		} else if err != nil {
-			return Violation("%w", err)
+		if err != nil {
+			return wire.Violation("%w", err)
 		}
+		l.unreleased++
 		if err := l.dispatch(record); err != nil {
 			return err
 		}
@@ -45,105 +64,84 @@ func (l *Link) readRing() error {
 			count, epoch = 0, l.epoch
 		}
 	}
+	return nil
+}
+
+func (l *Link) releaseRoom() {
+	if l.unreleased == 0 {
+		return
+	}
+	l.unreleased = 0
 	l.reader.Release()
-	if l.peerWantsRoom.Load() != 0 {
+	if l.peerWords.wantRoom.Load() != 0 {
 		l.wake()
 	}
-	return nil
+}
+
+// Mark is for the poller.
+func (l *Link) Mark() {
+	l.releaseRoom()
+	l.markedTail = l.peerWords.tail.Load()
+	l.markedRead = !l.reader.Ready()
+}
+
+// Moved is for the poller's spinner, which holds no lock.
+func (l *Link) Moved() bool {
+	return l.peerWords.tail.Load() != l.markedTail || !l.markedRead || l.backlogged.Load()
 }
 
 func (l *Link) dispatch(record []byte) error {
-	if len(record) < headerBytes || len(record)%8 != 0 {
-		return Violation("a record of %d bytes; it must be a multiple of 8, and at least %d", len(record), headerBytes)
+	if len(record) < wire.HeaderBytes || len(record)%8 != 0 {
+		return wire.Violation("a record of %d bytes; it must be a multiple of 8, and at least %d", len(record), wire.HeaderBytes)
 	}
-	switch h, tensors := decodeHeader(record); {
-	case h.Kind == kindRelease:
-		return l.endLease(h.ID, h.Flags&flagAbandon != 0)
-	case h.Kind == kindUnmap:
-		segment, err := l.segment(h.Arg)
-		if err == nil {
-			delete(l.mapped, h.Arg)
-			segment.Close()
-		}
-		return err
-	case h.Kind >= firstSkippableKind && (h.Kind != KindUrge || !l.Has(FeatureUrge)):
+	h, tensors := wire.ParseHeader(record)
+	switch {
+	case h.Kind == wire.KindRelease:
+		return l.endLease(h.ID, h.Flags&wire.FlagAbandon != 0)
+	case h.Kind == wire.KindUnmap:
+		return l.unmapSegment(h.Arg)
+	case h.Kind >= wire.FirstSkippableKind && !l.Has(h.Kind.Feature()):
 		return nil
 	default:
-		return l.handler.Receive(h, Body{l, record[headerBytes:], tensors})
+		return l.handler.Receive(h, Body{record[wire.HeaderBytes:], tensors})
 	}
 }
 
-// segment returns one that the peer announced. It sends the descriptor before
-// any record that names it, so the socket has it by now.
-func (l *Link) segment(id uint32) (*shm.Segment, error) {
-	for range maxSegments * 4 {
-		if segment := l.mapped[id]; segment != nil {
-			return segment, nil
-		}
-		if err := l.readSocket(); errors.Is(err, shm.ErrWouldBlock) || errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, err
-		}
-	}
-	return nil, Violation("segment %d was never sent", id)
-}
-
-// serveSocket handles a readable socket, then the ring. An error ends the link.
-func (l *Link) serveSocket() error {
-	err := l.readSocket()
-	if err != nil && !errors.Is(err, shm.ErrWouldBlock) && !errors.Is(err, io.EOF) {
+// ReadSocket is for the poller.
+func (l *Link) ReadSocket() error {
+	err := l.readMessage()
+	peerGone := errors.Is(err, io.EOF)
+	if err != nil && !peerGone && !errors.Is(err, shm.ErrWouldBlock) {
 		return err
 	}
 	// What the peer published before it left still counts.
-	if err := l.drain(); err != nil {
+	if err := l.ReadRing(); err != nil {
 		return err
 	}
-	if l.farewell != nil {
-		return l.farewell
-	} else if errors.Is(err, io.EOF) {
+	if l.farewell == nil && peerGone {
 		return ErrPeerGone
 	}
-	return nil
+	return l.farewell
 }
 
-// readSocket handles one message. The ring must be read afterwards.
-func (l *Link) readSocket() error {
+// readMessage handles one message from the socket. The ring must be read afterwards.
+func (l *Link) readMessage() error {
 	n, files, err := shm.Receive(l.socket, l.message[:], 0)
 	if err != nil {
 		return err
 	}
-	message := l.message[:n]
-	if (message[0] == messageSegment || message[0] == messageRegion) && len(message) >= 8 && len(files) == 1 {
-		return l.mapSegment(message, files[0])
+	message, kind := l.message[:n], l.message[0]
+	if id, announces := wire.ParseSegmentID(message); announces && len(files) == 1 {
+		return l.mapSegment(id, message, files[0])
 	}
 	closeFiles(files)
 	switch {
-	case message[0] == messageSegment || message[0] == messageRegion || message[0] == messageHello || len(files) > 0:
-		return Violation("a socket message of type %d with %d bytes and %d descriptors", message[0], n, len(files))
-	case message[0] == messageWake && l.armed:
-		l.arm() // the peer rings once for each epoch, and has now spent this one
-	case message[0] == messageBye:
+	case kind == wire.MessageSegment || kind == wire.MessageRegion || kind == wire.MessageHello || len(files) > 0:
+		return wire.Violation("a socket message of type %d with %d bytes and %d descriptors", kind, n, len(files))
+	case kind == wire.MessageWake && l.armed:
+		l.Arm() // the peer rings once for each epoch, and has now spent this one
+	case kind == wire.MessageBye:
 		l.farewell = fault.New(codes.Unavailable, "it closed the link: %q", message[1:])
 	}
-	return nil
-}
-
-func (l *Link) mapSegment(message []byte, file *os.File) (err error) {
-	id := le.Uint32(message[4:])
-	if l.mapped[id] != nil || len(l.mapped) == maxSegments {
-		_ = file.Close()
-		return Violation("segment %d is sent twice, or is beyond the limit of %d", id, maxSegments)
-	}
-	var segment *shm.Segment
-	if message[0] == messageRegion {
-		segment, err = l.openRegion(message, file)
-	} else {
-		segment, err = shm.Open(file, shm.ReadWrite)
-	}
-	if err != nil {
-		return fault.New(codes.Internal, "segment %d: %w", id, err)
-	}
-	l.mapped[id] = segment
 	return nil
 }

@@ -6,40 +6,43 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/wire"
 	"github.com/tensorduct/tensorduct/ringbuf"
 )
 
 // Send sends a call or a reply, and moves m's tensors to the peer. If it fails, m
 // is unchanged. It returns [ErrClosed] if the link has ended.
 //
-// spent may be the message that this one answers. What it borrowed on this link
+// spent may be the message that m answers. What spent borrowed on this link
 // is released first, so that the peer finds its warm block free for the next call.
-func (l *Link) Send(h Header, m, spent *Message) error {
+func (l *Link) Send(h wire.Header, m, spent *Message) error {
 	l.tx.Lock()
 	if l.err != nil {
 		l.tx.Unlock()
 		return ErrClosed
 	}
-	if spent != nil {
+	if spent != nil && !spent.AllInline() {
 		l.giveBack(spent)
 	}
 	size := m.recordBytes()
 	err := l.prepare(m, size)
 	if err == nil {
 		l.encode(l.reserve(size), h, m)
-		l.giveBack(m)
+		if !m.AllInline() {
+			l.giveBack(m)
+		}
 	}
 	l.publish()
 	l.tx.Unlock()
 	return err
 }
 
-// Notify sends a record that is only a header, unless the link has ended.
-func (l *Link) Notify(h Header) {
+// Notify sends a record that is only a header, unless the link has ended. It needs no lock.
+func (l *Link) Notify(h wire.Header) {
 	l.tx.Lock()
 	defer l.tx.Unlock()
 	if l.err == nil {
-		h.encode(l.reserve(headerBytes), 0)
+		h.Put(l.reserve(wire.HeaderBytes), 0)
 		l.publish()
 	}
 }
@@ -50,16 +53,22 @@ func (l *Link) prepare(m *Message, size int) error {
 		return fault.New(codes.ResourceExhausted,
 			"the tensor headers and parameters take %d bytes, the limit is %d", size, l.writer.MaxRecord())
 	}
-	for i := range m.places {
-		b := m.places[i].buffer
-		if b == nil || b.lender == l {
+	if m.AllInline() {
+		return nil
+	}
+	for i := range m.Entries {
+		b := m.Entries[i].Buffer()
+		if b == nil || l.lent(b) {
 			continue
 		}
-		if l.leases.count+len(m.places) > maxLeases {
+		if l.leases.Len()+len(m.Entries) > maxLeases {
 			return fault.New(codes.ResourceExhausted,
-				"tensor %q: the peer has not released %d earlier tensors, which is the limit", m.Tensors[i].Name, l.leases.count)
+				"tensor %q: the peer has not released %d earlier tensors, which is the limit", m.Entries[i].Name, l.leases.Len())
 		}
-		if err := l.announce(b.segment); err != nil {
+		if _, known := l.announced.find(b.Segment()); known {
+			continue
+		}
+		if err := l.announce(b.Segment()); err != nil {
 			return err
 		}
 	}
@@ -68,28 +77,29 @@ func (l *Link) prepare(m *Message, size int) error {
 
 // reserve returns the memory for a record: in the ring, or else in the backlog.
 func (l *Link) reserve(sizeBytes int) []byte {
-	if len(l.backlog) == 0 {
-		if record, ok := l.reserveInRing(sizeBytes); ok {
+	if len(l.backlog.items) == 0 {
+		record, err := l.writer.Reserve(sizeBytes)
+		if err == nil {
 			return record
 		}
+		l.checkFull(err)
 	}
-	l.table.AddRingFull()
+	l.endpoint.Table.AddRingFull()
 	record := make([]byte, sizeBytes)
 	l.postpone(unsent{bytes: record})
 	return record
 }
 
-func (l *Link) reserveInRing(sizeBytes int) ([]byte, bool) {
-	record, err := l.writer.Reserve(sizeBytes)
-	if err != nil && !errors.Is(err, ringbuf.ErrFull) {
-		l.fail(Violation("%w", err))
+// checkFull ends the link if the ring has refused a record for any reason but lack of room.
+func (l *Link) checkFull(refusal error) {
+	if !errors.Is(refusal, ringbuf.ErrFull) {
+		l.fail(wire.Violation("%w", refusal))
 	}
-	return record, err == nil
 }
 
 // publish shows the peer the reserved records, and as much of the backlog as fits.
 func (l *Link) publish() {
-	if len(l.backlog) > 0 {
+	if len(l.backlog.items) > 0 {
 		l.sendBacklog()
 	}
 	l.writer.Publish()

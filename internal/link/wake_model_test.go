@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tensorduct/tensorduct/internal/wire"
 	"github.com/tensorduct/tensorduct/shm"
 )
 
@@ -15,7 +16,7 @@ type interleaved struct {
 	meanwhile func()
 }
 
-func (i *interleaved) Receive(h Header, body Body) error {
+func (i *interleaved) Receive(h wire.Header, body Body) error {
 	if meanwhile := i.meanwhile; meanwhile != nil {
 		i.meanwhile = nil
 		meanwhile()
@@ -26,22 +27,19 @@ func (i *interleaved) Receive(h Header, body Body) error {
 // This is SPIN's counterexample for EARLY_FLUSH in spec/link.pml.
 func TestAWakeTakenOnTheWayToASegmentStillMovesTheBacklog(t *testing.T) {
 	a, b := connect(t, newEndpoint(t), newEndpoint(t))
-	defer a.end(ErrClosed)
-	defer b.end(ErrClosed)
-	a.handler = a
 	b.handler = &interleaved{b, func() {
-		require.NoError(t, a.drain())
+		require.NoError(t, a.ReadRing())
 		a.lend(make([]byte, 1000))
 	}}
 	for range ringBytes/64 + 1 {
-		b.Notify(Header{Kind: KindDrain})
+		b.Notify(wire.Header{Kind: wire.KindDrain})
 	}
-	b.arm()
-	a.Notify(Header{Kind: KindDrain})
-	require.NoError(t, b.serveSocket())
+	b.Arm()
+	a.Notify(wire.Header{Kind: wire.KindDrain})
+	require.NoError(t, b.ReadSocket())
 	b.next()
 	b.next()
 
 	_, _, err := shm.Receive(b.socket, make([]byte, 1), 0)
-	assert.True(t, len(b.backlog) == 0 || err == nil, "the ring has room, but the backlog waits for a wake that will not come")
+	assert.True(t, len(b.backlog.items) == 0 || err == nil, "the ring has room, but the backlog waits for a wake that will not come")
 }

@@ -11,10 +11,12 @@ import (
 type Set [MaxTensors / 64]uint64
 
 // Add puts a position below [MaxTensors] in the set.
-func (s *Set) Add(index int) { s[index/64] |= 1 << (index % 64) }
+func (s *Set) Add(index int) { s[uint(index)/64] |= 1 << (uint(index) % 64) }
 
 // Has reports whether the set holds a position, which may be any that is not negative.
-func (s *Set) Has(index int) bool { return index < MaxTensors && s[index/64]&(1<<(index%64)) != 0 }
+func (s *Set) Has(index int) bool {
+	return uint(index) < MaxTensors && s[uint(index)/64]&(1<<(uint(index)%64)) != 0
+}
 
 // Without returns the positions in s that are not in other.
 func (s Set) Without(other Set) Set {

@@ -1,0 +1,55 @@
+package link
+
+import (
+	"github.com/tensorduct/tensorduct/internal/lease"
+	"github.com/tensorduct/tensorduct/internal/wire"
+)
+
+// recordBytes returns the size of the record that carries m.
+func (m *Message) recordBytes() int {
+	size := wire.HeaderBytes + len(m.Extensions.Bytes())
+	for i := range m.Entries {
+		e := &m.Entries[i]
+		size += wire.TensorHeaderBytes + wire.DimensionBytes*len(e.Shape)
+		if e.Buffer() != nil {
+			size += wire.ReferenceBytes
+		} else {
+			size += wire.Align8(len(e.Data))
+		}
+	}
+	return size
+}
+
+// encode fills a record, and turns m's hold on each buffer that it lends into a lease.
+func (l *Link) encode(record []byte, h wire.Header, m *Message) {
+	h.Put(record, len(m.Entries))
+	at := wire.HeaderBytes
+	for i := range m.Entries {
+		e := &m.Entries[i]
+		header := wire.PutTensor(record, at, e.Index, &e.Tensor)
+		at += wire.TensorHeaderBytes + wire.DimensionBytes*len(e.Shape)
+		if e.Buffer() != nil {
+			l.encodeReference(header, wire.ReferenceAt(record, at), e, m.Serial)
+			at += wire.ReferenceBytes
+		} else {
+			at = wire.PutPayload(record, at, e.Data)
+		}
+	}
+	if !m.Extensions.Empty() {
+		copy(record[at:], m.Extensions.Bytes())
+	}
+}
+
+func (l *Link) encodeReference(header *wire.TensorHeader, reference *wire.Reference, e *lease.Entry, serial uint64) {
+	b, shared := e.Buffer(), e.Shared()
+	offset := uint64(e.Offset())
+	if l.lent(b) {
+		header.PutPlace(wire.PlaceReturned, shared)
+		e.MarkReturned()
+		reference.Put(b.Loan().ID, offset, 0)
+		return
+	}
+	header.PutPlace(wire.PlaceLent, shared)
+	segmentID, _ := l.announced.find(b.Segment())
+	reference.Put(l.grant(e, shared, serial), offset, segmentID)
+}

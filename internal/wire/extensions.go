@@ -1,0 +1,260 @@
+package wire
+
+import (
+	"iter"
+	"math"
+	"reflect"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/tensorduct/tensorduct/internal/fault"
+)
+
+// Extensions follow a record's tensors. A reader skips a type that it does not
+// know; of two with the same meaning, the later stands. The zero value is empty.
+type Extensions struct{ bytes []byte }
+
+// The types of extension.
+const (
+	extensionDeadline  = 1
+	extensionRequestID = 2
+	extensionParameter = 3
+	extensionError     = 4
+	extensionTiming    = 5
+
+	extensionHeaderBytes = 8
+	maxExtensionBytes    = 64 << 10 // of the parameters and id that a user adds
+	maxErrorBytes        = 16 << 10
+)
+
+// The types of a parameter's value.
+const (
+	parameterBool   = 1
+	parameterInt    = 2
+	parameterUint   = 3
+	parameterFloat  = 4
+	parameterString = 5
+
+	parameterHeaderBytes = 16
+)
+
+// Bytes returns the extensions as a record holds them.
+func (e *Extensions) Bytes() []byte { return e.bytes }
+
+// Empty reports whether there are no extensions.
+func (e *Extensions) Empty() bool { return len(e.bytes) == 0 }
+
+// Reset removes all extensions, and keeps their memory.
+func (e *Extensions) Reset() { e.bytes = e.bytes[:0] }
+
+// Parse checks the end of a record, whose length is a multiple of 8, and takes a copy.
+func (e *Extensions) Parse(in []byte) error {
+	err := checkExtensions(in)
+	if err == nil {
+		e.bytes = append(e.bytes[:0], in...)
+	}
+	return err
+}
+
+// extend adds an extension and returns its zeroed body.
+func (e *Extensions) extend(kind uint32, sizeBytes int) []byte {
+	e.bytes = le.AppendUint32(le.AppendUint32(e.bytes, kind), uint32(sizeBytes))
+	start := len(e.bytes)
+	e.bytes = append(e.bytes, make([]byte, Align8(sizeBytes))...)
+	return e.bytes[start:][:sizeBytes]
+}
+
+func (e *Extensions) checkRoom(what, name string, sizeBytes int) error {
+	if total := len(e.bytes) + extensionHeaderBytes + sizeBytes; total > maxExtensionBytes {
+		return fault.New(codes.ResourceExhausted, "%s %.100q brings the parameters to %d bytes, the limit is %d; send it as a BYTES tensor",
+			what, name, total, maxExtensionBytes)
+	}
+	return nil
+}
+
+// checkExtensions makes the extensions safe to read.
+func checkExtensions(rest []byte) error {
+	for len(rest) > 0 {
+		kind, size := le.Uint32(rest), int(le.Uint32(rest[4:]))
+		rest = rest[extensionHeaderBytes:]
+		if size > len(rest) {
+			return Violation("extension %d states %d bytes, with %d left in the record", kind, size, len(rest))
+		}
+		if kind == extensionDeadline && size < 8 || kind == extensionTiming && size < 24 ||
+			kind == extensionParameter && (size < parameterHeaderBytes || int(le.Uint32(rest[4:])) > size-parameterHeaderBytes) {
+			return Violation("extension %d is too short at %d bytes", kind, size)
+		}
+		if !hasValidText(kind, rest[:size]) {
+			return Violation("extension %d has text that is not UTF-8", kind)
+		}
+		rest = rest[Align8(size):]
+	}
+	return nil
+}
+
+func hasValidText(kind uint32, body []byte) bool {
+	if kind != extensionParameter {
+		return kind != extensionRequestID && kind != extensionError || utf8.Valid(body)
+	}
+	valueType, keyEnd := le.Uint32(body), parameterHeaderBytes+int(le.Uint32(body[4:]))
+	return valueType < parameterBool || valueType > parameterString ||
+		utf8.Valid(body[parameterHeaderBytes:keyEnd]) && (valueType != parameterString || utf8.Valid(body[keyEnd:]))
+}
+
+// each yields the body of every extension of a type.
+func (e *Extensions) each(kind uint32) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for rest := e.bytes; len(rest) > 0; {
+			size := int(le.Uint32(rest[4:]))
+			if le.Uint32(rest) == kind && !yield(rest[extensionHeaderBytes:][:size]) {
+				return
+			}
+			rest = rest[extensionHeaderBytes+Align8(size):]
+		}
+	}
+}
+
+func (e *Extensions) last(kind uint32) (body []byte) {
+	for body = range e.each(kind) { //nolint:revive // the loop keeps the last
+	}
+	return body
+}
+
+// SetDeadline states when the caller gives up. One that is centuries away is left out.
+func (e *Extensions) SetDeadline(deadline time.Time) {
+	if deadline.Before(time.Unix(0, math.MaxInt64)) {
+		le.PutUint64(e.extend(extensionDeadline, 8), uint64(deadline.UnixNano()))
+	}
+}
+
+// Deadline returns the zero time if there is none.
+func (e *Extensions) Deadline() time.Time {
+	if body := e.last(extensionDeadline); body != nil {
+		return time.Unix(0, int64(le.Uint64(body)))
+	}
+	return time.Time{}
+}
+
+// Timing is what a stub says about the execution that answered a call.
+type Timing struct {
+	// Busy is how long the model had worked on it when it answered.
+	Busy time.Duration
+	// BatchCalls is the number of calls that it served. BatchRows is the sum of their
+	// batch sizes, or 0 if the model has no batch dimension.
+	BatchCalls, BatchRows int
+	// BatchDelay is how long the call was in a queue that forms batches.
+	BatchDelay time.Duration
+}
+
+// SetTiming answers [FlagTimed].
+func (e *Extensions) SetTiming(t Timing) {
+	body := e.extend(extensionTiming, 24)
+	le.PutUint64(body, uint64(t.Busy))
+	le.PutUint32(body[8:], uint32(t.BatchCalls))
+	le.PutUint32(body[12:], uint32(t.BatchRows))
+	le.PutUint64(body[16:], uint64(t.BatchDelay))
+}
+
+// Timing returns zeros if there is none.
+func (e *Extensions) Timing() Timing {
+	if body := e.last(extensionTiming); body != nil {
+		return Timing{time.Duration(le.Uint64(body)), int(le.Uint32(body[8:])), int(le.Uint32(body[12:])), time.Duration(le.Uint64(body[16:]))}
+	}
+	return Timing{}
+}
+
+// SetRequestID adds the caller's own name for a call.
+func (e *Extensions) SetRequestID(id string) error {
+	if !utf8.ValidString(id) {
+		return fault.New(codes.InvalidArgument, "request id %.100q is not UTF-8", id)
+	}
+	err := e.checkRoom("request id", id, len(id))
+	if err == nil {
+		copy(e.extend(extensionRequestID, len(id)), id)
+	}
+	return err
+}
+
+// RequestID returns "" if there is none.
+func (e *Extensions) RequestID() string { return string(e.last(extensionRequestID)) }
+
+// SetErrorText adds a failed call's message, cut to a bounded length.
+func (e *Extensions) SetErrorText(text string) {
+	if len(text) > maxErrorBytes {
+		text = text[:maxErrorBytes] + "..."
+	}
+	text = strings.ToValidUTF8(text, "\uFFFD")
+	copy(e.extend(extensionError, len(text)), text)
+}
+
+// ErrorText returns "" if there is none.
+func (e *Extensions) ErrorText() string { return string(e.last(extensionError)) }
+
+// SetParam adds a parameter whose value is a bool, an integer, a float or a string.
+func (e *Extensions) SetParam(key string, value any) error {
+	var kind uint32
+	var number uint64
+	var text string
+	switch v := reflect.ValueOf(value); {
+	case v.Kind() == reflect.Bool:
+		kind = parameterBool
+		if v.Bool() {
+			number = 1
+		}
+	case v.CanInt():
+		kind, number = parameterInt, uint64(v.Int())
+	case v.CanUint():
+		kind, number = parameterUint, v.Uint()
+	case v.CanFloat():
+		kind, number = parameterFloat, math.Float64bits(v.Float())
+	case v.Kind() == reflect.String:
+		kind, text = parameterString, v.String()
+	default:
+		return fault.New(codes.InvalidArgument, "parameter %.100q has type %v; it must be a bool, an integer, a float or a string",
+			key, reflect.TypeOf(value))
+	}
+	if !utf8.ValidString(key) || !utf8.ValidString(text) {
+		return fault.New(codes.InvalidArgument, "parameter %.100q is not UTF-8; send binary data as a BYTES tensor", key)
+	}
+	size := parameterHeaderBytes + len(key) + len(text)
+	if err := e.checkRoom("parameter", key, size); err != nil {
+		return err
+	}
+	body := e.extend(extensionParameter, size)
+	le.PutUint32(body, kind)
+	le.PutUint32(body[4:], uint32(len(key)))
+	le.PutUint64(body[8:], number)
+	copy(body[parameterHeaderBytes+copy(body[parameterHeaderBytes:], key):], text)
+	return nil
+}
+
+// Params decodes the parameters as bool, int64, uint64, float64 and string
+// values. It returns nil if there are none.
+func (e *Extensions) Params() (params map[string]any) {
+	for body := range e.each(extensionParameter) {
+		number, keyEnd := le.Uint64(body[8:]), parameterHeaderBytes+int(le.Uint32(body[4:]))
+		var value any
+		switch le.Uint32(body) {
+		case parameterBool:
+			value = number != 0
+		case parameterInt:
+			value = int64(number)
+		case parameterUint:
+			value = number
+		case parameterFloat:
+			value = math.Float64frombits(number)
+		case parameterString:
+			value = string(body[keyEnd:])
+		default:
+			continue
+		}
+		if params == nil {
+			params = map[string]any{}
+		}
+		params[string(body[parameterHeaderBytes:keyEnd])] = value
+	}
+	return params
+}
