@@ -28,7 +28,7 @@ type inbox struct {
 }
 
 // releaseEvery is how many records a reader that keeps busy reads before it gives their
-// room back. Otherwise it does so when it turns to waiting, which delays no reply.
+// room back. Otherwise it does so when it turns to waiting, which delays no reply, or when the peer asks.
 const releaseEvery = 64
 
 // ReadRing is for the poller.
@@ -38,7 +38,7 @@ func (l *Link) ReadRing() error {
 			return err
 		}
 	}
-	if l.armed || l.unreleased >= releaseEvery {
+	if l.unreleased > 0 && l.roomIsDue() {
 		l.releaseRoom()
 	}
 	// This comes last, since reading a record can take the wake that told of room.
@@ -65,6 +65,12 @@ func (l *Link) readRecords() error {
 		}
 	}
 	return nil
+}
+
+// roomIsDue heeds a peer that wants room, since a few large records fill a ring, and a reader
+// that other links keep busy may never turn to waiting.
+func (l *Link) roomIsDue() bool {
+	return l.armed || l.unreleased >= releaseEvery || l.peerWords.wantRoom.Load() != 0
 }
 
 func (l *Link) releaseRoom() {
