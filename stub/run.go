@@ -166,6 +166,7 @@ func (c *call) checkComplete() error {
 // finish sends the final reply of a call that has run. The caller holds server.mu.
 func (c *call) finish() {
 	s, err := c.server, c.failure
+	c.generation.Add(1) // before the reply, so that whoever sees the reply finds the Call ended
 	c.peer.dismiss(c, err != nil)
 	if c.ctx != nil {
 		c.endCtx(errCallEnded)
@@ -181,7 +182,6 @@ func (c *call) finish() {
 	if err != nil {
 		c.replyError(err)
 	}
-	c.generation.Add(1)
 	c.recycle()
 }
 

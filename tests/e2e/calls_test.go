@@ -222,3 +222,40 @@ func TestStaleHandlesAffectNoOtherCall(t *testing.T) {
 	backend.Call{}.Cancel()
 	backend.Response{}.Release()
 }
+
+func TestACallHasEndedForItsHandlerOnceTheReplyIsSeen(t *testing.T) {
+	w := newWorld(t)
+	handled := make(chan stub.Call, 1)
+	w.serve(bytesModel("m", "next"), func(call stub.Call) error {
+		handled <- call
+		return addOne(call)
+	})
+	model := w.open("m")
+	for range 5000 {
+		response, err := w.request(model, small, 1).Call(w.ctx)
+		if ended := <-handled; err != nil || ended.Wants("next") {
+			require.FailNow(t, "the call failed, or its handle still works", "error: %v", err)
+		}
+		response.Release()
+	}
+}
+
+// With pauses, each new request wakes the stub ahead, and the caller sleeps for the model's usual time.
+func TestCallsWithPausesSurviveDroppedRequestsAndAModelThatChangesPace(t *testing.T) {
+	w := newWorld(t)
+	w.serve(bytesModel("m", "next"), func(call stub.Call) error {
+		time.Sleep(time.Duration(call.Params()["micros"].(int64)) * time.Microsecond)
+		return addOne(call)
+	})
+	model := w.open("m")
+	for _, micros := range []int{1000, 0, 5000, 300} {
+		for value := range byte(8) {
+			time.Sleep(3 * time.Millisecond)
+			if value%3 == 0 {
+				w.request(model, large, 0).Release()
+			}
+			w.hasOutput(w.call(w.with(w.request(model, small, value), "micros", micros)), "next", small, value+1)
+		}
+	}
+	assert.EqualValues(t, 32, w.counters("m").GetCalls())
+}
