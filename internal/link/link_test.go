@@ -138,3 +138,24 @@ func TestABlockIsAbandonedBackToItsOwner(t *testing.T) {
 	assert.Equal(t, make([]byte, len(data)), fromOwner.next().message.Entries[0].Data)
 	assert.Equal(t, data, held.Data)
 }
+
+func TestARecordThatNeedsAFeatureIsSkippedUnlessBothEndsOfferIt(t *testing.T) {
+	const all = wire.FeatureExpect | wire.FeatureUrge
+	for _, c := range []struct {
+		sender, receiver wire.Features
+		first            wire.Kind
+	}{
+		{all, all, wire.KindExpect},
+		{all, wire.FeatureUrge, wire.KindUrge},
+		{wire.FeatureUrge, all, wire.KindUrge},
+		{wire.FeatureUrge, wire.FeatureExpect, wire.KindDrain},
+	} {
+		sender, receiver := newEndpoint(t), newEndpoint(t)
+		sender.features, receiver.features = c.sender, c.receiver
+		a, b := connect(t, sender, receiver)
+		for _, kind := range []wire.Kind{wire.KindExpect, wire.KindUrge, wire.KindDrain} {
+			a.Notify(wire.Header{Kind: kind})
+		}
+		assert.Equal(t, c.first, b.listen().next().Kind)
+	}
+}

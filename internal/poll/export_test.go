@@ -26,3 +26,6 @@ func (w *Waiter) Sleeping() bool { return w.place == onSockets }
 
 // Parked reports whether the waiter's goroutine leaves the links to another.
 func (w *Waiter) Parked() bool { return w.place == onChannel }
+
+// Expects reports whether the waiter has yet to spin for a signal that it was told to expect.
+func (w *Waiter) Expects() bool { return w.expected.isSet() }

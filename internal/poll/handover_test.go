@@ -5,8 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
-
 	"github.com/tensorduct/tensorduct/internal/poll"
 	"github.com/tensorduct/tensorduct/internal/wire"
 )
@@ -68,6 +66,6 @@ func TestNoWakeIsLost(t *testing.T) {
 		}
 		o.until("every waiter has had its answers", func() bool { return finished == goroutines })
 		o.until("the idle poller has no timer, and a listener", o.Idle)
-		assert.True(t, far.PeerAsleep())
+		o.until("the link is armed", far.PeerAsleep)
 	}
 }

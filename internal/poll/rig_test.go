@@ -91,3 +91,114 @@ func (f handlerFunc) Receive(h wire.Header, _ link.Body) error {
 }
 
 func (handlerFunc) Closed(error) {}
+
+// forever is a spin that only a signal ends.
+const forever = time.Hour
+
+// scene is a poller with one link, whose peer sends what the test says.
+type scene struct {
+	*owner
+	near, far *link.Link
+
+	// Guarded by the owner's lock.
+	guests   []*guest
+	received int
+	cause    error // of the link's end
+}
+
+func newScene(t *testing.T, spin time.Duration) *scene {
+	s := &scene{owner: newOwner(t, spin)}
+	s.addLink()
+	return s
+}
+
+// addLink makes a new link the scene's.
+func (s *scene) addLink() {
+	peer := newOwner(s.T, 0)
+	s.near, s.far = s.connect(peer)
+	s.locked(func() { s.near.Start(s) })
+	peer.locked(func() { s.far.Start(handlerFunc(func(wire.Header) {})) })
+}
+
+// Receive lets go the guest that a record names, if there is one.
+func (s *scene) Receive(h wire.Header, _ link.Body) error {
+	s.received++
+	if h.Kind == wire.KindCredit {
+		s.guests[h.ID].dismiss()
+	}
+	return nil
+}
+
+func (s *scene) Closed(cause error) { s.cause = cause }
+
+// isRead sends a record that no waiter wants, and waits until the record is read.
+func (s *scene) isRead() {
+	s.Helper()
+	var before int
+	s.locked(func() { before = s.received })
+	s.far.Notify(wire.Header{Kind: wire.KindDrain})
+	s.until("the record is read", func() bool { return s.received > before })
+}
+
+// standBy waits so often that the poller stands by. The caller holds the lock.
+func (s *scene) standBy() {
+	for g := s.newGuest(); !s.StandsBy(); {
+		s.far.Notify(wire.Header{Kind: wire.KindCredit, ID: g.id})
+		g.Wait(0)
+	}
+}
+
+// guest is a goroutine that waits until it is dismissed.
+type guest struct {
+	*poll.Waiter
+	scene *scene
+	id    uint64
+	stage guestStage
+}
+
+type guestStage uint8
+
+const (
+	staying guestStage = iota
+	dismissed
+	gone
+)
+
+// newGuest needs the lock.
+func (s *scene) newGuest() *guest {
+	g := &guest{Waiter: s.NewWaiter(), scene: s, id: uint64(len(s.guests))}
+	s.guests = append(s.guests, g)
+	return g
+}
+
+// admit starts a guest, and returns once the guest is in a place.
+func (s *scene) admit(isInPlace func(*poll.Waiter) bool) (g *guest) {
+	s.Helper()
+	s.locked(func() { g = s.newGuest() })
+	go s.locked(func() {
+		for g.stage == staying {
+			g.Wait(0)
+		}
+		g.stage = gone
+	})
+	s.until("the waiter is in its place", func() bool { return isInPlace(g.Waiter) })
+	return g
+}
+
+// dismiss needs the lock.
+func (g *guest) dismiss() {
+	g.stage = dismissed
+	g.Signal()
+}
+
+func (g *guest) leavesOnARecord() {
+	g.scene.Helper()
+	g.scene.far.Notify(wire.Header{Kind: wire.KindCredit, ID: g.id})
+	g.scene.until("the record has ended the wait", func() bool { return g.stage == gone })
+}
+
+func (g *guest) leavesOnASignal() {
+	g.scene.Helper()
+	g.scene.locked(g.dismiss)
+	g.scene.until("the signal has ended the wait", func() bool { return g.stage == gone })
+}

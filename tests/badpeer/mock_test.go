@@ -45,7 +45,9 @@ type mock struct {
 	mapped          map[uint32]segment
 	held            []segment
 
+	features              byte // that it offers
 	plan                  uint32
+	kinds                 [256]int // how many records of each it has taken
 	written, read, serial uint64
 	epoch, woken          uint64
 	keepHead              bool // it does not say what it has read
@@ -222,6 +224,7 @@ func (m *mock) take() (r record, ok bool) {
 			continue
 		}
 		r = parse(frame[8:][:length])
+		m.kinds[r.kind]++
 		if m.read += (length + 8 + 63) &^ 63; !m.keepHead {
 			if m.own.word(headAt).Store(m.read); m.peer.word(wantRoomAt).Load() != 0 {
 				m.wake()

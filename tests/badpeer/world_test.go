@@ -102,15 +102,21 @@ func (w *world) start(language string, args ...string) *testkit.Process {
 }
 
 // connect returns a mock that has made a proper link, and announced its heap as segment 1.
-func (w *world) connect() *mock {
+func (w *world) connect() *mock { return w.connectOffering(0) }
+
+func (w *world) connectOffering(features byte) *mock {
 	m := w.newMock()
+	m.features = features
 	m.handshake()
 	_ = m.farSocket.Close()
 	return m
 }
 
 func (m *mock) handshake() {
-	require.NoError(m.t, m.greet(func() { m.post(hello(), m.own.File, m.table.File()) }))
+	const featuresAt = 8
+	greeting := hello()
+	greeting[featuresAt] = m.features
+	require.NoError(m.t, m.greet(func() { m.post(greeting, m.own.File, m.table.File()) }))
 	m.await("the hello arrives", func() bool { return m.peer.memory != nil })
 	m.post(announcement(1), m.heap.File)
 }
