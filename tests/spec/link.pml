@@ -1,7 +1,8 @@
 /*
  * Publishing, sleeping, waking and back-pressure on one link ("Sleeping and waking" in
  * docs/format.md). Each end follows internal/link or python/tensorduct, in every pairing, and has
- * a thread that sends and one that reads. Nothing has a timer, so nothing hides a lost wake-up.
+ * a thread that sends and one that reads. The one timer is Go's reminder of a release that woke
+ * nobody. An end need never set it, so it hides no other lost wake-up.
  *
  * Each access to a shared word is one step, in a single order, as the format's barriers ensure.
  * Private work, and taking or leaving a lock, join the step next to them.
@@ -11,6 +12,8 @@
  *   NO_REARM     a sleep number is used again after its wake
  *   LATE_FLAG    Go's sender tells its reader of a backlog only after asking for room
  *   EARLY_FLUSH  the backlog is moved along before the ring is read, not after
+ *   KEEPS_ROOM   Go's reader, which stores its head late, does not store it before sleeping
+ *   NO_REMINDER  Go's release leaves a peer asleep, and sets no reminder
  */
 
 #ifndef RING
@@ -34,6 +37,7 @@ byte wakes[2];      /* in this end's socket */
 bool python[2];
 bool locked[2];     /* Go's tx, or Python's one lock */
 bool backlogged[2]; /* how Go's reader learns of a backlog without tx */
+bool reminder[2];   /* Go's timer is set */
 byte backlog[2];
 byte woken[2];      /* the peer's last sleep number that a wake was sent for */
 byte loaded[4];     /* the peer's sleep number, in each thread's register */
@@ -110,6 +114,27 @@ inline publish(unlock) {
 	wake(unlock)
 }
 
+/* Go's release, which leaves a sleeping peer to the reminder. It follows write, with no backlog. */
+inline publishQuietly() {
+	d_step { backlog[me] == 0 && !python[me] -> storeTail() }
+	loaded[thread] = sleep[peer]
+	d_step {
+#ifndef NO_REMINDER
+		reminder[me] = reminder[me] || loaded[thread] != 0 && loaded[thread] != woken[me]
+#endif
+		loaded[thread] = 0
+		locked[me] = false
+	}
+}
+
+inline remind() {
+	d_step { reminder[me] && !locked[me] -> reminder[me] = false; locked[me] = true }
+	if
+	:: used[me] > 0 -> wake(true)
+	:: d_step { used[me] == 0 -> locked[me] = false }
+	fi
+}
+
 /* Python's reader holds the lock unless it is asleep. Go's takes it to write. */
 #define mayWrite (python[me] || !locked[me])
 
@@ -121,6 +146,13 @@ inline flush() {
 	fi
 }
 
+/* Go's reader may keep the room of what it has read while it polls, until the peer wants room. */
+#ifdef KEEPS_ROOM
+#define mayKeepRoom (!python[me] && !wantRoom[peer])
+#else
+#define mayKeepRoom (!python[me] && !wantRoom[peer] && sleep[me] == 0)
+#endif
+
 /* Reads the ring, and then moves the backlog along: reading can take the wake that told of room. */
 inline drain() {
 #ifdef EARLY_FLUSH
@@ -131,7 +163,7 @@ inline drain() {
 	:: d_step { unread[peer] > 0 && wakes[me] > 0 -> unread[peer]--; taken++; again = again || python[me]; takeWake() } /* on the way to a segment */
 	:: d_step { taken > 0 && left > 0 && mayWrite -> write() } /* a release, or a refusal */
 		publish(!python[me])
-	:: unread[peer] == 0 && taken == 0 -> break
+	:: unread[peer] == 0 && (taken == 0 || mayKeepRoom) -> break
 	:: taken > 0 && (unread[peer] == 0 || python[me]) -> /* Python loads tail only once */
 		d_step { used[peer] = used[peer] - taken; taken = 0 }
 		if
@@ -151,7 +183,11 @@ proctype sender(bit me; byte thread) {
 end:
 	do
 	:: d_step { left > 0 && !locked[me] -> write() }
-		publish(true)
+		if
+		:: publish(true)
+		:: publishQuietly()
+		fi
+	:: remind()
 	od
 }
 
@@ -187,8 +223,8 @@ end:
 	od
 }
 
-/* Once both readers sleep and no thread is in the middle of a send, all that was sent has been read. */
-#define asleep(i) (reader[2 * i + 2]@end && wakes[i] == 0 && !locked[i])
+/* Once both readers sleep and no send is under way or waits for its reminder, all that was sent has been read. */
+#define asleep(i) (reader[2 * i + 2]@end && wakes[i] == 0 && !locked[i] && !reminder[i])
 
 init {
 	atomic {
