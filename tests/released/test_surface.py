@@ -16,6 +16,8 @@ from versions import CACHE, HERE
 
 APIDIFF = "v0.0.0-20261211212107-2c960c75c82f"
 MODULE = "github.com/tensorduct/tensorduct"
+# These were aliases of internal types, and are now backend's own. peer/call.go has the compiler check all their members.
+MOVED = "Kept|Timing"
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 VARIADIC = ("VAR_POSITIONAL", "VAR_KEYWORD")
 
@@ -35,6 +37,29 @@ def reaches_users(change, source):
     return any(alias.search(file.read_text()) for file in source.glob("*/*.go"))
 
 
+def only_moves_a_type(change):
+    """apidiff takes a type that has left an internal package for another type, in every signature that has it."""
+    changed = re.fullmatch(r"- \S+: changed from (.+) to (.+)", change)
+    if changed is None:
+        return False
+    was, now = (re.sub(rf"{MODULE}/(?:internal/link|backend)\.({MOVED})\b", r"\1", side) for side in changed.groups())
+    return was == now and re.search(rf"\b({MOVED})\b", was) is not None
+
+
+@pytest.mark.parametrize(
+    "was, now, harmless",
+    [
+        (f"{MODULE}/internal/link.Kept", "Kept", True),
+        ("func(string) (*Kept, error)", "func(string) (*Kept, error)", True),
+        ("func(string) (*Kept, error)", "func(string) (Kept, error)", False),
+        ("func() Timing", f"func() {MODULE}/internal/wire.Timing", False),
+        ("func() Call", "func() Call", False),
+    ],
+)
+def test_a_move_excuses_no_other_change(was, now, harmless):
+    assert only_moves_a_type(f"- ./backend.Name: changed from {was} to {now}") == harmless
+
+
 def test_go_packages(old, new, tmp_path):
     apidiff = CACHE / f"apidiff-{APIDIFF}" / "apidiff"
     if not apidiff.exists():
@@ -42,7 +67,7 @@ def test_go_packages(old, new, tmp_path):
     output_of(apidiff, "-m", "-w", tmp_path / "old", MODULE, cwd=old.source)
     output_of(apidiff, "-m", "-w", tmp_path / "new", MODULE, cwd=new.source)
     changes = output_of(apidiff, "-m", "-incompatible", tmp_path / "old", tmp_path / "new").splitlines()
-    assert [change for change in changes if reaches_users(change, old.source)] == []
+    assert [change for change in changes if reaches_users(change, old.source) and not only_moves_a_type(change)] == []
 
 
 def broken_parameters(old, new):

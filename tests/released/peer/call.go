@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tensorduct/tensorduct/backend"
+	"github.com/tensorduct/tensorduct/stub"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
@@ -25,6 +26,21 @@ import (
 var lengths = []int{1, 128, 129, 70_000}
 
 type params = map[string]any
+
+// The release's Kept and Timing are aliases of internal types. These are what a program could
+// do with them, and both trees must compile it.
+var (
+	_ *stub.Kept = (*backend.Kept)(nil)
+	_ interface {
+		Tensor() tensor.Tensor
+		Release()
+	} = (*backend.Kept)(nil)
+	_ = struct {
+		Busy                  time.Duration
+		BatchCalls, BatchRows int
+		BatchDelay            time.Duration
+	}(backend.Timing{})
+)
 
 // caller checks one model. A wrong answer panics.
 type caller struct {
@@ -117,6 +133,7 @@ func (c caller) checkTensors() {
 		expectOutputs(second, length, 2)
 		first.Release()
 		second.Release()
+		expectEqual(must(tensor.View[float32](double.Tensor())), ramp(length, 2, 0))
 		double.Release()
 
 		x := tensor.FromSlice("x", ramp(length, 1, 0), int64(length)).ConvertOrder(tensor.BigEndian)
@@ -145,7 +162,8 @@ func (c caller) checkExtras() {
 	want["id"] = "mine"
 	expectEqual(response.Params(), want)
 	expectEqual(len(response.Outputs()), 1)
-	expectEqual(response.Timing().BatchCalls, 1)
+	timing := response.Timing()
+	expectEqual(timing, backend.Timing{Busy: timing.Busy, BatchCalls: 1, BatchRows: timing.BatchRows, BatchDelay: timing.BatchDelay})
 
 	_, err := c.request(999, params{"fail": "no such cat"}).Call(c.ctx)
 	expectError(err, codes.NotFound, "no such cat")
