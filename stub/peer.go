@@ -160,7 +160,7 @@ func (p *peer) admit(h wire.Header, c *call) error {
 		return wire.Violation("call %#x names plan %d, which is not prepared", h.ID, h.Arg)
 	}
 	c.id, c.plan, c.credit, c.deadline = h.ID, p.latest.plan, wire.Window, time.Time{}
-	if !c.inputs.Extensions.Empty() {
+	if c.inputs.HasExtensions() {
 		c.deadline = c.inputs.Deadline()
 	}
 	c.timed = h.Flags&wire.FlagTimed != 0 && !p.server.model.Decoupled

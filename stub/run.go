@@ -174,7 +174,7 @@ func (c *call) finish() {
 	}
 	if err == nil {
 		h := wire.Header{Kind: wire.KindReply, Flags: wire.FlagFinal, ID: c.id}
-		if !s.model.Decoupled || c.made != (schema.Set{}) || !c.outputs.Extensions.Empty() {
+		if !s.model.Decoupled || c.made != (schema.Set{}) || c.outputs.HasExtensions() {
 			h.Flags |= wire.FlagResponse
 		}
 		err = c.peer.link.Send(h, &c.outputs, &c.inputs)

@@ -55,7 +55,7 @@ func (l *Link) Decode(m *Message, body Body, specs []tensor.Spec) error {
 	if at == len(record) {
 		return nil
 	}
-	return m.Extensions.Parse(record[at:])
+	return m.ParseExtensions(record[at:])
 }
 
 func errShortHeader() error { return wire.Violation("a record ends within a tensor header") }

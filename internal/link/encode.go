@@ -7,7 +7,7 @@ import (
 
 // recordBytes returns the size of the record that carries m.
 func (m *Message) recordBytes() int {
-	size := wire.HeaderBytes + len(m.Extensions.Bytes())
+	size := wire.HeaderBytes + len(m.ExtensionBytes())
 	for i := range m.Entries {
 		e := &m.Entries[i]
 		size += wire.TensorHeaderBytes + wire.DimensionBytes*len(e.Shape)
@@ -35,8 +35,8 @@ func (l *Link) encode(record []byte, h wire.Header, m *Message) {
 			at = wire.PutPayload(record, at, e.Data)
 		}
 	}
-	if !m.Extensions.Empty() {
-		copy(record[at:], m.Extensions.Bytes())
+	if m.HasExtensions() {
+		copy(record[at:], m.ExtensionBytes())
 	}
 }
 

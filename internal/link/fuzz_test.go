@@ -115,13 +115,13 @@ func FuzzRecord(f *testing.F) {
 		m, ring := new(Message), slices.Clone(body)
 		err := l.Decode(m, Body{ring, int(count)}, testSpecs)
 		clear(ring)
-		if !ok || new(wire.Extensions).Parse(rest) != nil {
+		if !ok || new(wire.Extensions).ParseExtensions(rest) != nil {
 			require.ErrorContains(t, err, "protocol violation")
 			want = nil
 		} else {
 			require.NoError(t, err)
 			require.Len(t, m.Entries, len(want))
-			require.True(t, bytes.Equal(rest, m.Extensions.Bytes()))
+			require.True(t, bytes.Equal(rest, m.ExtensionBytes()))
 		}
 		for i, w := range want {
 			got := m.Entries[i].Tensor

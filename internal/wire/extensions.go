@@ -41,17 +41,17 @@ const (
 	parameterHeaderBytes = 16
 )
 
-// Bytes returns the extensions as a record holds them.
-func (e *Extensions) Bytes() []byte { return e.bytes }
+// ExtensionBytes returns the extensions as a record holds them.
+func (e *Extensions) ExtensionBytes() []byte { return e.bytes }
 
-// Empty reports whether there are no extensions.
-func (e *Extensions) Empty() bool { return len(e.bytes) == 0 }
+// HasExtensions reports whether there are any.
+func (e *Extensions) HasExtensions() bool { return len(e.bytes) > 0 }
 
 // Reset removes all extensions, and keeps their memory.
 func (e *Extensions) Reset() { e.bytes = e.bytes[:0] }
 
-// Parse checks the end of a record, whose length is a multiple of 8, and takes a copy.
-func (e *Extensions) Parse(in []byte) error {
+// ParseExtensions checks the end of a record, whose length is a multiple of 8, and takes a copy.
+func (e *Extensions) ParseExtensions(in []byte) error {
 	err := checkExtensions(in)
 	if err == nil {
 		e.bytes = append(e.bytes[:0], in...)

@@ -56,15 +56,15 @@ func FuzzExtensions(f *testing.F) {
 	for pair := range slices.Chunk([]any{"b", true, "i", int64(-2), "u", uint64(3), "f", 0.5, "s", "é"}, 2) {
 		require.NoError(f, seed.SetParam(pair[0].(string), pair[1]))
 	}
-	f.Add(seed.Bytes())
-	f.Add(seed.Bytes()[:len(seed.Bytes())-8])
+	f.Add(seed.ExtensionBytes())
+	f.Add(seed.ExtensionBytes()[:len(seed.ExtensionBytes())-8])
 	f.Add(littleWords(1<<32|extensionRequestID, 0xff))
 	f.Add(littleWords(16<<32|extensionTiming, 1, 2))
 	f.Fuzz(func(t *testing.T, in []byte) {
 		m, again := new(Extensions), new(Extensions)
 		in = in[:min(len(in), maxExtensionBytes/2)&^7]
 		last, params, text, ok := extensionsOf(in)
-		if err := m.Parse(in); !ok || !utf8.Valid(text) {
+		if err := m.ParseExtensions(in); !ok || !utf8.Valid(text) {
 			require.ErrorContains(t, err, "protocol violation")
 			return
 		} else if err != nil {

@@ -16,7 +16,7 @@ from versions import CACHE, HERE
 
 APIDIFF = "v0.0.0-20261211212107-2c960c75c82f"
 MODULE = "github.com/tensorduct/tensorduct"
-# These were aliases of internal types, and are now backend's own. peer/call.go has the compiler check all their members.
+# These were aliases of internal types, and are now backend's own. peer/call.go makes the compiler check their members.
 MOVED = "Kept|Timing"
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 VARIADIC = ("VAR_POSITIONAL", "VAR_KEYWORD")
