@@ -72,7 +72,7 @@ type Metadata struct {
 // of the model, until ctx ends or, if ctx has no deadline, for 30 seconds
 // ([WithWaitLimit]). ctx has no effect once Open has returned.
 func Open(ctx context.Context, name string, opts ...Option) (*Model, error) {
-	o := options{settings.Default(), wire.FeatureUrge | wire.FeatureExpect}
+	o := options{settings.Default(), wire.FeatureUrge | wire.FeatureExpect | wire.FeatureBell}
 	for _, opt := range opts {
 		opt(&o)
 	}

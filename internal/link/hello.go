@@ -63,6 +63,9 @@ func (l *Link) Accept() error {
 		l.Discard()
 		return fault.New(codes.FailedPrecondition, "link handshake: %w", err)
 	}
+	if l.Has(wire.FeatureBell) {
+		l.offerBell()
+	}
 	return nil
 }
 

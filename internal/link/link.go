@@ -38,6 +38,7 @@ type Link struct {
 	// they are used only under tx while err is nil, or under the endpoint's lock.
 	endpoint       *Endpoint
 	socket         *os.File
+	ownBell        *os.File // that this end rings; nil if wakes go on the socket
 	own, peer      *shm.Segment
 	words          controlWords
 	peerWords      controlWords
@@ -60,10 +61,11 @@ type Link struct {
 
 	// Guarded by the endpoint's lock.
 	inbox
-	leases lease.Table
-	dater  chore  // gives the leases their ages
-	epoch  uint64 // counts this end's sleeps
-	armed  bool   // the peer is asked to send wakes
+	peerBell *os.File // that the peer rings, once it has come
+	leases   lease.Table
+	dater    chore  // gives the leases their ages
+	epoch    uint64 // counts this end's sleeps
+	armed    bool   // the peer is asked to send wakes
 }
 
 // controlWords are in a link segment, and only the segment's owner writes them.
@@ -127,7 +129,7 @@ func (l *Link) End(cause error) {
 
 // Discard frees a link that has ended, or was never started. It needs no lock.
 func (l *Link) Discard() {
-	_ = l.socket.Close()
+	closeFiles([]*os.File{l.socket, l.ownBell, l.peerBell})
 	l.own.Close()
 	if l.peer != nil {
 		l.peer.Close()

@@ -140,12 +140,15 @@ func (l *Link) readMessage() error {
 	if id, announces := wire.ParseSegmentID(message); announces && len(files) == 1 {
 		return l.mapSegment(id, message, files[0])
 	}
+	if kind == wire.MessageBell && l.Has(wire.FeatureBell) && len(files) == 1 {
+		return l.acceptBell(files[0])
+	}
 	closeFiles(files)
 	switch {
 	case kind == wire.MessageSegment || kind == wire.MessageRegion || kind == wire.MessageHello || len(files) > 0:
 		return wire.Violation("a socket message of type %d with %d bytes and %d descriptors", kind, n, len(files))
-	case kind == wire.MessageWake && l.armed:
-		l.Arm() // the peer rings once for each epoch, and has now spent this one
+	case kind == wire.MessageWake:
+		l.rearm()
 	case kind == wire.MessageBye:
 		l.farewell = fault.New(codes.Unavailable, "it closed the link: %q", message[1:])
 	}

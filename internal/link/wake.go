@@ -32,13 +32,31 @@ func (l *Link) PeerAsleep() bool {
 	return epoch != 0 && epoch != l.wokenEpoch.Load()
 }
 
-// wake rings a sleeping peer, once for each sleep.
+// wake wakes a sleeping peer, once for each sleep.
 func (l *Link) wake() {
 	epoch := l.peerWords.sleep.Load()
-	if epoch != 0 && l.wokenEpoch.Swap(epoch) != epoch {
-		// A full socket wakes the peer too, and a dead peer shows in the poller.
-		_ = shm.Send(l.socket, wakeMessage)
+	if epoch == 0 || l.wokenEpoch.Swap(epoch) == epoch {
+		return
 	}
+	if l.ownBell != nil {
+		l.ringBell()
+		return
+	}
+	// A full socket wakes the peer too, and a dead peer shows in the poller.
+	_ = shm.Send(l.socket, wakeMessage)
+}
+
+// rearm follows a wake. The peer sends one for each epoch, and has now spent this one.
+func (l *Link) rearm() {
+	if l.armed {
+		l.Arm()
+	}
+}
+
+// Rung is for the poller.
+func (l *Link) Rung() error {
+	l.rearm()
+	return l.ReadRing()
 }
 
 // remind wakes a peer that has left records unread. It runs under l.tx.

@@ -13,8 +13,12 @@ import (
 // come from the ring and from outside.
 func TestNoWakeIsLost(t *testing.T) {
 	const goroutines, rounds = 5, 1000
-	for _, spin := range []time.Duration{0, time.Microsecond, 50 * time.Microsecond} {
-		o, echo := newOwner(t, spin), newOwner(t, 0)
+	for _, setting := range []struct {
+		spin     time.Duration
+		features wire.Features
+	}{{0, 0}, {0, wire.FeatureBell}, {time.Microsecond, wire.FeatureBell}, {50 * time.Microsecond, 0}, {50 * time.Microsecond, wire.FeatureBell}} {
+		o, echo := newOwner(t, setting.spin), newOwner(t, 0)
+		echo.features = setting.features
 		near, far := o.connect(echo)
 		var waiters [goroutines]*poll.Waiter
 		var answers [goroutines]uint32

@@ -16,6 +16,8 @@ type Source interface {
 	ReadRing() error
 	// ReadSocket handles one message from the socket, and then the ring.
 	ReadSocket() error
+	// Rung follows a ring of the source's bell, and handles the ring's records.
+	Rung() error
 	// Arm asks the peer for a wake after its next record. ReadRing must follow, since a
 	// record that was published earlier brings no wake.
 	Arm()
@@ -31,6 +33,14 @@ type Source interface {
 	// Discard follows End, once no call of Moved can be running.
 	Discard()
 }
+
+// watched is a source with the descriptors that the poller watches for it.
+type watched struct {
+	Source
+	socket, bell int32
+}
+
+const noBell = -1
 
 type state uint8
 
@@ -50,8 +60,8 @@ type Poller struct {
 	nudged  atomic.Bool // the spinner is to take the lock and look round
 
 	state      state
-	sources    []Source // replaced, never changed, so that a loop can outlast a removal
-	ended      []Source // that the spinner may still be looking at
+	sources    []*watched // replaced, never changed, so that a loop can outlast a removal
+	ended      []Source   // that the spinner may still be looking at
 	spinner    *Waiter
 	sleeper    *Waiter // the one waiter that is blocked on the sockets
 	dependents int     // goroutines that are parked, or inside Await
@@ -80,16 +90,17 @@ func New(mu *sync.Mutex, spin time.Duration, onTick func(last bool)) (*Poller, e
 
 // Add starts reading a source. If the poller cannot do so, the source ends and hears why.
 func (p *Poller) Add(s Source) {
+	added := &watched{Source: s, socket: int32(s.Socket().Fd()), bell: noBell}
 	err := p.closedWith
 	if p.state != closed {
-		err = p.sockets.add(s.Socket())
+		err = p.sockets.add(added.socket)
 	}
 	if err != nil {
 		s.End(err)
 		s.Discard()
 		return
 	}
-	p.sources = append(slices.Clip(p.sources), s)
+	p.sources = append(slices.Clip(p.sources), added)
 	switch p.state {
 	case armed:
 		s.Arm()
@@ -97,6 +108,14 @@ func (p *Poller) Add(s Source) {
 		p.nudged.Store(true)
 	}
 	p.Poll()
+}
+
+// AddBell watches an eventfd on which a source's peer signals in place of the socket. The source
+// keeps the bell open until its Discard. It has at most one.
+func (p *Poller) AddBell(s Source, bell *os.File) error {
+	i := slices.IndexFunc(p.sources, func(other *watched) bool { return other.Source == s })
+	p.sources[i].bell = int32(bell.Fd())
+	return p.sockets.addBell(p.sources[i].bell)
 }
 
 // Close ends every source with a cause. It takes the lock.
@@ -112,9 +131,12 @@ func (p *Poller) Close(cause error) {
 	p.sockets.close() // this waits for the listener, which may be waiting for the lock
 }
 
-func (p *Poller) remove(s Source, cause error) {
-	p.sources = slices.DeleteFunc(slices.Clone(p.sources), func(other Source) bool { return other == s })
-	p.sockets.remove(s.Socket())
+func (p *Poller) remove(s *watched, cause error) {
+	p.sources = slices.DeleteFunc(slices.Clone(p.sources), func(other *watched) bool { return other == s })
+	p.sockets.remove(s.socket)
+	if s.bell != noBell {
+		p.sockets.remove(s.bell)
+	}
 	s.End(cause)
 	if p.spinner == nil {
 		s.Discard()
@@ -133,13 +155,17 @@ func (p *Poller) Poll() {
 	}
 }
 
-// serve handles the sockets that are readable.
+// serve handles the sockets that are readable, and the bells that have rung.
 func (p *Poller) serve(ready readySockets) {
 	for _, s := range p.sources {
-		if !ready.has(s.Socket()) {
-			continue
+		var err error
+		if ready.has(s.bell) {
+			err = s.Rung()
 		}
-		if err := s.ReadSocket(); err != nil {
+		if err == nil && ready.has(s.socket) {
+			err = s.ReadSocket()
+		}
+		if err != nil {
 			p.remove(s, err)
 		}
 	}

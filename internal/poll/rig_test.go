@@ -27,6 +27,7 @@ type owner struct {
 	*testing.T
 	*poll.Poller
 	endpoint *link.Endpoint
+	features wire.Features // that its links offer
 	shutDown func()
 
 	mu    sync.Mutex
@@ -34,7 +35,7 @@ type owner struct {
 }
 
 func newOwner(t *testing.T, spin time.Duration) *owner {
-	o, s := &owner{T: t}, settings.Default()
+	o, s := &owner{T: t, features: wire.FeatureBell}, settings.Default()
 	s.Budget = shm.NewBudget(1 << 20)
 	var err error
 	o.endpoint, err = link.NewEndpoint("test", s, &o.mu, func(last bool) { o.ticks = append(o.ticks, last) })
@@ -78,7 +79,7 @@ func (o *owner) connect(peer *owner) (near, far *link.Link) {
 func (o *owner) offer(socket *os.File) *link.Link {
 	row, err := o.endpoint.Table.OpenRow()
 	require.NoError(o, err)
-	l, err := o.endpoint.Offer(socket, row, 0)
+	l, err := o.endpoint.Offer(socket, row, o.features)
 	require.NoError(o, err)
 	return l
 }

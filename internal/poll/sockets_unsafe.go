@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// socketSet waits for any of an endpoint's sockets, or for an alarm. The poller's lock
+// socketSet waits for any of an endpoint's sockets and bells, or for an alarm. The poller's lock
 // guards it, but for wait, runListener and close.
 //
 // The sockets are in one epoll instance, on which a sleeper blocks. The listener blocks on a
@@ -45,8 +45,7 @@ type eventBuffer struct {
 // readySockets is valid until the next call of the method that returned it.
 type readySockets []unix.EpollEvent
 
-func (r readySockets) has(socket *os.File) bool {
-	fd := int32(socket.Fd())
+func (r readySockets) has(fd int32) bool {
 	for i := range r {
 		if r[i].Fd == fd {
 			return true
@@ -108,14 +107,17 @@ func (b *eventBuffer) fill(fd uintptr) bool {
 	return b.count > 0
 }
 
-func (s *socketSet) add(socket *os.File) error {
-	return s.inner.change(unix.EPOLL_CTL_ADD, int(socket.Fd()), unix.EPOLLIN)
+func (s *socketSet) add(socket int32) error {
+	return s.inner.change(unix.EPOLL_CTL_ADD, int(socket), unix.EPOLLIN)
 }
 
-// remove must come before closing the socket, of which a forked child may have a copy.
-func (s *socketSet) remove(socket *os.File) {
-	_ = s.inner.change(unix.EPOLL_CTL_DEL, int(socket.Fd()), 0)
+// addBell has each ring reported once. Whoever gets that report must act on it.
+func (s *socketSet) addBell(bell int32) error {
+	return s.inner.change(unix.EPOLL_CTL_ADD, int(bell), unix.EPOLLIN|unix.EPOLLET)
 }
+
+// remove must come before closing the descriptor, of which another process may have a copy.
+func (s *socketSet) remove(fd int32) { _ = s.inner.change(unix.EPOLL_CTL_DEL, int(fd), 0) }
 
 // wait blocks until a socket is readable, the alarm rings, or interrupt or close is
 // called. One goroutine at a time may be in it.

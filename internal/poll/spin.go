@@ -44,7 +44,12 @@ func (p *Poller) spin(w *Waiter, limit time.Duration, pace *pacing) {
 	p.standBy()
 	p.state, p.spinner = spinning, w
 	start := Now()
-	clock := spinClock{now: start, yieldFrom: start + p.spinFor, end: start + limit}
+	clock := spinClock{now: start, yieldFrom: start, end: start + limit}
+	// After a pause the kernel often wakes the peer on this very core, so the spin yields from its
+	// start. In a tight loop a yield would delay most replies.
+	if p.Ticking() {
+		clock.yieldFrom += p.spinFor
+	}
 	for !w.signalled && clock.now < clock.end && p.state == spinning {
 		sources := p.sources
 		for _, s := range sources {
@@ -81,7 +86,7 @@ const loneYield = 10 * time.Microsecond
 const looksPerReading = 64
 
 // watch runs without the lock, until there is something to look at or the time is up.
-func (p *Poller) watch(sources []Source, clock *spinClock) {
+func (p *Poller) watch(sources []*watched, clock *spinClock) {
 	for {
 		for looks := 0; looks < looksPerReading; looks += len(sources) + 1 {
 			for _, s := range sources {
@@ -95,7 +100,6 @@ func (p *Poller) watch(sources []Source, clock *spinClock) {
 			return
 		}
 		if clock.now >= clock.yieldFrom {
-			// The kernel may have woken the peer on this very core.
 			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 			clock.crowded = clock.crowded || Now()-clock.now > loneYield
 		}

@@ -79,7 +79,7 @@ func (w *Waiter) Wait(payloadBytes int) (seenAt time.Duration) {
 	p := w.poller
 	w.signalled, w.seenAt = false, 0
 	p.Poll()
-	if !w.signalled && p.maySpin() && p.eager.due() {
+	if !w.signalled && !w.expected.isSet() && p.maySpin() && p.eager.due() {
 		p.spin(w, p.spinFor+passTime(payloadBytes), &p.eager)
 	}
 	for !w.signalled {

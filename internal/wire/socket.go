@@ -12,6 +12,7 @@ const (
 	MessageSegment = 3
 	MessageBye     = 4
 	MessageRegion  = 5
+	MessageBell    = 6
 )
 
 // MaxMessageBytes is the size of the longest message on a link's socket.
@@ -34,6 +35,8 @@ const (
 	FeatureErrorResponses Features = 4
 	// FeatureExpect allows [KindExpect].
 	FeatureExpect Features = 8
+	// FeatureBell allows [MessageBell].
+	FeatureBell Features = 16
 )
 
 // Hello is the first message that each end sends.

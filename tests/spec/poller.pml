@@ -1,6 +1,7 @@
 /*
  * The poller of internal/poll, with its waiters, its listener and its timer, on one link.
  * link.pml shows that an armed link brings a wake. This shows that somebody is there to take it.
+ * A ring of the bell counts as a wake on the socket.
  *
  * Each stretch of code under the poller's lock is one step. Time is left out: a spin may end, a wait
  * may count as frequent, and a tick or an alarm may come, at any moment. A tick comes only if the code
