@@ -73,7 +73,7 @@ func (r Row) applies() bool {
 	}
 	switch r.Case {
 	case "wide":
-		return r.Bytes <= maxWideBytes && (r.Transport == "tensorduct" || r.Transport == "one-tensor")
+		return r.Bytes <= maxWideBytes && (r.Transport == "tensorduct" || r.Transport == "one-tensor" || r.Transport == "floor")
 	case "sleeping":
 		return r.Transport == "tensorduct" || r.Transport == "uds"
 	case "pipelined":
@@ -125,7 +125,7 @@ func (c Config) plan() (groups [][]Row, err error) {
 	}
 	if len(groups) == 0 {
 		return nil, fmt.Errorf("nothing to run: the Python transports need --python, sleeping has tensorduct and uds, swap has tensorduct and local, "+
-			"chain has tensorduct, wide has tensorduct and one-tensor up to %s, busy, one-core, paced and working have tensorduct and uds at %s, "+
+			"chain has tensorduct, wide has tensorduct, one-tensor and floor up to %s, busy, one-core, paced and working have tensorduct and uds at %s, "+
 			"working also at %d bytes, "+
 			"and pipelined has tensorduct, floor and grpc up to %s",
 			settings.FormatSize(maxWideBytes), settings.FormatSize(conditionsBytes), imageBytes, settings.FormatSize(maxPipelinedBytes))

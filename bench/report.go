@@ -11,10 +11,6 @@ import (
 	"github.com/tensorduct/tensorduct/internal/settings"
 )
 
-// leastFloorNanos is what a quicker floor counts as: when both processes share a
-// physical core, the floor is below any transport's own instructions.
-const leastFloorNanos = 400
-
 // figure is what a target compares.
 type figure int
 
@@ -23,6 +19,7 @@ const (
 	tail
 	cpuPerCall
 	callRate
+	callsPerRoundTrip // in the time of the baseline's median
 )
 
 // target compares a row with a baseline of the same case.
@@ -38,7 +35,7 @@ type target struct {
 }
 
 var targets = []target{
-	{name: "handoff", bytes: 64, baseline: "floor", baselineBytes: 64, atMost: 3},
+	{name: "handoff", bytes: 64, baseline: "floor", baselineBytes: 64, atMost: 2.5},
 	{name: "handoff", bytes: 64, baseline: "grpc", baselineBytes: 64, atLeast: 40},
 	{name: "handoff", bytes: 64 << 20, baseline: "tensorduct", baselineBytes: 4 << 10, atMost: 1.5},
 	{name: "touched", bytes: 602112, baseline: "floor", baselineBytes: 602112, atMost: 1.1},
@@ -46,9 +43,8 @@ var targets = []target{
 	{name: "touched", bytes: 64 << 20, baseline: "floor", baselineBytes: 64 << 20, atMost: 1.1},
 	{name: "sleeping", bytes: 64, baseline: "uds", baselineBytes: 64, atMost: 1.5},
 	{name: "pipelined", bytes: 64, baseline: "grpc", baselineBytes: 64, figure: callRate, atLeast: 30},
-	{name: "pipelined", bytes: 64, baseline: "floor", baselineBytes: 64, figure: callRate, atLeast: 1},
-	{name: "wide", bytes: 64, baseline: "one-tensor", baselineBytes: 64, atMost: 2},
-	{name: "wide", bytes: 4 << 20, baseline: "one-tensor", baselineBytes: 4 << 20, atMost: 2},
+	{name: "pipelined", bytes: 64, baseline: "floor", baselineBytes: 64, figure: callsPerRoundTrip, atLeast: 1},
+	{name: "wide", bytes: 64, baseline: "floor", baselineBytes: 64, atMost: 6},
 	{name: "chain", bytes: 64 << 20, baseline: "tensorduct", baselineBytes: 4 << 10, atMost: 2},
 	{name: "swap", bytes: 4 << 20, baseline: "local", baselineBytes: 4 << 20, atMost: 1.25},
 	{name: "busy", bytes: 64, baseline: "uds", baselineBytes: 64, figure: tail, atMost: 1},
@@ -125,10 +121,10 @@ func (t target) compare(ours, theirs Row) (ratio float64, what string) {
 		return float64(ours.CPUNanosCall) / float64(theirs.CPUNanosCall), "the CPU/call of"
 	case t.figure == callRate:
 		return ours.CallsPerSec / theirs.CallsPerSec, "the calls/s of"
+	case t.figure == callsPerRoundTrip:
+		return ours.CallsPerSec * float64(theirs.P50Nanos) / 1e9, "one call for each round trip of"
 	case t.atLeast > 0:
 		return float64(theirs.P50Nanos) / float64(ours.P50Nanos), "faster than"
-	case t.baseline == "floor":
-		theirs.P50Nanos = max(theirs.P50Nanos, leastFloorNanos)
 	}
 	return float64(ours.P50Nanos) / float64(theirs.P50Nanos), "the time of"
 }

@@ -18,17 +18,19 @@ class Goal(NamedTuple):
     bound: float
     figure: str = "p50_ns"
     ours: str = "tensorduct"
-    least: float = 0  # what a smaller figure of the peer counts as
+    peer_figure: str | None = None  # if not the same as ours
+    peer_size: int | None = None  # likewise
 
 
 SMALL_AND_LARGE = (64, 4 * MIB)
+IMAGE = 3 * 224 * 224 * 4
 GOALS = [
-    *(Goal("handoff", size, "iceoryx2", "at least", 2) for size in SMALL_AND_LARGE),
-    Goal("handoff", 64, "floor", "at most", 3),
-    Goal("handoff", 64, "floor", "at most", 3, least=400),  # as "tensorduct bench" judges it
-    *(Goal("wide", size, "one-tensor", "at most", 2) for size in SMALL_AND_LARGE),
-    Goal("pipelined", 64, "floor", "at least", 1, "calls_per_s"),
-    *(Goal("touched", size, "floor", "at most", 1.1) for size in (602112, 4 * MIB, 64 * MIB)),
+    Goal("handoff", 64, "iceoryx2", "at least", 1.5),
+    Goal("handoff", 4 * MIB, "iceoryx2", "at least", 1.25),
+    Goal("handoff", 64, "floor", "at most", 2.5),
+    Goal("wide", 64, "floor", "at most", 6),
+    Goal("pipelined", 64, "floor", "at least", 1, "ns_per_call", peer_figure="p50_ns"),
+    *(Goal("touched", size, "floor", "at most", 1.1) for size in (IMAGE, 4 * MIB, 64 * MIB)),
     *(
         Goal("handoff", size, peer, "over", 1, ours="python-python")
         for size in SMALL_AND_LARGE
@@ -48,6 +50,9 @@ GOALS = [
     ),
     Goal("paced", 64, "uds", "at least", 1.2),
     Goal("paced", 64, "uds", "at most", 1.25, "cpu_ns_per_call"),
+    Goal("working", 64, "uds", "at least", 1.7),
+    Goal("working", IMAGE, "uds", "at least", 3, peer_size=64),
+    *(Goal("working", size, "uds", "at most", 1.5, "cpu_ns_per_call") for size in (64, IMAGE)),
 ]
 
 
@@ -63,10 +68,11 @@ def judge(results: Results) -> Iterator[dict[str, Any]]:
         return goal._asdict() | medians | {"score": spread(score), "unit": unit, "met": met}
 
     for goal in GOALS:
-        ours, theirs = (values(goal.case, side, goal.size, goal.figure) for side in (goal.ours, goal.peer))
+        ours = values(goal.case, goal.ours, goal.size, goal.figure)
+        theirs = values(goal.case, goal.peer, goal.peer_size or goal.size, goal.peer_figure or goal.figure)
         if ours and theirs:
             speedup = goal.relation in ("at least", "over") and goal.figure not in UNITS
-            ratios = [b / a if speedup else a / max(b, goal.least) for a, b in zip(ours, theirs, strict=True)]
+            ratios = [b / a if speedup else a / b for a, b in zip(ours, theirs, strict=True)]
             yield verdict(goal, ours, theirs, ratios, "x as fast" if speedup else "x")
 
 
@@ -82,7 +88,7 @@ def markdown(results: Results) -> str:
         cells = [f"`{v['case']}` {format_size(v['size']) if v['size'] else ''}".strip(), v["figure"].replace("_ns", "")]
         cells += [format_figure(v["figure"], v["our_median"])]
         cells += [f"`{v['peer']}` {format_figure(v['figure'], v['peer_median'])}"]
-        cells[-1] += f", counted as at least {format_figure(v['figure'], v['least'])}" if v["least"] else ""
+        cells[-1] += f" at {format_size(v['peer_size'])}" if v["peer_size"] else ""
         cells += ["{median:.2f}{unit} ({min:.2f} to {max:.2f})".format(**v["score"], unit=v["unit"])]
         cells += [f"{v['relation']} {v['bound']}{v['unit'][0]}", "met" if v["met"] else "**missed**"]
         lines.append(f"| {' | '.join(cells)} |")

@@ -28,13 +28,13 @@ def bench(cases: str, transports: str, sizes: str, seconds: float) -> Rows:
     for row in json.loads(result.stdout):
         key = Key(*map(row.pop, Key._fields))
         percentiles = {f"p{percent}_ns": nanos for percent, nanos in row.pop("percentiles_ns").items()}
-        yield key, row | percentiles
+        yield key, row | percentiles | {"ns_per_call": 1e9 / row["calls_per_s"]}
 
 
 def native(_repeat: int, seconds: float) -> Rows:
     yield from bench("handoff", "tensorduct,iceoryx2,floor,uds,grpc", SIZES, seconds)
     yield from bench("touched", "tensorduct,iceoryx2,floor", "602112,4MiB,64MiB", 4 * seconds)  # it is noisy
-    yield from bench("wide", "tensorduct,one-tensor", "64,4MiB", seconds)
+    yield from bench("wide", "tensorduct,one-tensor,floor", "64,4MiB", seconds)
     yield from bench("pipelined", "tensorduct,floor", "64", seconds)
 
 
@@ -46,3 +46,4 @@ def python(_repeat: int, seconds: float) -> Rows:
 
 def load(_repeat: int, seconds: float) -> Rows:
     yield from bench("busy,one-core,paced", "tensorduct,uds", "64", 4 * seconds)  # tails need more calls
+    yield from bench("working", "tensorduct,uds", "64,602112", 4 * seconds)
