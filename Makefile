@@ -21,12 +21,12 @@ export TENSORDUCT_TEST_PYTHON := $(CURDIR)/$(VENV)/bin/python
 TEST := go test -count=1 -timeout 10m
 TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v -e /ordeal -e /badpeer)
 # These only drive native processes, so emulating them would add nothing.
-EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e %/supervisor,$(TESTED))
+EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e %/supervisor %/tests/core,$(TESTED))
 # These lay out shared memory or make raw system calls, so they are vetted for other hosts too.
 PORTABLE := ./tensor ./shm ./ringbuf $(addprefix ./internal/,wire lease poll pool reuse link)
 SUITES := go python clients oldest install faults emulated graphs environments released
 
-.PHONY: test $(SUITES:%=test-%) qemu lint generate dist soak fuzz conformance compare
+.PHONY: test $(SUITES:%=test-%) qemu core lint generate dist soak fuzz conformance compare
 
 # Two at a time, since much of each is waiting.
 test:
@@ -42,7 +42,11 @@ test:
 qemu:
 	@scripts/need qemu-user sh -c 'qemu-s390x -version && qemu-aarch64 -version'
 
-test-go: qemu
+core:
+	@scripts/need build-essential cc --version
+	$(MAKE) --silent -C core all test-programs
+
+test-go: qemu core
 	$(TEST) $(TESTED)
 	CGO_ENABLED=1 $(TEST) -race $(filter-out %/cmd/tensorduct %/examples %/bench %/demo,$(TESTED))
 
@@ -84,6 +88,8 @@ lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint $(VENV)/installe
 	GOARCH=s390x go vet $(PORTABLE)
 	GOARCH=arm64 go vet $(PORTABLE)
 	$< run
+	$(VENV)/bin/clang-format --dry-run --Werror $$(git ls-files '*.[ch]' ':!python/native')
+	$(MAKE) --silent -j2 -C core BUILD=$(CURDIR)/$(TOOLS)/core-lint CFLAGS='-O2 -Werror' all test-programs
 	$(VENV)/bin/ruff check --no-cache .
 	$(VENV)/bin/ruff format --no-cache --check $$(git ls-files '*.py')
 	MYPYPATH=python:python/scripts $(VENV)/bin/mypy --strict --cache-dir $(TOOLS)/mypy \

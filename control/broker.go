@@ -19,6 +19,7 @@ import (
 const (
 	opDeposit     = 'D' // with one descriptor; the answer holds its ticket
 	opClaim       = 'C' // and a ticket; the answer has the descriptor
+	opFramed      = 'F' // the answer has the descriptor of a framed connection
 	answerOK      = 0
 	answerBad     = 1 // and a message
 	answerRefused = 2 // and a message, before any request, to a user who is not admitted
@@ -33,6 +34,8 @@ const (
 // broker holds descriptors, which gRPC cannot carry, against one-use tickets,
 // which it can.
 type broker struct {
+	framed *framedServer
+
 	mu       sync.Mutex
 	deposits map[string]deposit
 }
@@ -95,6 +98,14 @@ func (b *broker) exchange(conn peerConn) {
 	case request[0] == opClaim && len(files) == 0:
 		var file *os.File
 		if file, err = b.claim(request[1:n]); err == nil {
+			_ = shm.Send(socket, []byte{answerOK}, file)
+			_ = file.Close()
+			return
+		}
+	case request[0] == opFramed && len(files) == 0:
+		var file *os.File
+		file, err = b.framed.connect(conn.RemoteAddr())
+		if err == nil {
 			_ = shm.Send(socket, []byte{answerOK}, file)
 			_ = file.Close()
 			return

@@ -67,6 +67,8 @@ func (s *Server) Serve(ctx context.Context) error {
 		instances:  map[uint64]*instance{},
 		watchers:   map[*watcher]struct{}{},
 	}
+	framing, stopFraming := context.WithCancel(ctx)
+	service.broker.framed = &framedServer{ctx: framing, service: service}
 	if s.supervisor != nil {
 		s.supervisor.Attach(service.relist)
 	}
@@ -81,7 +83,9 @@ func (s *Server) Serve(ctx context.Context) error {
 	}()
 	defer context.AfterFunc(ctx, server.Stop)()
 	service.broker.serve(s.broker)
+	stopFraming()
 	server.Stop()
+	service.broker.framed.handlers.Wait()
 	if err := <-served; ctx.Err() == nil {
 		return err
 	}

@@ -1,0 +1,31 @@
+# Builds libtensorduct.a and libtensorduct.so into $(BUILD). It needs only a C11 compiler.
+BUILD  ?= ../.cache/core
+CFLAGS ?= -O2 -g
+
+ABI      := $(shell sed -n 's/^\#define TD_ABI_VERSION //p' include/tensorduct.h)
+WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes -Wvla
+REQUIRED := -std=c11 -D_GNU_SOURCE -pthread -fPIC -fvisibility=hidden -Iinclude
+OBJECTS  := $(patsubst src/%.c,$(BUILD)/%.o,$(wildcard src/*.c))
+
+.PHONY: all
+all: $(BUILD)/libtensorduct.a $(BUILD)/libtensorduct.so
+
+$(BUILD)/%.o: src/%.c $(wildcard src/*.h) include/tensorduct.h
+	@mkdir -p $(@D)
+	$(CC) $(REQUIRED) $(WARNINGS) $(CFLAGS) -c -o $@ $<
+
+$(BUILD)/libtensorduct.a: $(OBJECTS)
+	rm -f $@
+	$(AR) rcs $@ $^
+
+# It is never unloaded, since its thread and its handlers for fork and SIGBUS outlast their last user.
+$(BUILD)/libtensorduct.so: $(OBJECTS)
+	$(CC) -shared -pthread $(CFLAGS) $(LDFLAGS) -Wl,-z,nodelete -Wl,-soname,libtensorduct.so.$(ABI) -o $@.$(ABI) $^
+	ln -sf libtensorduct.so.$(ABI) $@
+
+# The programs that ../tests/core runs.
+.PHONY: test-programs
+test-programs: $(patsubst tests/%.c,$(BUILD)/test-%,$(wildcard tests/*.c))
+
+$(BUILD)/test-%: tests/%.c $(wildcard tests/*.h) $(BUILD)/libtensorduct.a
+	$(CC) $(REQUIRED) $(WARNINGS) $(CFLAGS) $(LDFLAGS) -o $@ $< $(BUILD)/libtensorduct.a

@@ -1,0 +1,26 @@
+// What follows a record's tensors: deadline, request id, parameters, error text and timing. It needs no lock.
+
+#ifndef TDI_EXTENSIONS_H
+#define TDI_EXTENSIONS_H
+
+#include "base.h"
+
+// Makes the end of a record, whose size is a multiple of 8, safe for the functions that read it.
+td_status tdi_extensions_check(const uint8_t *data, size_t size);
+
+void tdi_extensions_add_deadline(tdi_bytes *extensions, int64_t unix_time);
+td_status tdi_extensions_add_id(tdi_bytes *extensions, td_text id);
+td_status tdi_extensions_add_param(tdi_bytes *extensions, const td_param *param);
+// Cuts the text to a bounded length.
+void tdi_extensions_add_error(tdi_bytes *extensions, const char *text);
+void tdi_extensions_add_timing(tdi_bytes *extensions, td_timing timing);
+
+// Each of these returns zeros, or an empty text, if there is no such extension.
+int64_t tdi_extensions_deadline(const tdi_bytes *extensions);
+td_text tdi_extensions_id(const tdi_bytes *extensions);
+td_text tdi_extensions_error(const tdi_bytes *extensions);
+td_timing tdi_extensions_timing(const tdi_bytes *extensions);
+
+bool tdi_extensions_next_param(const tdi_bytes *extensions, size_t *cursor, td_param *param);
+
+#endif

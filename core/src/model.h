@@ -1,0 +1,219 @@
+// A caller's side: the handle, its link to each instance, and its calls.
+
+#ifndef TDI_MODEL_H
+#define TDI_MODEL_H
+
+#include "link.h"
+#include "memory.h"
+#include "session.h"
+
+// How long a slow or stopped peer may hold up work that another instance could take.
+#define TDI_PATIENCE (100 * TDI_MILLISECOND)
+
+// The usual length of something that recurs: the median of its last five lengths.
+typedef struct tdi_forecast {
+	int64_t latest[5];
+	size_t count;
+} tdi_forecast;
+
+static inline void tdi_forecast_add(tdi_forecast *forecast, int64_t length) {
+	forecast->latest[forecast->count++ % TDI_COUNT(forecast->latest)] = length;
+}
+// Returns -1 until a length has been added.
+int64_t tdi_forecast_usual(const tdi_forecast *forecast);
+
+// A call that the stub has not finished.
+typedef struct tdi_slot {
+	uint64_t id;   // 0 if the slot is free
+	td_call *call; // NULL if the caller has given up
+	int64_t sent_at;
+	int64_t weight;   // the calls that its latency stands for; 0 if it is not timed
+	size_t next_free; // in a free slot
+} tdi_slot;
+
+//	RESTING ──▶ DEPOSITING ──▶ INTRODUCING ──▶ USABLE ──▶ RETIRED     After a failure or the link's end, it
+//	             its socket     by OpenLink                no new calls   is RESTING, for as long as it is listed.
+typedef enum tdi_conn_state { TDI_RESTING, TDI_DEPOSITING, TDI_INTRODUCING, TDI_USABLE, TDI_RETIRED } tdi_conn_state;
+
+// One instance, with the link to it and the calls in flight on that.
+typedef struct tdi_conn {
+	tdi_list node;
+	td_model *model;
+	uint64_t instance;
+	bool listed; // by the daemon
+	bool is_new; // its first attempt to link has not ended
+
+	tdi_conn_state state;
+	tdi_pace pace;
+	tdi_timer timer; // for the next attempt, or for the end of this one
+	tdi_exchange exchange;
+	tdi_rpc rpc;
+
+	tdi_link *link;
+	uint64_t link_id;
+	int pid;
+	const tdi_schema *schema;
+
+	tdi_slot *slots;
+	size_t slot_count, slot_capacity;
+	size_t in_flight, first_free;
+	uint64_t serial;
+	bool slow; // the last call that was timed
+	tdi_forecast call_time;
+	bool passed_over; // in the current choice of an instance
+
+	tdi_list plans; // the latest in use is first
+	size_t plan_count, preparing_count;
+	tdi_pace plan_pace;
+	tdi_timer plan_retry;
+} tdi_conn;
+
+// A DORMANT handle is a forked child's, and opens again at its next use.
+typedef enum tdi_model_state { TDI_MODEL_DORMANT, TDI_MODEL_OPEN, TDI_MODEL_CLOSED } tdi_model_state;
+
+struct td_model {
+	size_t references; // the user's, and one for each call and message
+	char *name;
+	uint64_t features; // that its links offer
+	tdi_model_state state;
+	tdi_endpoint endpoint;
+	tdi_heap *heap; // one for all instances, so that the choice of one can follow the writing
+
+	tdi_session session;
+	tdi_rpc watch;
+	bool has_list; // of the instances, from the current daemon
+	tdi_list conns;
+	tdi_failure link_failure; // why the last link failed to open, or ended
+	int64_t linked_at;        // when it last went from no link to one
+	tdi_list schemas;         // all that it has met, since users may hold them
+	const tdi_schema *schema; // of the newest link
+
+	tdi_list line;          // calls that wait for an instance, a plan, a slot or memory
+	size_t ordered_in_line; // those that are in_order
+	size_t hungry_in_line;  // those that need memory
+	size_t others_in_line;  // those that are not calls to the model
+	int64_t line_moved_at;
+	tdi_chore advance;
+	tdi_timer review;
+
+	int64_t begun_at; // when the request that is being filled was begun, or 0 if that is not measured
+	tdi_forecast fill_time;
+};
+
+typedef enum tdi_call_kind { TDI_FOR_RESPONSES, TDI_FOR_LINK, TDI_FOR_MEMORY } tdi_call_kind;
+typedef enum tdi_call_state { TDI_NEW, TDI_IN_LINE, TDI_SENT, TDI_ENDED } tdi_call_state;
+
+struct td_call {
+	td_model *model;
+	tdi_call_kind kind;
+	tdi_call_state state;
+	int64_t deadline; // or TD_FOREVER
+	tdi_event changed;
+	tdi_list responses;  // that are unread
+	tdi_failure failure; // to follow them
+
+	// Until it is sent.
+	tdi_list node;
+	td_message *request;
+	td_call_options options; // whose outputs are the request's own
+	bool hungry;             // it needs memory
+	tdi_need need;           // of a call for memory
+	tdi_claim claim;
+	const char *starved_input;
+	int64_t awaited_since; // or 0 while nobody has waited for it
+
+	// What its names came to.
+	const tdi_schema *schema;
+	tdi_plan plan;
+
+	// While it is in flight.
+	tdi_conn *conn;
+	uint64_t id;
+	size_t sent_bytes;
+	uint32_t credit; // responses that the stub may still send
+	uint32_t taken;  // responses read since the last credit
+};
+
+// model.c
+
+// Opens a dormant handle, and fails for one that is closed.
+td_status tdi_model_use(td_model *model);
+void tdi_model_release(td_model *model);
+void tdi_model_rouse(td_model *model);
+// Returns an empty response.
+td_message *tdi_response_new(td_model *model);
+// Is the `disown` of a message that a model owns.
+void tdi_model_disown(td_message *message);
+
+// instances.c
+
+void tdi_instances_start(td_model *model);
+// Comes before the endpoint is closed.
+void tdi_instances_stop(td_model *model);
+// Follows the end of a conn's link.
+void tdi_instance_unlinked(tdi_conn *conn);
+bool tdi_instances_linked(const td_model *model);
+bool tdi_instances_opening(const td_model *model);
+// Reports whether there are links, all with as many calls as they can carry.
+bool tdi_instances_saturated(const td_model *model);
+// Says what a call that has its memory is waiting for.
+td_status tdi_instances_obstacle(const td_model *model);
+
+// conn.c
+
+extern const tdi_link_handler tdi_conn_handler;
+
+// Returns the conn with the least load among those that can take a call and were not passed over, or NULL.
+tdi_conn *tdi_least_busy(const td_model *model);
+// Puts a call in flight. It returns TD_END if the link has ended.
+td_status tdi_conn_send(tdi_conn *conn, td_call *call, uint32_t plan_id);
+// Takes no more calls, and closes the link once the last has ended.
+void tdi_conn_retire(tdi_conn *conn);
+
+// plans.c
+
+typedef enum tdi_plan_state { TDI_PLAN_READY, TDI_PLAN_PREPARING, TDI_PLAN_OVERDUE } tdi_plan_state;
+
+// Finds a plan's id. If the stub lacks the plan, it starts preparing it.
+tdi_plan_state tdi_plans_find(tdi_conn *conn, const tdi_plan *plan, uint32_t *id);
+// Asks again for the plans that a daemon's absence has held up.
+void tdi_plans_resume(tdi_conn *conn);
+void tdi_plans_init(tdi_conn *conn);
+void tdi_plans_clear(tdi_conn *conn);
+
+// line.c
+
+void tdi_line_init(td_model *model);
+// Checks a request against a declaration, and numbers its inputs.
+td_status tdi_line_resolve(td_call *call, const tdi_schema *schema);
+// Does what a new call asks for, or puts the call in line.
+td_status tdi_line_start(td_call *call);
+// Follows any change that may let a call in line go ahead.
+static inline void tdi_line_nudge(td_model *model) {
+	if (!tdi_list_empty(&model->line)) {
+		tdi_chore_request(&model->advance);
+	}
+}
+// Does nothing to a call that is not in line.
+void tdi_line_leave(td_call *call);
+// Starts the wait limit of a call in line.
+void tdi_line_await(td_call *call);
+
+// call.c
+
+td_call *tdi_call_new(td_model *model, tdi_call_kind kind, int64_t timeout_ns);
+// Starts a new call, and frees it if that fails.
+td_status tdi_call_start(td_call *call, td_call **result);
+// Ends a call that is not in flight, or no longer. Unless the code is TD_OK, `why` is the failure's message.
+void tdi_call_end(td_call *call, td_status code, const char *why);
+// Gives up on a call. Its slot and its inputs stay the stub's until the stub says otherwise.
+void tdi_call_abort(td_call *call, td_status code, const char *why);
+// Is td_call_next, without the check of the response.
+td_status tdi_call_next(td_call *call, int64_t until, td_message **response);
+// Checks a response to a call, and frees it if it is wrong. Call it without the lock.
+td_status tdi_response_accept(const char *model, const tdi_set *requested, td_message *response);
+void tdi_call_free(td_call *call);
+// Returns memory with one view, after waiting for room if need be.
+td_status tdi_model_alloc(td_model *model, tdi_need need, int64_t timeout_ns, td_view **view);
+
+#endif

@@ -1,0 +1,2 @@
+// Package core tests the C library, through the programs of core/tests, against Go peers.
+package core
