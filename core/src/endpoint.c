@@ -12,12 +12,18 @@
 tdi_word tdi_no_counters[TDI_ROW_WORDS];
 tdi_list tdi_endpoints = TDI_EMPTY_LIST(tdi_endpoints);
 
+// Closing is not enough, since another process may have a copy of the descriptor.
+static void unwatch(tdi_endpoint *endpoint, int fd) {
+	if (fd >= 0) {
+		epoll_ctl(endpoint->epoll, EPOLL_CTL_DEL, fd, NULL);
+	}
+}
+
 static void remove_link(tdi_endpoint *endpoint, tdi_link *link, td_status code, const char *why) {
 	tdi_link_fail(link, code, why);
 	tdi_list_remove(&link->node);
-	if (link->socket >= 0) {
-		epoll_ctl(endpoint->epoll, EPOLL_CTL_DEL, link->socket, NULL); // a forked child may still have a copy
-	}
+	unwatch(endpoint, link->socket);
+	unwatch(endpoint, link->peer_bell);
 	tdi_link_end(link);
 	if (endpoint->spinner == NULL) {
 		tdi_link_discard(link);
@@ -41,15 +47,23 @@ void tdi_endpoint_poll(tdi_endpoint *endpoint) {
 	}
 }
 
+static bool has_event(const struct epoll_event *events, int count, int fd) {
+	for (int i = 0; i < count; i++) {
+		if (events[i].data.fd == fd) {
+			return true;
+		}
+	}
+	return false;
+}
+
 void tdi_endpoint_serve(tdi_endpoint *endpoint, const struct epoll_event *events, int count) {
 	TDI_EACH (node, &endpoint->links) {
 		tdi_link *link = TDI_OWNER(node, tdi_link, node);
-		for (int i = 0; i < count; i++) {
-			if (events[i].data.fd == link->socket) {
-				conclude(endpoint, link, tdi_link_read_socket(link));
-				break;
-			}
+		td_status status = has_event(events, count, link->peer_bell) ? tdi_link_rung(link) : TD_OK;
+		if (status == TD_OK && has_event(events, count, link->socket)) {
+			status = tdi_link_read_socket(link);
 		}
+		conclude(endpoint, link, status);
 	}
 }
 
@@ -168,12 +182,14 @@ td_status tdi_endpoint_init(tdi_endpoint *endpoint, const tdi_role *role, const 
 	return tdi_resolve_socket(options->socket, &endpoint->socket_path);
 }
 
-static td_status watch_socket(tdi_endpoint *endpoint, int fd) {
-	struct epoll_event event = {.events = EPOLLIN, .data.fd = fd};
+static td_status watch(tdi_endpoint *endpoint, int fd, uint32_t events) {
+	struct epoll_event event = {.events = events, .data.fd = fd};
 	return epoll_ctl(endpoint->epoll, EPOLL_CTL_ADD, fd, &event) == 0
 			   ? TD_OK
-			   : tdi_fail_errno(TD_RESOURCE_EXHAUSTED, "watching a socket");
+			   : tdi_fail_errno(TD_RESOURCE_EXHAUSTED, "watching a descriptor");
 }
+
+td_status tdi_endpoint_watch_bell(tdi_endpoint *endpoint, int bell) { return watch(endpoint, bell, EPOLLIN | EPOLLET); }
 
 static td_status open_descriptors(tdi_endpoint *endpoint) {
 	endpoint->epoll = epoll_create1(EPOLL_CLOEXEC);
@@ -181,7 +197,7 @@ static td_status open_descriptors(tdi_endpoint *endpoint) {
 	if (endpoint->epoll < 0 || endpoint->bell < 0) {
 		return tdi_fail_errno(TD_RESOURCE_EXHAUSTED, "making descriptors to wait on");
 	}
-	td_status status = watch_socket(endpoint, endpoint->bell);
+	td_status status = watch(endpoint, endpoint->bell, EPOLLIN);
 	if (status == TD_OK) {
 		status = tdi_segment_create(TDI_COUNTERS_BYTES, TD_READ, &endpoint->counters_segment);
 	}
@@ -281,7 +297,7 @@ td_status tdi_endpoint_open_row(tdi_endpoint *endpoint, size_t *result) {
 }
 
 td_status tdi_endpoint_add(tdi_endpoint *endpoint, tdi_link *link) {
-	td_status status = watch_socket(endpoint, link->socket);
+	td_status status = watch(endpoint, link->socket, EPOLLIN);
 	if (status != TD_OK) {
 		return status;
 	}

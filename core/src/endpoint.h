@@ -75,7 +75,7 @@ struct tdi_endpoint {
 	tdi_budget *budget;
 	bool nested; // its calls are parts of running calls
 
-	int epoll;         // of the links' sockets and the bell
+	int epoll;         // of the links' sockets and bells, and of the next
 	int bell;          // rouses the sleeper
 	tdi_port listener; // is the same epoll, as the keeper watches it
 	bool listening;
@@ -92,6 +92,7 @@ struct tdi_endpoint {
 	size_t mark_capacity;
 	tdi_pacing eager, timed; // of the spins that begin a wait, and of those around a due time
 	int64_t last_wait_end;   // roughly
+	int64_t last_wait_gap;   // between that and the end before it
 	bool resuming;           // the last wait was interrupted, and the next goes on from there
 };
 
@@ -111,6 +112,8 @@ static inline bool tdi_endpoint_is_open(const tdi_endpoint *endpoint) { return t
 // Takes a row of counters, at zero, for a new link.
 td_status tdi_endpoint_open_row(tdi_endpoint *endpoint, size_t *row);
 td_status tdi_endpoint_add(tdi_endpoint *endpoint, tdi_link *link);
+// Has each ring of a peer's bell reported once. Whoever collects that event must serve it.
+td_status tdi_endpoint_watch_bell(tdi_endpoint *endpoint, int bell);
 
 // Handles the records that have arrived.
 void tdi_endpoint_poll(tdi_endpoint *endpoint);

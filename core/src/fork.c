@@ -8,14 +8,14 @@ static void before_fork(void) {
 	tdi_run_chores();
 }
 
-// With no socket, a link sends no wake and no bye, and its rings are by now private.
+// With no descriptors, a link sends no wake and no bye, and its rings are by now private.
 static void cut_off(tdi_endpoint *endpoint) {
 	endpoint->state = TDI_INHERITED;
 	tdi_close(&endpoint->epoll);
 	tdi_close(&endpoint->bell);
 	TDI_EACH (node, &endpoint->links) {
 		tdi_link *link = TDI_OWNER(node, tdi_link, node);
-		tdi_close(&link->socket);
+		tdi_link_close_descriptors(link);
 		tdi_link_fail(link, TD_FAILED_PRECONDITION, "the call was made before this process was forked");
 	}
 }

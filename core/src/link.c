@@ -2,6 +2,7 @@
 
 #include "link.h"
 
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include "socket.h"
@@ -32,7 +33,14 @@ static td_status send_hello(tdi_link *link) {
 td_status tdi_link_offer(tdi_endpoint *endpoint, int socket, uint64_t features, tdi_link **result) {
 	tdi_link *link = tdi_alloc(sizeof *link);
 	*link = (tdi_link){
-		.references = 1, .endpoint = endpoint, .socket = socket, .features = features, .row = tdi_no_counters};
+		.references = 1,
+		.endpoint = endpoint,
+		.socket = socket,
+		.own_bell = -1,
+		.peer_bell = -1,
+		.features = features,
+		.row = tdi_no_counters,
+	};
 	tdi_list_init(&link->backlog);
 	tdi_list_init(&link->announced);
 	tdi_list_init(&link->mapped);
@@ -91,6 +99,15 @@ static tdi_ring ring_between(tdi_segment *writer, tdi_segment *reader) {
 	                  tdi_word_at(reader, HEAD_OFFSET)};
 }
 
+// After a pause, a bell wakes the peer sooner than the socket does. If this fails, wakes go on the socket.
+static void offer_bell(tdi_link *link) {
+	static const uint8_t message = TDI_BELL;
+	link->own_bell = eventfd(1, EFD_CLOEXEC); // with a count, so that it is always readable
+	if (link->own_bell >= 0 && tdi_socket_send(link->socket, &message, sizeof message, &link->own_bell, 1) != TD_OK) {
+		tdi_close(&link->own_bell);
+	}
+}
+
 td_status tdi_link_accept(tdi_link *link) {
 	tdi_packet hello;
 	td_status status = tdi_socket_receive(link->socket, &hello);
@@ -108,6 +125,9 @@ td_status tdi_link_accept(tdi_link *link) {
 	link->want_room = tdi_word_at(link->own, WANT_ROOM_OFFSET);
 	link->peer_sleep = tdi_word_at(link->peer, SLEEP_OFFSET);
 	link->peer_want_room = tdi_word_at(link->peer, WANT_ROOM_OFFSET);
+	if (tdi_link_has(link, TDI_FEATURE_BELL)) {
+		offer_bell(link);
+	}
 	return TD_OK;
 }
 
@@ -155,12 +175,18 @@ void tdi_link_end(tdi_link *link) {
 	close_row(link);
 }
 
+void tdi_link_close_descriptors(tdi_link *link) {
+	tdi_close(&link->socket);
+	tdi_close(&link->own_bell);
+	tdi_close(&link->peer_bell);
+}
+
 void tdi_link_discard(tdi_link *link) {
 	if (link->state == TDI_LINK_OFFERED && link->socket >= 0 && link->endpoint->state != TDI_INHERITED) {
 		shutdown(link->socket, SHUT_RDWR);
 	}
 	close_row(link);
-	tdi_close(&link->socket);
+	tdi_link_close_descriptors(link);
 	tdi_segment_release(link->own);
 	tdi_segment_release(link->peer);
 	tdi_segment_release(link->peer_counters);

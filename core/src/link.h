@@ -69,6 +69,8 @@ struct tdi_link {
 	tdi_list node; // in one of the endpoint's lists
 
 	int socket;
+	int own_bell;      // that this end rings, or -1 if its wakes go on the socket
+	int peer_bell;     // that the peer rings, or -1
 	uint64_t features; // that both ends have offered
 	tdi_segment *own, *peer, *peer_counters;
 	tdi_word *sleep, *want_room, *peer_sleep, *peer_want_room;
@@ -113,6 +115,8 @@ td_status tdi_link_start(tdi_link *link, const tdi_link_handler *handler, void *
 void tdi_link_fail(tdi_link *link, td_status code, const char *why);
 // Tears a link down, and tells its handler. It is for the endpoint, which must then discard the link.
 void tdi_link_end(tdi_link *link);
+// Leaves a link with no way to reach its peer but its ring.
+void tdi_link_close_descriptors(tdi_link *link);
 // Frees a link that has ended, or was never started.
 void tdi_link_discard(tdi_link *link);
 void tdi_link_release(tdi_link *link);
@@ -149,6 +153,8 @@ void tdi_link_drop_unsent(tdi_link *link);
 td_status tdi_link_read_ring(tdi_link *link);
 // Handles one message from the socket, and then the ring.
 td_status tdi_link_read_socket(tdi_link *link);
+// Follows a ring of the peer's bell, and handles the ring's records.
+td_status tdi_link_rung(tdi_link *link);
 td_status tdi_link_find_segment(tdi_link *link, uint32_t id, tdi_segment **segment);
 // Asks the peer for a wake after its next record. The ring must be read afterwards.
 void tdi_link_arm(tdi_link *link);

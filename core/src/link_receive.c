@@ -6,7 +6,7 @@
 #include "socket.h"
 
 // How many records a reader that keeps busy reads before it gives their room back. Otherwise it does so
-// when it turns to waiting, which delays no reply.
+// when it turns to waiting, which delays no reply, or when the peer asks.
 enum { RELEASE_EVERY = 64 };
 
 void tdi_link_arm(tdi_link *link) {
@@ -90,18 +90,39 @@ static void note_farewell(tdi_link *link, tdi_packet *bye) {
 	tdi_failure_set(&link->farewell, TD_UNAVAILABLE, "it closed the link: '%.*s'", (int)bye->size - 1, bye->bytes + 1);
 }
 
+static td_status accept_bell(tdi_link *link, tdi_packet *packet) {
+	if (link->peer_bell >= 0) {
+		return TDI_VIOLATION("a second bell");
+	}
+	link->peer_bell = tdi_packet_take(packet, 0);
+	if (tdi_endpoint_watch_bell(link->endpoint, link->peer_bell) != TD_OK) {
+		return TDI_VIOLATION("a bell that cannot be watched: %s", td_last_error());
+	}
+	return TD_OK;
+}
+
+// The peer wakes this end once for each epoch, and has now spent this one.
+static void note_wake(tdi_link *link) {
+	if (link->armed) {
+		tdi_link_arm(link);
+	}
+}
+
 static td_status handle_packet(tdi_link *link, tdi_packet *packet) {
 	int kind = packet->bytes[0];
 	bool announces = kind == TDI_SEGMENT || kind == TDI_REGION;
 	if (announces && packet->size >= TDI_SEGMENT_MESSAGE_BYTES && packet->fd_count == 1) {
 		return map_segment(link, packet);
 	}
+	if (kind == TDI_BELL && tdi_link_has(link, TDI_FEATURE_BELL) && packet->fd_count == 1) {
+		return accept_bell(link, packet);
+	}
 	if (announces || kind == TDI_HELLO || packet->fd_count > 0) {
 		return TDI_VIOLATION("a socket message of type %d with %zu bytes and %zu descriptors", kind, packet->size,
 		                     packet->fd_count);
 	}
-	if (kind == TDI_WAKE && link->armed) {
-		tdi_link_arm(link); // the peer rings once for each epoch, and has now spent this one
+	if (kind == TDI_WAKE) {
+		note_wake(link);
 	} else if (kind == TDI_BYE) {
 		note_farewell(link, packet);
 	}
@@ -205,12 +226,17 @@ static td_status read_records(tdi_link *link) {
 	return TD_OK;
 }
 
+// A few large records fill a ring, and a reader that other links keep busy may never turn to waiting.
+static bool room_is_due(const tdi_link *link) {
+	return link->armed || link->unreleased >= RELEASE_EVERY || tdi_load(link->peer_want_room) != 0;
+}
+
 td_status tdi_link_read_ring(tdi_link *link) {
 	td_status status = tdi_reader_ready(&link->reader) ? read_records(link) : TD_OK;
 	if (status != TD_OK) {
 		return status;
 	}
-	if (link->armed || link->unreleased >= RELEASE_EVERY) {
+	if (link->unreleased > 0 && room_is_due(link)) {
 		tdi_link_release_room(link);
 	}
 	// This comes last, since reading a record can take the wake that told of room.
@@ -218,6 +244,11 @@ td_status tdi_link_read_ring(tdi_link *link) {
 		tdi_link_publish(link);
 	}
 	return TD_OK;
+}
+
+td_status tdi_link_rung(tdi_link *link) {
+	note_wake(link);
+	return tdi_link_read_ring(link);
 }
 
 td_status tdi_link_read_socket(tdi_link *link) {

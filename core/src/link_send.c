@@ -1,6 +1,8 @@
 // The sending side of a link. What the ring or the socket has no room for goes into the backlog, and so
 // does every record after it, which keeps the order.
 
+#include <sys/eventfd.h>
+
 #include "link.h"
 #include "socket.h"
 
@@ -116,9 +118,14 @@ bool tdi_link_peer_asleep(const tdi_link *link) {
 
 void tdi_link_wake(tdi_link *link) {
 	uint64_t epoch = tdi_load(link->peer_sleep);
-	if (epoch != 0 && epoch != link->woken_epoch) {
+	if (epoch == 0 || epoch == link->woken_epoch) {
+		return;
+	}
+	link->woken_epoch = epoch;
+	if (link->own_bell >= 0) {
+		eventfd_write(link->own_bell, 0); // adding zero cannot block, whatever the peer does with its copy
+	} else {
 		static const uint8_t wake = TDI_WAKE;
-		link->woken_epoch = epoch;
 		tdi_socket_tell(link->socket, &wake, sizeof wake); // a full socket wakes the peer too
 	}
 }

@@ -239,7 +239,8 @@ static void ended(void *owner, const tdi_failure *cause) {
 td_status tdi_peer_accept(td_stub *stub, int socket, int pid, uint64_t *id) {
 	static const tdi_link_handler handler = {receive, ended};
 	tdi_endpoint *endpoint = &stub->endpoint;
-	uint64_t features = TDI_FEATURE_URGE | TDI_FEATURE_COPIES_KEPT_INPUTS | TDI_FEATURE_ERROR_RESPONSES;
+	uint64_t features =
+		TDI_FEATURE_URGE | TDI_FEATURE_COPIES_KEPT_INPUTS | TDI_FEATURE_ERROR_RESPONSES | TDI_FEATURE_BELL;
 	tdi_link *link = NULL;
 	td_status status =
 		tdi_link_offer(endpoint, socket, endpoint->spin_ns > 0 ? features | TDI_FEATURE_EXPECT : features, &link);

@@ -168,7 +168,7 @@ static void watch_marks(const tdi_endpoint *endpoint, const tdi_mark *marks, siz
 			return;
 		}
 		if (clock->now >= clock->yield_from) {
-			sched_yield(); // the kernel may have woken the peer on this very core
+			sched_yield();
 			clock->crowded = clock->crowded || tdi_now() - clock->now > LONE_YIELD;
 		}
 	}
@@ -183,7 +183,12 @@ static int64_t spin(tdi_waiter *waiter, int64_t span, int64_t until, tdi_pacing 
 	endpoint->spinner = waiter;
 	process_spins = true;
 	int64_t start = tdi_now();
-	spin_clock clock = {.now = start, .yield_from = start + endpoint->spin_ns, .end = TDI_MIN(start + span, until)};
+	spin_clock clock = {.now = start, .yield_from = start, .end = TDI_MIN(start + span, until)};
+	// After a pause the kernel often wakes the peer on this very core, so the spin yields from its start. In a
+	// tight loop a yield would delay most replies.
+	if (endpoint->last_wait_gap < FREQUENT && start - endpoint->last_wait_end < FREQUENT) {
+		clock.yield_from += endpoint->spin_ns;
+	}
 	while (!waiter->signalled && clock.now < clock.end && endpoint->state == TDI_SPINNING) {
 		size_t count = mark_links(endpoint);
 		const tdi_mark *marks = endpoint->marks;
@@ -317,6 +322,11 @@ static void leave(tdi_endpoint *endpoint) {
 // since two wake-ups would add a fifth to its time. Past a millisecond they add little.
 static int64_t pass_time(size_t payload_bytes) { return (int64_t)TDI_MIN(payload_bytes / 4, TDI_MILLISECOND); }
 
+static void note_wait_end(tdi_endpoint *endpoint, int64_t now) {
+	endpoint->last_wait_gap = now - endpoint->last_wait_end;
+	endpoint->last_wait_end = now;
+}
+
 static td_status wait_for_signal(tdi_waiter *waiter, tdi_wait_plan plan) {
 	tdi_endpoint *endpoint = waiter->endpoint;
 	bool resuming = endpoint->resuming;
@@ -325,7 +335,7 @@ static td_status wait_for_signal(tdi_waiter *waiter, tdi_wait_plan plan) {
 	if (plan.spins && !resuming && may_spin(endpoint) && is_due(&endpoint->eager)) {
 		int64_t now = spin(waiter, endpoint->spin_ns + pass_time(plan.payload_bytes), plan.until, &endpoint->eager);
 		if (waiter->signalled) {
-			endpoint->last_wait_end = now;
+			note_wait_end(endpoint, now);
 			return TD_OK;
 		}
 		may_be_interrupted = true;
@@ -341,7 +351,7 @@ static td_status wait_for_signal(tdi_waiter *waiter, tdi_wait_plan plan) {
 		}
 		may_be_interrupted = wait_slowly(waiter, now, plan.until);
 	}
-	endpoint->last_wait_end = tdi_now();
+	note_wait_end(endpoint, tdi_now());
 	return TD_OK;
 }
 
