@@ -29,3 +29,10 @@ test-programs: $(patsubst tests/%.c,$(BUILD)/test-%,$(wildcard tests/*.c))
 
 $(BUILD)/test-%: tests/%.c $(wildcard tests/*.h) $(BUILD)/libtensorduct.a
 	$(CC) $(REQUIRED) $(WARNINGS) $(CFLAGS) $(LDFLAGS) -o $@ $< $(BUILD)/libtensorduct.a
+
+# The program that "make compare" runs.
+.PHONY: benchmark
+benchmark: $(BUILD)/tensorduct-c
+
+$(BUILD)/tensorduct-c: ../bench/compare/tensorduct-c/main.c $(BUILD)/libtensorduct.a
+	$(CC) $(REQUIRED) $(WARNINGS) $(CFLAGS) $(LDFLAGS) -o $@ $^
