@@ -1,10 +1,14 @@
 GOLANGCI_LINT := 2.12.2
 BUF           := v1.75.0
+# conda-forge's build of the CPython whose headers the extension modules are built with.
+CPYTHON       := 3.10.22-h267e890_0_cpython
 
 TOOLS   := .cache
 VENV    := $(TOOLS)/requirements
 OLDEST  := $(TOOLS)/requirements-oldest
 CLIENTS := $(TOOLS)/requirements-clients
+ZIG     := $(TOOLS)/requirements-modules
+HEADERS := $(TOOLS)/cpython-$(CPYTHON)
 # The package with its C parts. The oldest and the clients' environments test it without them.
 NATIVE  := $(TOOLS)/native
 WITH_NATIVE := PYTHONPATH=$(CURDIR)/python:$(CURDIR)/$(NATIVE)
@@ -26,7 +30,7 @@ EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e %/super
 PORTABLE := ./tensor ./shm ./ringbuf $(addprefix ./internal/,wire lease poll pool reuse link)
 SUITES := go python clients oldest install faults emulated graphs environments released
 
-.PHONY: test $(SUITES:%=test-%) qemu core lint generate dist soak fuzz conformance compare
+.PHONY: test $(SUITES:%=test-%) qemu core module modules lint generate dist soak fuzz conformance compare
 
 # Two at a time, since much of each is waiting.
 test:
@@ -45,6 +49,16 @@ qemu:
 core:
 	@scripts/need build-essential cc --version
 	$(MAKE) --silent -C core all test-programs
+
+MODULES := ZIG_GLOBAL_CACHE_DIR=$(CURDIR)/$(TOOLS)/zig $(ZIG)/bin/python python/building/modules.py
+
+# Builds this host's extension module, which git ignores, and which is then used in place of the committed one.
+module: $(ZIG)/installed $(HEADERS)/Python.h
+	$(MODULES) local $(HEADERS)
+
+# Builds the extension modules that are committed, and removes that of "make module".
+modules: $(ZIG)/installed $(HEADERS)/Python.h
+	$(MODULES) write $(HEADERS)
 
 test-go: qemu core
 	$(TEST) $(TESTED)
@@ -126,6 +140,14 @@ ifeq ($(shell command -v micromamba),)
 else
 	micromamba create --quiet --yes --prefix $(abspath $(@D)/..) --channel conda-forge golangci-lint=$*
 endif
+
+$(HEADERS)/Python.h:
+	@command -v micromamba >/dev/null || { echo "install micromamba, which fetches CPython's headers" >&2; exit 1; }
+	rm -rf $(@D) $(@D).whole
+	micromamba create --quiet --yes --override-channels --channel conda-forge --platform linux-64 --no-deps --no-pyc \
+		--prefix $(abspath $(@D)).whole python=$(subst -,=,$(CPYTHON))
+	mv $(@D).whole/include/python3.10 $(@D)
+	rm -rf $(@D).whole
 
 $(NATIVE)/installed: $(VENV)/installed $(shell find python/native python/tensorduct -name '*.[ch]' -o -name '*.py')
 	@scripts/need build-essential cc --version
