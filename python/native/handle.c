@@ -1,0 +1,365 @@
+// Handle: a td_model, and the making of requests.
+
+#include "binding.h"
+
+typedef struct handle {
+	PyObject base;
+	td_model *model;
+} handle;
+
+PyObject *tdpy_open_handle(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords) {
+	static char *names[] = {"name", "socket", "budget_bytes", "wait_ns", "error_responses", NULL};
+	td_options options = td_default_options();
+	PyObject *name;
+	Py_ssize_t budget_bytes;
+	long long wait_ns;
+	int error_responses;
+	if (!PyArg_ParseTupleAndKeywords(args, keywords, "OynLp", names, &name, &options.socket, &budget_bytes, &wait_ns,
+	                                 &error_responses)) {
+		return NULL;
+	}
+	options.budget_bytes = (size_t)budget_bytes;
+	options.wait_limit_ns = wait_ns;
+	options.error_responses = error_responses;
+	options.interruptible = true;
+	const char *text = tdpy_read_name(name);
+	handle *self = text == NULL ? NULL : tdpy_new(&tdpy_handle_class);
+	if (self == NULL) {
+		return NULL;
+	}
+	td_status status = td_model_new(text, &options, &self->model);
+	if (status != TD_OK) {
+		tdpy_raise(status);
+		Py_CLEAR(self);
+	}
+	return (PyObject *)self;
+}
+
+static void dealloc(handle *self) {
+	td_model_free(self->model);
+	tdpy_delete(self);
+}
+
+// The arguments of `call`, in their order. `submit` has two more.
+typedef struct call_arguments {
+	PyObject *inputs, *outputs, *params, *id, *timeout, *donate;
+	PyObject *promises; // one for all inputs, a dict of them by name, or NULL for TD_UNCHANGED
+	bool single, in_order;
+} call_arguments;
+
+enum { CALL_ARGUMENTS = 6 };
+
+static call_arguments read_arguments(PyObject *const *args) {
+	return (call_arguments){
+		.inputs = args[0], .outputs = args[1], .params = args[2], .id = args[3], .timeout = args[4], .donate = args[5]};
+}
+
+static bool read_promise(PyObject *promises, PyObject *name, td_promise *promise) {
+	if (promises == NULL) {
+		*promise = TD_UNCHANGED;
+		return true;
+	}
+	PyObject *number = PyLong_Check(promises) ? Py_NewRef(promises) : PyObject_GetItem(promises, name);
+	long value = number == NULL ? -1 : PyLong_AsLong(number);
+	Py_XDECREF(number);
+	*promise = (td_promise)value;
+	return value != -1;
+}
+
+static bool describe_input(handle *self, PyObject *name, PyObject *value, tdpy_outgoing *outgoing) {
+	const td_declaration *declaration = PyArray_Check(value) ? NULL : td_model_declaration(self->model);
+	if (declaration == NULL) {
+		return tdpy_describe(name, value, 0, outgoing);
+	}
+	const td_spec *spec = tdpy_find_spec(declaration, TDPY_INPUTS, name);
+	return spec != NULL && tdpy_describe(name, value, spec->datatype, outgoing);
+}
+
+// Replaces an item of `held`, which is a name and a value, with the object that holds the tensor's data.
+static bool add_input(handle *self, td_message *request, PyObject *promises, PyObject *held, Py_ssize_t index) {
+	PyObject *item = PyList_GetItem(held, index);
+	PyObject *name = PyTuple_GetItem(item, 0);
+	PyObject *value = name == NULL ? NULL : PyTuple_GetItem(item, 1);
+	td_promise promise;
+	tdpy_outgoing outgoing;
+	if (value == NULL || !read_promise(promises, name, &promise) || !describe_input(self, name, value, &outgoing)) {
+		return false;
+	}
+	const td_tensor *tensor = &outgoing.tensor;
+	td_status status;
+	if (tensor->size_bytes > TDPY_LARGE_BYTES && (tensor->view == NULL || promise == TD_MAY_CHANGE)) {
+		TDPY_WAIT(status, td_message_add(request, tensor, promise, 0));
+	} else {
+		status = td_message_add(request, tensor, promise, 0);
+	}
+	if (status != TD_OK) {
+		tdpy_raise(status);
+		Py_DECREF(outgoing.array);
+		return false;
+	}
+	return PyList_SetItem(held, index, outgoing.array) == 0;
+}
+
+// Returns a list of the objects that hold the inputs' data.
+static PyObject *add_inputs(handle *self, td_message *request, const call_arguments *arguments) {
+	if (!PyDict_Check(arguments->inputs) && !PyObject_HasAttrString(arguments->inputs, "items")) {
+		return tdpy_wrong_type("inputs must be a dict from names to values, such as {'x': array}", arguments->inputs);
+	}
+	PyObject *held = PyMapping_Items(arguments->inputs);
+	if (held != NULL && !PyDict_CheckExact(arguments->inputs)) { // its own `items` may have returned a list
+		PyObject *copy = PySequence_List(held);
+		Py_DECREF(held);
+		held = copy;
+	}
+	for (Py_ssize_t i = 0; held != NULL && i < PyList_Size(held); i++) {
+		if (!add_input(self, request, arguments->promises, held, i)) {
+			Py_CLEAR(held);
+		}
+	}
+	return held;
+}
+
+// The requested outputs, as the library takes them.
+typedef struct output_names {
+	PyObject *tuple;
+	const char **texts;
+} output_names;
+
+static bool read_outputs(PyObject *outputs, output_names *names, td_call_options *options) {
+	if (outputs == Py_None) {
+		return true;
+	}
+	if (PyUnicode_Check(outputs)) {
+		tdpy_fail(TD_INVALID_ARGUMENT, "outputs must be a list of names, such as [%R]", outputs);
+		return false;
+	}
+	names->tuple = PySequence_Tuple(outputs);
+	if (names->tuple == NULL) {
+		if (PyErr_ExceptionMatches(PyExc_TypeError)) {
+			tdpy_restate(TD_INVALID_ARGUMENT, "outputs must be a list of names, not %.100R: %S", outputs);
+		}
+		return false;
+	}
+	size_t count = (size_t)PyTuple_Size(names->tuple);
+	names->texts = PyMem_Malloc(count * sizeof *names->texts);
+	if (names->texts == NULL) {
+		PyErr_NoMemory();
+		return false;
+	}
+	options->outputs = names->texts;
+	options->output_count = count;
+	for (size_t i = 0; i < count; i++) {
+		names->texts[i] = tdpy_read_name(PyTuple_GetItem(names->tuple, (Py_ssize_t)i));
+		if (names->texts[i] == NULL) {
+			return false;
+		}
+	}
+	return true;
+}
+
+// A timeout that has already run out becomes -1, since 0 means none.
+static bool read_timeout(PyObject *timeout, int64_t *timeout_ns) {
+	const double longest_seconds = 1e9;
+	*timeout_ns = 0;
+	if (timeout == Py_None) {
+		return true;
+	}
+	double seconds = PyFloat_AsDouble(timeout);
+	if (isnan(seconds) || (seconds == -1 && PyErr_Occurred() != NULL)) {
+		PyErr_Clear();
+		tdpy_fail(TD_INVALID_ARGUMENT, "timeout must be a number of seconds, or None, not %.100R", timeout);
+		return false;
+	}
+	*timeout_ns = seconds < 1e-9 ? -1 : (int64_t)((seconds < longest_seconds ? seconds : longest_seconds) * 1e9);
+	return true;
+}
+
+static bool read_options(const call_arguments *arguments, output_names *names, td_call_options *options) {
+	int donate = PyObject_IsTrue(arguments->donate);
+	*options = (td_call_options){.donate = donate > 0, .single = arguments->single, .in_order = arguments->in_order};
+	return donate >= 0 && read_outputs(arguments->outputs, names, options) &&
+	       read_timeout(arguments->timeout, &options->timeout_ns) &&
+	       (arguments->id == Py_None || tdpy_read_text(arguments->id, "id", &options->id));
+}
+
+static void seal_donated(PyObject *held) {
+	for (Py_ssize_t i = 0; i < PyList_Size(held); i++) {
+		PyObject *array = PyList_GetItem(held, i);
+		td_view *view = PyArray_Check(array) ? tdpy_view_of((PyArrayObject *)array) : NULL;
+		if (view != NULL && td_view_donated(view)) {
+			PyArray_CLEARFLAGS((PyArrayObject *)array, NPY_ARRAY_WRITEABLE);
+		}
+	}
+}
+
+// Returns the list of add_inputs, which must outlast a call that has promised TD_UNCHANGED.
+static PyObject *start_call(handle *self, const call_arguments *arguments, td_call **call) {
+	td_message *request = td_request_new(self->model);
+	output_names names = {0};
+	td_call_options options;
+	bool ready = read_options(arguments, &names, &options) &&
+	             (arguments->params == Py_None || tdpy_set_params(request, arguments->params));
+	PyObject *held = ready ? add_inputs(self, request, arguments) : NULL;
+	if (held == NULL) {
+		td_message_free(request);
+	} else {
+		td_status status = td_request_submit(request, &options, call);
+		if (options.donate) {
+			seal_donated(held);
+		}
+		if (status != TD_OK) {
+			tdpy_raise(status);
+			Py_CLEAR(held);
+		}
+	}
+	PyMem_Free(names.texts);
+	Py_XDECREF(names.tuple);
+	return held;
+}
+
+static PyObject *call(handle *self, PyObject *const *args, Py_ssize_t count) {
+	if (!tdpy_check_count(count, CALL_ARGUMENTS)) {
+		return NULL;
+	}
+	call_arguments arguments = read_arguments(args);
+	arguments.single = true;
+	td_call *started;
+	PyObject *held = start_call(self, &arguments, &started);
+	if (held == NULL) {
+		return NULL;
+	}
+	PyObject *response = tdpy_next_response(started);
+	td_call_free(started);
+	Py_DECREF(held);
+	return response;
+}
+
+static bool has_unchanged(PyObject *promises) {
+	return PyLong_Check(promises) && PyLong_AsLong(promises) == TD_UNCHANGED;
+}
+
+static PyObject *submit(handle *self, PyObject *const *args, Py_ssize_t count) {
+	if (!tdpy_check_count(count, CALL_ARGUMENTS + 2)) {
+		return NULL;
+	}
+	call_arguments arguments = read_arguments(args);
+	arguments.promises = args[CALL_ARGUMENTS];
+	arguments.single = args[CALL_ARGUMENTS + 1] == Py_True;
+	// Only a caller that stays with its call promises TD_UNCHANGED. Any other goes on, and may start more calls.
+	arguments.in_order = !has_unchanged(arguments.promises);
+	td_call *started;
+	PyObject *held = start_call(self, &arguments, &started);
+	if (held == NULL) {
+		return NULL;
+	}
+	if (arguments.in_order) {
+		Py_CLEAR(held);
+	}
+	return tdpy_pending_new(&self->base, started, held);
+}
+
+static PyObject *await_link(handle *self, PyObject *timeout) {
+	int64_t limit_ns;
+	if (!read_timeout(timeout, &limit_ns)) {
+		return NULL;
+	}
+	td_call *linking;
+	td_status status = td_model_await_link(self->model, limit_ns, &linking);
+	return status == TD_OK ? tdpy_pending_new(&self->base, linking, NULL) : tdpy_raise(status);
+}
+
+static PyObject *reserve(handle *self, size_t size_bytes) {
+	td_call *reserving;
+	td_status status = td_model_reserve(self->model, size_bytes, &reserving);
+	return status == TD_OK ? tdpy_pending_new(&self->base, reserving, NULL) : tdpy_raise(status);
+}
+
+static PyObject *empty(handle *self, PyObject *const *args, Py_ssize_t count) {
+	tdpy_form form;
+	size_t size_bytes;
+	if (!tdpy_check_count(count, 2) || !tdpy_read_form(args[0], args[1], &form, &size_bytes)) {
+		return NULL;
+	}
+	if (size_bytes == 0) {
+		td_model_rouse(self->model);
+		return tdpy_zeros(&form);
+	}
+	td_view *view;
+	td_status status = td_model_alloc(self->model, size_bytes, 0, &view);
+	if (status == TD_AGAIN) {
+		Py_DECREF((PyObject *)form.dtype);
+		return reserve(self, size_bytes);
+	}
+	return tdpy_array_over(status == TD_OK ? tdpy_view_new(view) : tdpy_raise(status), &form, true);
+}
+
+static PyObject *shape_of(const td_spec *spec) {
+	if (spec->rank == TD_ANY_RANK) {
+		Py_RETURN_NONE;
+	}
+	PyObject *shape = PyTuple_New(spec->rank);
+	for (int i = 0; shape != NULL && i < spec->rank; i++) {
+		PyObject *dimension = PyLong_FromLongLong(spec->shape[i]);
+		if (dimension == NULL || PyTuple_SetItem(shape, i, dimension) != 0) {
+			Py_CLEAR(shape);
+		}
+	}
+	return shape;
+}
+
+static PyObject *specs_of(const td_spec *specs, size_t count) {
+	PyObject *list = PyList_New((Py_ssize_t)count);
+	for (size_t i = 0; list != NULL && i < count; i++) {
+		PyObject *spec = Py_BuildValue("NiNO", tdpy_text(td_text_of(specs[i].name)), (int)specs[i].datatype,
+		                               shape_of(&specs[i]), specs[i].optional ? Py_True : Py_False);
+		if (spec == NULL || PyList_SetItem(list, (Py_ssize_t)i, spec) != 0) {
+			Py_CLEAR(list);
+		}
+	}
+	return list;
+}
+
+static PyObject *inputs(handle *self, PyObject *Py_UNUSED(none)) {
+	const td_declaration *declared = td_model_declaration(self->model);
+	return declared == NULL ? PyList_New(0) : specs_of(declared->inputs, declared->input_count);
+}
+
+static PyObject *outputs(handle *self, PyObject *Py_UNUSED(none)) {
+	const td_declaration *declared = td_model_declaration(self->model);
+	return declared == NULL ? PyList_New(0) : specs_of(declared->outputs, declared->output_count);
+}
+
+static PyObject *decoupled(handle *self, PyObject *Py_UNUSED(none)) {
+	const td_declaration *declared = td_model_declaration(self->model);
+	return PyBool_FromLong(declared != NULL && declared->decoupled);
+}
+
+static PyObject *linked(handle *self, PyObject *Py_UNUSED(none)) {
+	return PyBool_FromLong(td_model_linked(self->model));
+}
+
+static PyObject *copies_kept_inputs(handle *self, PyObject *Py_UNUSED(none)) {
+	return PyBool_FromLong(td_model_copies_kept_inputs(self->model));
+}
+
+static PyObject *close_handle(handle *self, PyObject *Py_UNUSED(none)) {
+	td_model_close(self->model);
+	Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {
+	TDPY_FAST("call", call),
+	TDPY_FAST("submit", submit),
+	TDPY_FAST("empty", empty),
+	{"await_link", (PyCFunction)await_link, METH_O, NULL},
+	{"inputs", (PyCFunction)inputs, METH_NOARGS, NULL},
+	{"outputs", (PyCFunction)outputs, METH_NOARGS, NULL},
+	{"decoupled", (PyCFunction)decoupled, METH_NOARGS, NULL},
+	{"linked", (PyCFunction)linked, METH_NOARGS, NULL},
+	{"copies_kept_inputs", (PyCFunction)copies_kept_inputs, METH_NOARGS, NULL},
+	{"close", (PyCFunction)close_handle, METH_NOARGS, NULL},
+	{NULL, NULL, 0, NULL},
+};
+
+static PyType_Slot slots[] = {{Py_tp_dealloc, dealloc}, {Py_tp_methods, methods}, {0, NULL}};
+tdpy_class tdpy_handle_class = TDPY_CLASS("Handle", handle, slots);
