@@ -33,7 +33,7 @@ type Config struct {
 func Defaults() Config {
 	return Config{
 		Cases:      []string{"handoff", "touched", "sleeping", "pipelined", "wide", "chain", "swap", "busy", "one-core", "paced", "working"},
-		Transports: []string{"tensorduct", "floor", "uds", "grpc", "local", "one-tensor", "python", "python-triton-api", "python-python"},
+		Transports: []string{"tensorduct", "floor", "uds", "grpc", "local", "one-tensor", "python", "python-triton-api", "python-python", "python-asyncio"},
 		Sizes:      []int{64, 4 << 10, imageBytes, 4 << 20, 64 << 20},
 		Duration:   250 * time.Millisecond,
 		Progress:   io.Discard,
@@ -67,7 +67,7 @@ const (
 func (r Row) applies() bool {
 	if r.hasConditions() {
 		sized := r.Bytes == conditionsBytes || r.Case == "working" && r.Bytes == imageBytes
-		return sized && (r.Transport == "tensorduct" || r.Transport == "uds")
+		return sized && (r.Transport == "tensorduct" || r.Transport == "uds" || r.Case == "working" && r.Transport == "python-python")
 	} else if r.Transport == "one-tensor" && r.Case != "wide" {
 		return false
 	}
@@ -86,6 +86,15 @@ func (r Row) applies() bool {
 		return r.Transport == "tensorduct" || r.Transport == "local"
 	}
 	return true
+}
+
+// canRun reports whether a row exists, and has the programs that it needs.
+func (c Config) canRun(row Row) bool {
+	if row.Case == "working" && c.External[row.Transport] != nil {
+		// An external program need not know this case, so it gets the case only when no other is asked for.
+		return len(c.Cases) == 1 && row.Bytes == conditionsBytes
+	}
+	return row.applies() && (c.Python != "" || !isPython(row.Transport))
 }
 
 // plan returns the rows to measure, grouped by case.
@@ -113,8 +122,7 @@ func (c Config) plan() (groups [][]Row, err error) {
 			}
 			for _, transport := range all.Transports {
 				row := Row{Case: name, Transport: transport, Bytes: size}
-				if slices.Contains(c.Cases, name) && slices.Contains(c.Transports, transport) && row.applies() &&
-					(c.Python != "" || !isPython(transport)) {
+				if slices.Contains(c.Cases, name) && slices.Contains(c.Transports, transport) && c.canRun(row) {
 					rows = append(rows, row)
 				}
 			}
@@ -126,7 +134,7 @@ func (c Config) plan() (groups [][]Row, err error) {
 	if len(groups) == 0 {
 		return nil, fmt.Errorf("nothing to run: the Python transports need --python, sleeping has tensorduct and uds, swap has tensorduct and local, "+
 			"chain has tensorduct, wide has tensorduct, one-tensor and floor up to %s, busy, one-core, paced and working have tensorduct and uds at %s, "+
-			"working also at %d bytes, "+
+			"working also has python-python, and runs at %d bytes too, "+
 			"and pipelined has tensorduct, floor and grpc up to %s",
 			settings.FormatSize(maxWideBytes), settings.FormatSize(conditionsBytes), imageBytes, settings.FormatSize(maxPipelinedBytes))
 	}

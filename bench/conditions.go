@@ -28,6 +28,8 @@ type errand struct {
 	Dir      string
 	Duration time.Duration
 	PeerArgs []string
+	Python   string
+	External map[string][]string
 	Rows     []Row
 }
 
@@ -57,7 +59,7 @@ func (s *session) measureApart(ctx context.Context, rows []Row) error {
 	}
 	defer stopPeer(conn, peer)()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if err = json.NewEncoder(conn).Encode(errand{s.dir, s.Duration, s.PeerArgs, rows}); err == nil {
+	if err = json.NewEncoder(conn).Encode(errand{s.dir, s.Duration, s.PeerArgs, s.Python, s.External, rows}); err == nil {
 		err = json.NewDecoder(conn).Decode(&rows)
 	}
 	if err != nil {
@@ -75,7 +77,8 @@ func runErrand(ctx context.Context) error {
 	if err := json.NewDecoder(conn).Decode(&e); err != nil {
 		return err
 	}
-	s := &session{Config: Config{Duration: e.Duration, PeerArgs: e.PeerArgs, Progress: io.Discard}, dir: e.Dir}
+	config := Config{Duration: e.Duration, PeerArgs: e.PeerArgs, Python: e.Python, External: e.External, Progress: io.Discard}
+	s := &session{Config: config, dir: e.Dir}
 	if err := s.measure(ctx, e.Rows); err != nil {
 		return err
 	}

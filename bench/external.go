@@ -16,7 +16,7 @@ import (
 // own. Its last arguments are the case and the size, and descriptor 3 is a socket that
 // carries 64-bit integers in this host's byte order. The program starts its own server,
 // sends that process's id, and then serves [timedByPeer] until the socket closes.
-// Neither process may spin between turns.
+// Neither process may spin between turns. In the case "working" it does the work of working.go.
 func (s *session) openExternal(row Row) (runner, error) {
 	command := s.External[row.Transport]
 	conn, caller, err := startOnSocket(func(socket *os.File) (*child.Process, error) {

@@ -26,8 +26,8 @@ func (s *session) pythonScript() string { return filepath.Join(s.dir, "python_pe
 
 // preparePython puts the scripts in the run's directory, with the package beside them.
 func (s *session) preparePython(ctx context.Context) error {
-	if output, err := exec.CommandContext(ctx, s.Python, "-c", "import numpy, grpc, google.protobuf").CombinedOutput(); len(output) > 0 && err != nil {
-		return fmt.Errorf("%q lacks a package; run: %s -m pip install numpy grpcio protobuf", s.Python, s.Python)
+	if output, err := exec.CommandContext(ctx, s.Python, "-c", "import numpy").CombinedOutput(); len(output) > 0 && err != nil {
+		return fmt.Errorf("%q lacks a package; run: %s -m pip install numpy", s.Python, s.Python)
 	} else if err != nil {
 		return err
 	}
@@ -40,14 +40,18 @@ func (s *session) preparePython(ctx context.Context) error {
 // openPython has a Python stub, called from this process or from a Python backend.
 func (s *session) openPython(ctx context.Context, row Row, w *work) (runner, error) {
 	name := s.newName()
-	stub, err := child.StartProgram(s.Python, []string{s.pythonScript(), "stub", s.daemonSocket(), name})
+	stub, err := child.StartProgram(s.Python, []string{s.pythonScript(), "stub", s.daemonSocket(), name, row.Case})
 	if err != nil {
 		return runner{}, err
 	} else if row.Transport == "python" {
 		return s.callStub(ctx, row, w, stub, s.daemonSocket(), name)
 	}
+	role := "backend"
+	if row.Transport == "python-asyncio" {
+		role = "asyncio"
+	}
 	conn, backend, err := startOnSocket(func(socket *os.File) (*child.Process, error) {
-		return child.StartProgram(s.Python, []string{s.pythonScript(), "backend", s.daemonSocket(), name, row.Case, strconv.Itoa(row.Bytes)}, socket)
+		return child.StartProgram(s.Python, []string{s.pythonScript(), role, s.daemonSocket(), name, row.Case, strconv.Itoa(row.Bytes)}, socket)
 	})
 	if err != nil {
 		stub.Stop()

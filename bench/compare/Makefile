@@ -11,12 +11,12 @@ compare: install
 	@cd ../.. && PYTHONPATH=$(abspath ../../tests):$(abspath ../../bench) $(VENV)/bin/python -m compare $(ARGS)
 
 install: $(VENV)/installed $(COMMAND)
-	@../../scripts/need python3-dev $(PYTHON) -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
 	@$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --force-reinstall ../../python
+	@$(MAKE) --silent -C ../../core BUILD=$(CACHE)/compare/core CC="$(ZIG) cc -target $$(uname -m)-linux-gnu.2.28" AR="$(ZIG) ar" CFLAGS=-O2 benchmark
 	@command -v cargo >/dev/null || { echo "iceoryx2 needs Rust and cargo" >&2; exit 1; }
 	@cd iceoryx2-rust && RUSTFLAGS="-C target-cpu=native" cargo build --release --locked --target-dir $(CACHE)/compare/target
 
-# As releases are built.
+# As releases are built, like the C library above.
 $(COMMAND):
 	@CGO_ENABLED=0 go build -trimpath -o $@ ../../cmd/tensorduct
 

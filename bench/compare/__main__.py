@@ -8,13 +8,14 @@ from pathlib import Path
 
 from conformance.servers import ROOT
 
-from . import goals, images, interleaved, machine, plots, served
+from . import goals, idle, images, interleaved, machine, plots, served
 from .results import Results, summarise
 
 PARTS = {
     "native": interleaved.native,
     "python": interleaved.python,
     "load": interleaved.load,
+    "idle": idle.memory,
     "triton": served.identity,
     "pipeline": images.pipeline,
 }

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from .results import MIB, Key, Results, format_size, spread
 
-RELATIONS = {"at least": operator.ge, "over": operator.gt, "at most": operator.le}
-UNITS = {"calls_per_s": "calls/s", "images_per_s": "images/s", "transport_percent": "%"}
+RELATIONS = {"at least": operator.ge, "over": operator.gt, "at most": operator.le, "exceeds by at most": operator.le}
+UNITS = {"calls_per_s": "calls/s", "images_per_s": "images/s", "transport_percent": "%", "resident_mib": "MiB"}
 
 
 class Goal(NamedTuple):
@@ -30,17 +30,21 @@ GOALS = [
     Goal("handoff", 64, "floor", "at most", 2.5),
     Goal("wide", 64, "floor", "at most", 6),
     Goal("pipelined", 64, "floor", "at least", 1, "ns_per_call", peer_figure="p50_ns"),
+    *(Goal("handoff", size, "iceoryx2", "at least", 1.5, ours="tensorduct-c") for size in SMALL_AND_LARGE),
     *(Goal("touched", size, "floor", "at most", 1.1) for size in (IMAGE, 4 * MIB, 64 * MIB)),
     *(
-        Goal("handoff", size, peer, "over", 1, ours="python-python")
+        Goal("handoff", size, peer, "at least", bound, ours="python-python")
         for size in SMALL_AND_LARGE
-        for peer in ("iceoryx2-python", "multiprocessing-pipe", "multiprocessing-shm")
+        for peer, bound in (("iceoryx2-python", 2), ("multiprocessing-pipe", 1), ("multiprocessing-shm", 2))
     ),
+    *(Goal("handoff", size, "python-python", "at most", 2.5, ours="python-asyncio") for size in SMALL_AND_LARGE),
+    Goal("working", 64, "multiprocessing-pipe", "at least", 1.5, ours="python-python"),
     *(
         Goal("stub", size, "triton", "at least", bound, figure)
-        for size, bound in ((64, 15), (4 * MIB, 100))
+        for size, bound in ((64, 30), (4 * MIB, 100))
         for figure in ("p50_ns", "mean_ns")
     ),
+    Goal("idle", 0, "numpy", "exceeds by at most", 5, "resident_mib"),
     Goal("ensemble", 4 * MIB, "triton", "at least", 6),
     Goal("pipeline", 0, "triton", "over", 1, "images_per_s"),
     *(
@@ -70,7 +74,12 @@ def judge(results: Results) -> Iterator[dict[str, Any]]:
     for goal in GOALS:
         ours = values(goal.case, goal.ours, goal.size, goal.figure)
         theirs = values(goal.case, goal.peer, goal.peer_size or goal.size, goal.peer_figure or goal.figure)
-        if ours and theirs:
+        if not (ours and theirs):
+            continue
+        if goal.relation == "exceeds by at most":
+            excess = [a - b for a, b in zip(ours, theirs, strict=True)]
+            yield verdict(goal, ours, theirs, excess, f" {UNITS[goal.figure]} more")
+        else:
             speedup = goal.relation in ("at least", "over") and goal.figure not in UNITS
             ratios = [b / a if speedup else a / b for a, b in zip(ours, theirs, strict=True)]
             yield verdict(goal, ours, theirs, ratios, "x as fast" if speedup else "x")
@@ -86,11 +95,12 @@ def markdown(results: Results) -> str:
     lines = ["| work | figure | tensorduct | peer | result (range) | must reach | met |", "|---" * 7 + "|"]
     for v in judge(results):
         cells = [f"`{v['case']}` {format_size(v['size']) if v['size'] else ''}".strip(), v["figure"].replace("_ns", "")]
-        cells += [format_figure(v["figure"], v["our_median"])]
+        cells += [f"`{v['ours']}` {format_figure(v['figure'], v['our_median'])}"]
         cells += [f"`{v['peer']}` {format_figure(v['figure'], v['peer_median'])}"]
         cells[-1] += f" at {format_size(v['peer_size'])}" if v["peer_size"] else ""
         cells += ["{median:.2f}{unit} ({min:.2f} to {max:.2f})".format(**v["score"], unit=v["unit"])]
-        cells += [f"{v['relation']} {v['bound']}{v['unit'][0]}", "met" if v["met"] else "**missed**"]
+        bound_unit = v["unit"].removesuffix(" as fast").removesuffix(" more")
+        cells += [f"{v['relation']} {v['bound']}{bound_unit}", "met" if v["met"] else "**missed**"]
         lines.append(f"| {' | '.join(cells)} |")
     for key, repeats in results.items():
         if key.case == "pipeline":

@@ -1,15 +1,19 @@
 """The parts that "tensorduct bench" measures, with the peers' drivers taking turns beside its own rows."""
 
+import contextlib
 import json
 import os
 import subprocess
 import sys
+import tempfile
+from collections.abc import Iterator
 
 from conformance.servers import CACHE, ROOT
 
 from .results import Key, Rows
 
 EXTERNAL = {
+    "tensorduct-c": [str(ROOT / ".cache/compare/core/tensorduct-c")],
     "iceoryx2": [str(ROOT / ".cache/compare/target/release/iceoryx2-peer")],
     "iceoryx2-python": [sys.executable, "-m", "compare.peer_iceoryx2"],
     "multiprocessing-pipe": [sys.executable, "-m", "compare.peer_multiprocessing", "pipe"],
@@ -18,10 +22,25 @@ EXTERNAL = {
 SIZES = "64,4KiB,602112,4MiB,64MiB"
 
 
-def bench(cases: str, transports: str, sizes: str, seconds: float) -> Rows:
+@contextlib.contextmanager
+def daemon() -> Iterator[str]:
+    """Yields the socket of a daemon, for the C driver."""
+    with tempfile.TemporaryDirectory() as folder:
+        socket = f"{folder}/socket"
+        doors = "--allow-http=false", "--allow-grpc=false", "--allow-metrics=false"
+        with subprocess.Popen(
+            [CACHE / "tensorduct", "serve", f"--socket={socket}", *doors], stderr=subprocess.DEVNULL
+        ) as process:
+            try:
+                yield socket
+            finally:
+                process.terminate()
+
+
+def bench(cases: str, transports: str, sizes: str, seconds: float, **variables: str) -> Rows:
     command = [str(CACHE / "tensorduct"), "bench", "--json", f"--case={cases}", f"--transport={transports}"]
     command += [f"--size={sizes}", f"--duration={seconds}s", f"--python={sys.executable}"]
-    env = os.environ | {"PYTHONPATH": f"{ROOT}/bench:{ROOT}/tests"}
+    env = os.environ | {"PYTHONPATH": f"{ROOT}/bench:{ROOT}/tests"} | variables
     result = subprocess.run([*command, f"--external={json.dumps(EXTERNAL)}"], env=env, stdout=subprocess.PIPE)
     if result.returncode:
         sys.exit(f"{' '.join(command)} failed")
@@ -32,16 +51,18 @@ def bench(cases: str, transports: str, sizes: str, seconds: float) -> Rows:
 
 
 def native(_repeat: int, seconds: float) -> Rows:
-    yield from bench("handoff", "tensorduct,iceoryx2,floor,uds,grpc", SIZES, seconds)
+    with daemon() as socket:
+        transports = "tensorduct,tensorduct-c,iceoryx2,floor,uds,grpc"
+        yield from bench("handoff", transports, SIZES, seconds, TENSORDUCT_SOCKET=socket)
     yield from bench("touched", "tensorduct,iceoryx2,floor", "602112,4MiB,64MiB", 4 * seconds)  # it is noisy
     yield from bench("wide", "tensorduct,one-tensor,floor", "64,4MiB", seconds)
     yield from bench("pipelined", "tensorduct,floor", "64", seconds)
 
 
 def python(_repeat: int, seconds: float) -> Rows:
-    yield from bench(
-        "handoff", "python-python,iceoryx2-python,multiprocessing-pipe,multiprocessing-shm", SIZES, seconds
-    )
+    transports = "python-python,python-asyncio,iceoryx2-python,multiprocessing-pipe,multiprocessing-shm"
+    yield from bench("handoff", transports, SIZES, seconds)
+    yield from bench("working", "python-python,multiprocessing-pipe", "64", 4 * seconds)
 
 
 def load(_repeat: int, seconds: float) -> Rows:

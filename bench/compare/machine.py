@@ -10,8 +10,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from tensorduct._express import express
-
 from conformance.servers import ROOT
 
 
@@ -40,7 +38,6 @@ def versions() -> dict[str, Any]:
         "rust": output("rustc", "--version"),
         "python": sys.version,
         "python_build": sysconfig.get_config_var("CONFIG_ARGS"),
-        "c_shortcuts": bool(express),
         "numpy": metadata.version("numpy"),
         "iceoryx2": pin("bench/compare/iceoryx2-rust/Cargo.lock", r'name = "iceoryx2"\nversion = "(.*)"'),
         "iceoryx2-python": metadata.version("iceoryx2"),

@@ -2,11 +2,12 @@
 
 import socket
 import sys
+import time
 from multiprocessing.shared_memory import SharedMemory
 
 import numpy as np
 
-from python_work import UINT8, call_in_turns, check, write
+from python_work import UINT8, call_in_turns, call_with_gaps, check, compute, overhead, write
 
 from . import forked
 
@@ -30,9 +31,28 @@ def pipe(case: str, size: int) -> None:
         near.send_bytes(outgoing.data)
         check(np.frombuffer(near.recv_bytes(), UINT8), stamp + 1)
 
-    with forked.server(serve):
-        call_in_turns(case, call)
-        call(forked.STOP)
+    def serve_working() -> None:
+        stamp = None
+        while stamp != forked.STOP:
+            stamp = compute(np.frombuffer(far.recv_bytes(), UINT8), outgoing)
+            far.send_bytes(outgoing.data)
+
+    def call_working(stamp: int) -> int:
+        write(outgoing, stamp)
+        sent = time.monotonic_ns()
+        near.send_bytes(outgoing.data)
+        response = np.frombuffer(near.recv_bytes(), UINT8)
+        return overhead(response, stamp, time.monotonic_ns() - sent)
+
+    if case == "working":
+        with forked.server(serve_working):
+            call_with_gaps(call_working)
+            write(outgoing, forked.STOP)
+            near.send_bytes(outgoing.data)
+    else:
+        with forked.server(serve):
+            call_in_turns(case, call)
+            call(forked.STOP)
 
 
 def shm(case: str, size: int) -> None:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure  # type: ignore[import-not-found]
 from .results import Figures, Key, Results, format_size, spread
 
 PANELS = {
-    "Go and Rust": ["tensorduct", "iceoryx2", "floor", "uds", "grpc"],
+    "Go, C and Rust": ["tensorduct", "tensorduct-c", "iceoryx2", "floor", "uds", "grpc"],
     "Python to Python": ["python-python", "iceoryx2-python", "multiprocessing-shm", "multiprocessing-pipe"],
 }
 PERCENTILES = [1, 50, 75, 90, 95, 99, 99.9]
@@ -45,7 +45,7 @@ def plot(path: Path, title: str, panels: dict[str, list[str]], points: Callable[
         for i, transport in enumerate(transports):
             places, labels, repeats = zip(*points(transport), strict=True)
             low, middle, high = ([spread(nanos)[k] / 1e3 for nanos in repeats] for k in ("min", "median", "max"))
-            axes.plot(places, middle, marker="osD^v"[i], label=transport if i else "tensorduct", lw=1.3 if i else 2.6)
+            axes.plot(places, middle, marker="osD^vP"[i], label=transport if i else "tensorduct", lw=1.3 if i else 2.6)
             axes.fill_between(places, low, high, alpha=0.15)
         axes.set(title=name, ylabel="µs", yscale="log", xticks=places, xticklabels=labels)
         axes.yaxis.set_major_formatter("{x:,.8g}")
