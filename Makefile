@@ -7,7 +7,7 @@ TOOLS   := .cache
 VENV    := $(TOOLS)/requirements
 OLDEST  := $(TOOLS)/requirements-oldest
 CLIENTS := $(TOOLS)/requirements-clients
-ZIG     := $(TOOLS)/requirements-modules
+ZIG_ENV := $(TOOLS)/requirements-modules
 HEADERS := $(TOOLS)/cpython-$(CPYTHON)
 # The package with its C parts. The oldest and the clients' environments test it without them.
 NATIVE  := $(TOOLS)/native
@@ -20,6 +20,8 @@ export CGO_ENABLED := 0
 unexport PYTHONDONTWRITEBYTECODE
 export OPENBLAS_NUM_THREADS := 1
 export TENSORDUCT_TEST_PYTHON := $(CURDIR)/$(VENV)/bin/python
+export ZIG := $(CURDIR)/$(ZIG_ENV)/bin/python-zig
+export ZIG_GLOBAL_CACHE_DIR := $(CURDIR)/$(TOOLS)/zig
 
 # Tests that start other programs would be cached without regard to them.
 TEST := go test -count=1 -timeout 10m
@@ -30,12 +32,11 @@ EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e %/super
 PORTABLE := ./tensor ./shm ./ringbuf $(addprefix ./internal/,wire lease poll pool reuse link)
 SUITES := go python clients oldest install faults emulated graphs environments released
 
-.PHONY: test $(SUITES:%=test-%) qemu core module modules lint generate dist soak fuzz conformance compare
+.PHONY: test $(SUITES:%=test-%) qemu compilers core module modules lint lint-examples generate dist soak fuzz conformance compare
 
 # Two at a time, since much of each is waiting.
 test:
-	@$(MAKE) --no-print-directory qemu
-	@scripts/need build-essential cc --version
+	@$(MAKE) --no-print-directory qemu compilers
 	@scripts/need curl curl --version
 	@scripts/need openssl openssl version
 	@scripts/need spin spin -V
@@ -45,19 +46,25 @@ test:
 
 qemu:
 	@scripts/need qemu-user sh -c 'qemu-s390x -version && qemu-aarch64 -version'
+	@scripts/need libc6-s390x-cross test -r /usr/s390x-linux-gnu/lib/libc.so.6
+	@scripts/need libc6-arm64-cross test -r /usr/aarch64-linux-gnu/lib/libc.so.6
 
-core:
-	@scripts/need build-essential cc --version
+compilers:
+	@scripts/need build-essential sh -c 'cc --version && c++ --version'
+	@scripts/need pkg-config pkg-config --version
+	@scripts/need cargo cargo --version
+
+core: compilers
 	$(MAKE) --silent -C core all test-programs
 
-MODULES := ZIG_GLOBAL_CACHE_DIR=$(CURDIR)/$(TOOLS)/zig $(ZIG)/bin/python python/building/modules.py
+MODULES := $(ZIG_ENV)/bin/python python/building/modules.py
 
 # Builds this host's extension module, which git ignores, and which is then used in place of the committed one.
-module: $(ZIG)/installed $(HEADERS)/Python.h
+module: $(ZIG_ENV)/installed $(HEADERS)/Python.h
 	$(MODULES) local $(HEADERS)
 
 # Builds the extension modules that are committed, and removes that of "make module".
-modules: $(ZIG)/installed $(HEADERS)/Python.h
+modules: $(ZIG_ENV)/installed $(HEADERS)/Python.h
 	$(MODULES) write $(HEADERS)
 
 test-go: qemu core
@@ -89,20 +96,20 @@ test-environments: $(VENV)/installed
 test-released: $(CLIENTS)/installed $(NATIVE)/installed
 	$(WITH_NATIVE) $(CLIENTS)/bin/pytest -q tests/released
 
-test-install: qemu $(VENV)/installed
+test-install: qemu compilers $(VENV)/installed $(ZIG_ENV)/installed
 	$(VENV)/bin/pytest -q tests/install
 
 test-faults: $(NATIVE)/installed
 	$(WITH_NATIVE) $(TEST) -p 1 ./tests/ordeal ./tests/badpeer
 	tests/spec/check
 
-lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint $(VENV)/installed
+lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint $(VENV)/installed lint-examples
 	go mod tidy -diff
 	go vet ./...
 	GOARCH=s390x go vet $(PORTABLE)
 	GOARCH=arm64 go vet $(PORTABLE)
 	$< run
-	$(VENV)/bin/clang-format --dry-run --Werror $$(git ls-files '*.[ch]' ':!python/native')
+	$(VENV)/bin/clang-format --dry-run --Werror $$(git ls-files '*.[ch]' '*.[ch]pp' ':!python/native')
 	$(MAKE) --silent -j2 -C core BUILD=$(CURDIR)/$(TOOLS)/core-lint CFLAGS='-O2 -Werror' all test-programs
 	$(VENV)/bin/ruff check --no-cache .
 	$(VENV)/bin/ruff format --no-cache --check $$(git ls-files '*.py')
@@ -110,7 +117,19 @@ lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint $(VENV)/installe
 		$$(git ls-files '*.py' ':!python/tests' ':!tests' ':!examples/models' ':!examples/pipeline/models') \
 		$$(git ls-files 'tests/conformance/*.py' 'tests/ordeal/*.py' 'tests/badpeer/*.py')
 
-dist: $(VENV)/installed
+LIBRARY := $(CURDIR)/$(TOOLS)/library
+WARNINGS := -O2 -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror
+
+lint-examples: export PKG_CONFIG_PATH := $(LIBRARY)/lib/pkgconfig
+lint-examples: compilers
+	@scripts/need rustfmt cargo fmt --version
+	@scripts/need rust-clippy cargo clippy --version
+	scripts/install-library $(LIBRARY) CFLAGS=-O0
+	$(MAKE) --silent --always-make -C examples/c BUILD=$(LIBRARY)/c CFLAGS='$(WARNINGS)'
+	$(MAKE) --silent --always-make -C examples/cpp BUILD=$(LIBRARY)/cpp CXXFLAGS='$(WARNINGS)'
+	cd examples/rust && cargo fmt --check && cargo clippy --quiet --locked --target-dir $(LIBRARY)/rust -- -D warnings
+
+dist: $(VENV)/installed $(ZIG_ENV)/installed
 	PYTHON=$(VENV)/bin/python scripts/dist
 
 soak: $(CLIENTS)/installed $(NATIVE)/installed
@@ -124,7 +143,7 @@ fuzz: $(NATIVE)/installed
 conformance:
 	$(MAKE) -C tests/conformance
 
-compare:
+compare: $(ZIG_ENV)/installed
 	env -u OPENBLAS_NUM_THREADS $(MAKE) -C bench/compare
 
 # The plugins are pinned in proto/buf.gen.yaml.

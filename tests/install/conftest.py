@@ -1,4 +1,6 @@
+import functools
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import pytest
 pytest.register_assert_rewrite("commands")
 
 from commands import run  # noqa: E402
+from installation import Installation  # noqa: E402
 
 ROOT = Path(__file__).parents[2]
 
@@ -23,6 +26,35 @@ def source(tmp_path_factory):
     for args in ("init",), ("add", "--all", "--force"), ("commit", "--no-verify", "--message", "The working tree"):
         run(*git, *args, cwd=source)
     return source
+
+
+@pytest.fixture(scope="session")
+def dist(source, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("release")
+    run("git", "clone", source, directory / "clone")
+    run(directory / "clone/scripts/dist", cwd=directory, env={"PYTHON": sys.executable}, timeout=None)
+    shutil.move(directory / "clone/dist", directory)
+    shutil.rmtree(directory / "clone")
+    return directory / "dist"
+
+
+@pytest.fixture(scope="session")
+def install(request, source, tmp_path_factory):
+    @functools.cache
+    def install(way):
+        installation = Installation(tmp_path_factory.mktemp(way))
+        clone = tmp_path_factory.mktemp("clone") / "tensorduct"
+        if way == "clone":
+            shutil.copytree(source, clone)
+            installation.from_clone(clone, "./python")
+        elif way == "git-url":
+            run("git", "clone", source.as_uri(), clone)
+            installation.from_clone(clone, f"git+{source.as_uri()}#subdirectory=python")
+        else:
+            installation.from_release(request.getfixturevalue("dist"), way)
+        return installation
+
+    return install
 
 
 @pytest.fixture

@@ -1,89 +1,14 @@
 """Installs in each way that docs/deploy.md gives, and uses the result with the clone gone."""
 
-import functools
-import platform
 import re
 import shutil
-import site
 import sys
-import sysconfig
-import venv
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import NO_DOORS, PATIENCE, go, run, running
-
-ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64", "s390x": "s390x"}
-NATIVE = {machine: arch for arch, machine in ARCHITECTURES.items()}[platform.machine()]
-WAYS = ["clone", "git-url", NATIVE]
-# The demo starts a second copy of the command, which a foreign one cannot do without binfmt_misc.
-EMULATED = [arch for arch in ARCHITECTURES if arch != NATIVE]
-
-
-class Installation:
-    """The command, the examples, and a virtual environment for the package."""
-
-    def __init__(self, root):
-        self.root = root
-        self.command = [root / "bin/tensorduct"]
-        self.examples = root / "examples"
-        self.python = root / "bin/python"
-        venv.create(root, symlinks=True)
-        # The package's dependencies and its build backend come from this environment, so pip needs no index.
-        self.packages = Path(sysconfig.get_path("purelib", vars={"base": root}))
-        (self.packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
-
-    def pip_install(self, requirement, cwd=None):
-        flags = "--no-index", "--no-build-isolation", "--no-cache-dir", "--disable-pip-version-check"
-        run(self.python, "-m", "pip", "install", *flags, requirement, cwd=cwd)
-
-    def from_clone(self, clone, requirement):
-        go("install", "./cmd/tensorduct", cwd=clone, GOBIN=self.root / "bin")
-        self.pip_install(requirement, cwd=clone)
-        shutil.copytree(clone / "examples", self.examples)
-        shutil.rmtree(clone)
-
-    def from_release(self, dist, arch):
-        (archive,) = dist.glob(f"*-linux-{arch}.tar.gz")
-        run("tar", "-xzf", archive, "-C", self.root)
-        unpacked = self.root / archive.name.removesuffix(".tar.gz")
-        self.examples = unpacked / "examples"
-        shutil.move(unpacked / "tensorduct", self.root / "bin")
-        if arch == NATIVE:
-            self.pip_install(*dist.glob("*-linux_*.whl"))
-        else:
-            self.command.insert(0, f"qemu-{ARCHITECTURES[arch]}")
-
-
-@pytest.fixture(scope="session")
-def dist(source, tmp_path_factory):
-    directory = tmp_path_factory.mktemp("release")
-    run("git", "clone", source, directory / "clone")
-    run(directory / "clone/scripts/dist", cwd=directory, env={"PYTHON": sys.executable}, timeout=None)
-    shutil.move(directory / "clone/dist", directory)
-    shutil.rmtree(directory / "clone")
-    return directory / "dist"
-
-
-@pytest.fixture(scope="session")
-def install(request, source, tmp_path_factory):
-    @functools.cache
-    def install(way):
-        installation = Installation(tmp_path_factory.mktemp(way))
-        clone = tmp_path_factory.mktemp("clone") / "tensorduct"
-        if way == "clone":
-            shutil.copytree(source, clone)
-            installation.from_clone(clone, "./python")
-        elif way == "git-url":
-            run("git", "clone", source.as_uri(), clone)
-            installation.from_clone(clone, f"git+{source.as_uri()}#subdirectory=python")
-        else:
-            installation.from_release(request.getfixturevalue("dist"), way)
-        return installation
-
-    return install
+from commands import NO_DOORS, PATIENCE, run, running
+from installation import ARCHITECTURES, EMULATED, WAYS
 
 
 def test_every_release_file_has_a_checksum(dist):
