@@ -197,7 +197,9 @@ type Model struct {
 	Inputs  []*TensorSpec          `protobuf:"bytes,2,rep,name=inputs,proto3" json:"inputs,omitempty"`
 	Outputs []*TensorSpec          `protobuf:"bytes,3,rep,name=outputs,proto3" json:"outputs,omitempty"`
 	// A call gets any number of responses, then a final mark.
-	Decoupled     bool `protobuf:"varint,4,opt,name=decoupled,proto3" json:"decoupled,omitempty"`
+	Decoupled bool `protobuf:"varint,4,opt,name=decoupled,proto3" json:"decoupled,omitempty"`
+	// Instances of one model may differ in this, but for its sequences.
+	Scheduling    *Scheduling `protobuf:"bytes,5,opt,name=scheduling,proto3" json:"scheduling,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -260,6 +262,210 @@ func (x *Model) GetDecoupled() bool {
 	return false
 }
 
+func (x *Model) GetScheduling() *Scheduling {
+	if x != nil {
+		return x.Scheduling
+	}
+	return nil
+}
+
+// What a handle must know to queue a model's calls, as in docs/queue-protocol.md.
+type Scheduling struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If this is not 0, the first dimension of every input counts rows.
+	MaxBatchRows uint64 `protobuf:"varint,1,opt,name=max_batch_rows,json=maxBatchRows,proto3" json:"max_batch_rows,omitempty"`
+	// An instance gathers calls into batches.
+	Batches bool `protobuf:"varint,2,opt,name=batches,proto3" json:"batches,omitempty"`
+	// A handle shares its link even to a lone instance, which leaves the policies to the handle.
+	CallersHold bool `protobuf:"varint,3,opt,name=callers_hold,json=callersHold,proto3" json:"callers_hold,omitempty"`
+	// A handle's calls end in the order in which they were made.
+	PreserveOrdering bool `protobuf:"varint,4,opt,name=preserve_ordering,json=preserveOrdering,proto3" json:"preserve_ordering,omitempty"`
+	// A call's parameter "priority" chooses a level from 1, the most urgent, to this.
+	PriorityLevels       uint64 `protobuf:"varint,5,opt,name=priority_levels,json=priorityLevels,proto3" json:"priority_levels,omitempty"`
+	DefaultPriorityLevel uint64 `protobuf:"varint,6,opt,name=default_priority_level,json=defaultPriorityLevel,proto3" json:"default_priority_level,omitempty"`
+	// A level with no policy has the policy of level 0, if there is one.
+	Policies []*QueuePolicy `protobuf:"bytes,7,rep,name=policies,proto3" json:"policies,omitempty"`
+	// The calls of a sequence go to one instance, in order.
+	Sequences bool `protobuf:"varint,8,opt,name=sequences,proto3" json:"sequences,omitempty"`
+	// A call with no sequence id is a sequence of its own.
+	Iterative     bool `protobuf:"varint,9,opt,name=iterative,proto3" json:"iterative,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Scheduling) Reset() {
+	*x = Scheduling{}
+	mi := &file_tensorduct_control_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Scheduling) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Scheduling) ProtoMessage() {}
+
+func (x *Scheduling) ProtoReflect() protoreflect.Message {
+	mi := &file_tensorduct_control_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Scheduling.ProtoReflect.Descriptor instead.
+func (*Scheduling) Descriptor() ([]byte, []int) {
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Scheduling) GetMaxBatchRows() uint64 {
+	if x != nil {
+		return x.MaxBatchRows
+	}
+	return 0
+}
+
+func (x *Scheduling) GetBatches() bool {
+	if x != nil {
+		return x.Batches
+	}
+	return false
+}
+
+func (x *Scheduling) GetCallersHold() bool {
+	if x != nil {
+		return x.CallersHold
+	}
+	return false
+}
+
+func (x *Scheduling) GetPreserveOrdering() bool {
+	if x != nil {
+		return x.PreserveOrdering
+	}
+	return false
+}
+
+func (x *Scheduling) GetPriorityLevels() uint64 {
+	if x != nil {
+		return x.PriorityLevels
+	}
+	return 0
+}
+
+func (x *Scheduling) GetDefaultPriorityLevel() uint64 {
+	if x != nil {
+		return x.DefaultPriorityLevel
+	}
+	return 0
+}
+
+func (x *Scheduling) GetPolicies() []*QueuePolicy {
+	if x != nil {
+		return x.Policies
+	}
+	return nil
+}
+
+func (x *Scheduling) GetSequences() bool {
+	if x != nil {
+		return x.Sequences
+	}
+	return false
+}
+
+func (x *Scheduling) GetIterative() bool {
+	if x != nil {
+		return x.Iterative
+	}
+	return false
+}
+
+type QueuePolicy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Level uint64                 `protobuf:"varint,1,opt,name=level,proto3" json:"level,omitempty"`
+	// A call that finds this many waiting is rejected. 0 is no limit.
+	MaxCalls uint64 `protobuf:"varint,2,opt,name=max_calls,json=maxCalls,proto3" json:"max_calls,omitempty"`
+	// A call that has waited for this long is rejected. 0 is no limit.
+	TimeoutNs uint64 `protobuf:"varint,3,opt,name=timeout_ns,json=timeoutNs,proto3" json:"timeout_ns,omitempty"`
+	// A call's parameter "timeout", in microseconds, may shorten the wait.
+	CallerTimeouts bool `protobuf:"varint,4,opt,name=caller_timeouts,json=callerTimeouts,proto3" json:"caller_timeouts,omitempty"`
+	// In place of its rejection, a call that has timed out goes behind the others of its level.
+	Delay         bool `protobuf:"varint,5,opt,name=delay,proto3" json:"delay,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueuePolicy) Reset() {
+	*x = QueuePolicy{}
+	mi := &file_tensorduct_control_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueuePolicy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueuePolicy) ProtoMessage() {}
+
+func (x *QueuePolicy) ProtoReflect() protoreflect.Message {
+	mi := &file_tensorduct_control_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueuePolicy.ProtoReflect.Descriptor instead.
+func (*QueuePolicy) Descriptor() ([]byte, []int) {
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *QueuePolicy) GetLevel() uint64 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
+func (x *QueuePolicy) GetMaxCalls() uint64 {
+	if x != nil {
+		return x.MaxCalls
+	}
+	return 0
+}
+
+func (x *QueuePolicy) GetTimeoutNs() uint64 {
+	if x != nil {
+		return x.TimeoutNs
+	}
+	return 0
+}
+
+func (x *QueuePolicy) GetCallerTimeouts() bool {
+	if x != nil {
+		return x.CallerTimeouts
+	}
+	return false
+}
+
+func (x *QueuePolicy) GetDelay() bool {
+	if x != nil {
+		return x.Delay
+	}
+	return false
+}
+
 // Which tensors the calls that carry a plan's id send and want.
 type Plan struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -272,7 +478,7 @@ type Plan struct {
 
 func (x *Plan) Reset() {
 	*x = Plan{}
-	mi := &file_tensorduct_control_proto_msgTypes[2]
+	mi := &file_tensorduct_control_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -284,7 +490,7 @@ func (x *Plan) String() string {
 func (*Plan) ProtoMessage() {}
 
 func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[2]
+	mi := &file_tensorduct_control_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -297,7 +503,7 @@ func (x *Plan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plan.ProtoReflect.Descriptor instead.
 func (*Plan) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{2}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Plan) GetInputs() []string {
@@ -320,6 +526,7 @@ type StubMessage struct {
 	//
 	//	*StubMessage_Registration
 	//	*StubMessage_Result
+	//	*StubMessage_Retirement
 	Message       isStubMessage_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -327,7 +534,7 @@ type StubMessage struct {
 
 func (x *StubMessage) Reset() {
 	*x = StubMessage{}
-	mi := &file_tensorduct_control_proto_msgTypes[3]
+	mi := &file_tensorduct_control_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -339,7 +546,7 @@ func (x *StubMessage) String() string {
 func (*StubMessage) ProtoMessage() {}
 
 func (x *StubMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[3]
+	mi := &file_tensorduct_control_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -352,7 +559,7 @@ func (x *StubMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StubMessage.ProtoReflect.Descriptor instead.
 func (*StubMessage) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{3}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *StubMessage) GetMessage() isStubMessage_Message {
@@ -380,6 +587,15 @@ func (x *StubMessage) GetResult() *CommandResult {
 	return nil
 }
 
+func (x *StubMessage) GetRetirement() *Retirement {
+	if x != nil {
+		if x, ok := x.Message.(*StubMessage_Retirement); ok {
+			return x.Retirement
+		}
+	}
+	return nil
+}
+
 type isStubMessage_Message interface {
 	isStubMessage_Message()
 }
@@ -392,9 +608,53 @@ type StubMessage_Result struct {
 	Result *CommandResult `protobuf:"bytes,2,opt,name=result,proto3,oneof"`
 }
 
+type StubMessage_Retirement struct {
+	Retirement *Retirement `protobuf:"bytes,3,opt,name=retirement,proto3,oneof"`
+}
+
 func (*StubMessage_Registration) isStubMessage_Message() {}
 
 func (*StubMessage_Result) isStubMessage_Message() {}
+
+func (*StubMessage_Retirement) isStubMessage_Message() {}
+
+// The instance takes no new calls, but handles may still link to it for its sequences.
+// The daemon ends the stream if no handle is to be expected.
+type Retirement struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Retirement) Reset() {
+	*x = Retirement{}
+	mi := &file_tensorduct_control_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Retirement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Retirement) ProtoMessage() {}
+
+func (x *Retirement) ProtoReflect() protoreflect.Message {
+	mi := &file_tensorduct_control_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Retirement.ProtoReflect.Descriptor instead.
+func (*Retirement) Descriptor() ([]byte, []int) {
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{6}
+}
 
 type Registration struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -409,7 +669,7 @@ type Registration struct {
 
 func (x *Registration) Reset() {
 	*x = Registration{}
-	mi := &file_tensorduct_control_proto_msgTypes[4]
+	mi := &file_tensorduct_control_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -421,7 +681,7 @@ func (x *Registration) String() string {
 func (*Registration) ProtoMessage() {}
 
 func (x *Registration) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[4]
+	mi := &file_tensorduct_control_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -434,7 +694,7 @@ func (x *Registration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Registration.ProtoReflect.Descriptor instead.
 func (*Registration) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{4}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Registration) GetInstanceId() uint64 {
@@ -473,7 +733,7 @@ type StubCommand struct {
 
 func (x *StubCommand) Reset() {
 	*x = StubCommand{}
-	mi := &file_tensorduct_control_proto_msgTypes[5]
+	mi := &file_tensorduct_control_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -485,7 +745,7 @@ func (x *StubCommand) String() string {
 func (*StubCommand) ProtoMessage() {}
 
 func (x *StubCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[5]
+	mi := &file_tensorduct_control_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -498,7 +758,7 @@ func (x *StubCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StubCommand.ProtoReflect.Descriptor instead.
 func (*StubCommand) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{5}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *StubCommand) GetCommandId() uint64 {
@@ -561,7 +821,7 @@ type AcceptLink struct {
 
 func (x *AcceptLink) Reset() {
 	*x = AcceptLink{}
-	mi := &file_tensorduct_control_proto_msgTypes[6]
+	mi := &file_tensorduct_control_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -573,7 +833,7 @@ func (x *AcceptLink) String() string {
 func (*AcceptLink) ProtoMessage() {}
 
 func (x *AcceptLink) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[6]
+	mi := &file_tensorduct_control_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -586,7 +846,7 @@ func (x *AcceptLink) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptLink.ProtoReflect.Descriptor instead.
 func (*AcceptLink) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{6}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *AcceptLink) GetSocketTicket() []byte {
@@ -613,7 +873,7 @@ type AddPlan struct {
 
 func (x *AddPlan) Reset() {
 	*x = AddPlan{}
-	mi := &file_tensorduct_control_proto_msgTypes[7]
+	mi := &file_tensorduct_control_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -625,7 +885,7 @@ func (x *AddPlan) String() string {
 func (*AddPlan) ProtoMessage() {}
 
 func (x *AddPlan) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[7]
+	mi := &file_tensorduct_control_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -638,7 +898,7 @@ func (x *AddPlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddPlan.ProtoReflect.Descriptor instead.
 func (*AddPlan) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{7}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *AddPlan) GetLinkId() uint64 {
@@ -669,7 +929,7 @@ type CommandResult struct {
 
 func (x *CommandResult) Reset() {
 	*x = CommandResult{}
-	mi := &file_tensorduct_control_proto_msgTypes[8]
+	mi := &file_tensorduct_control_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -681,7 +941,7 @@ func (x *CommandResult) String() string {
 func (*CommandResult) ProtoMessage() {}
 
 func (x *CommandResult) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[8]
+	mi := &file_tensorduct_control_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -694,7 +954,7 @@ func (x *CommandResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommandResult.ProtoReflect.Descriptor instead.
 func (*CommandResult) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{8}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CommandResult) GetCommandId() uint64 {
@@ -736,7 +996,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_tensorduct_control_proto_msgTypes[9]
+	mi := &file_tensorduct_control_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -748,7 +1008,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[9]
+	mi := &file_tensorduct_control_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -761,7 +1021,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{9}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *WatchRequest) GetModel() string {
@@ -781,14 +1041,16 @@ func (x *WatchRequest) GetCountersTicket() []byte {
 type WatchEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// All the model's instances now.
-	InstanceIds   []uint64 `protobuf:"varint,1,rep,packed,name=instance_ids,json=instanceIds,proto3" json:"instance_ids,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	InstanceIds []uint64 `protobuf:"varint,1,rep,packed,name=instance_ids,json=instanceIds,proto3" json:"instance_ids,omitempty"`
+	// Instances that may have sequences of the model, and take no other calls from this handle.
+	OtherInstanceIds []uint64 `protobuf:"varint,2,rep,packed,name=other_instance_ids,json=otherInstanceIds,proto3" json:"other_instance_ids,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *WatchEvent) Reset() {
 	*x = WatchEvent{}
-	mi := &file_tensorduct_control_proto_msgTypes[10]
+	mi := &file_tensorduct_control_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -800,7 +1062,7 @@ func (x *WatchEvent) String() string {
 func (*WatchEvent) ProtoMessage() {}
 
 func (x *WatchEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[10]
+	mi := &file_tensorduct_control_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -813,12 +1075,19 @@ func (x *WatchEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEvent.ProtoReflect.Descriptor instead.
 func (*WatchEvent) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{10}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *WatchEvent) GetInstanceIds() []uint64 {
 	if x != nil {
 		return x.InstanceIds
+	}
+	return nil
+}
+
+func (x *WatchEvent) GetOtherInstanceIds() []uint64 {
+	if x != nil {
+		return x.OtherInstanceIds
 	}
 	return nil
 }
@@ -833,7 +1102,7 @@ type OpenLinkRequest struct {
 
 func (x *OpenLinkRequest) Reset() {
 	*x = OpenLinkRequest{}
-	mi := &file_tensorduct_control_proto_msgTypes[11]
+	mi := &file_tensorduct_control_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -845,7 +1114,7 @@ func (x *OpenLinkRequest) String() string {
 func (*OpenLinkRequest) ProtoMessage() {}
 
 func (x *OpenLinkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[11]
+	mi := &file_tensorduct_control_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -858,7 +1127,7 @@ func (x *OpenLinkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenLinkRequest.ProtoReflect.Descriptor instead.
 func (*OpenLinkRequest) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{11}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *OpenLinkRequest) GetInstanceId() uint64 {
@@ -886,7 +1155,7 @@ type OpenLinkResponse struct {
 
 func (x *OpenLinkResponse) Reset() {
 	*x = OpenLinkResponse{}
-	mi := &file_tensorduct_control_proto_msgTypes[12]
+	mi := &file_tensorduct_control_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -898,7 +1167,7 @@ func (x *OpenLinkResponse) String() string {
 func (*OpenLinkResponse) ProtoMessage() {}
 
 func (x *OpenLinkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[12]
+	mi := &file_tensorduct_control_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -911,7 +1180,7 @@ func (x *OpenLinkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenLinkResponse.ProtoReflect.Descriptor instead.
 func (*OpenLinkResponse) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{12}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *OpenLinkResponse) GetLinkId() uint64 {
@@ -946,7 +1215,7 @@ type PreparePlanRequest struct {
 
 func (x *PreparePlanRequest) Reset() {
 	*x = PreparePlanRequest{}
-	mi := &file_tensorduct_control_proto_msgTypes[13]
+	mi := &file_tensorduct_control_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -958,7 +1227,7 @@ func (x *PreparePlanRequest) String() string {
 func (*PreparePlanRequest) ProtoMessage() {}
 
 func (x *PreparePlanRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[13]
+	mi := &file_tensorduct_control_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -971,7 +1240,7 @@ func (x *PreparePlanRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreparePlanRequest.ProtoReflect.Descriptor instead.
 func (*PreparePlanRequest) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{13}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PreparePlanRequest) GetInstanceId() uint64 {
@@ -1004,7 +1273,7 @@ type PreparePlanResponse struct {
 
 func (x *PreparePlanResponse) Reset() {
 	*x = PreparePlanResponse{}
-	mi := &file_tensorduct_control_proto_msgTypes[14]
+	mi := &file_tensorduct_control_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1016,7 +1285,7 @@ func (x *PreparePlanResponse) String() string {
 func (*PreparePlanResponse) ProtoMessage() {}
 
 func (x *PreparePlanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[14]
+	mi := &file_tensorduct_control_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1029,7 +1298,7 @@ func (x *PreparePlanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreparePlanResponse.ProtoReflect.Descriptor instead.
 func (*PreparePlanResponse) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{14}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PreparePlanResponse) GetPlanId() uint32 {
@@ -1048,7 +1317,7 @@ type GetModelRequest struct {
 
 func (x *GetModelRequest) Reset() {
 	*x = GetModelRequest{}
-	mi := &file_tensorduct_control_proto_msgTypes[15]
+	mi := &file_tensorduct_control_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1060,7 +1329,7 @@ func (x *GetModelRequest) String() string {
 func (*GetModelRequest) ProtoMessage() {}
 
 func (x *GetModelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[15]
+	mi := &file_tensorduct_control_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1073,7 +1342,7 @@ func (x *GetModelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetModelRequest.ProtoReflect.Descriptor instead.
 func (*GetModelRequest) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{15}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GetModelRequest) GetName() string {
@@ -1091,7 +1360,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_tensorduct_control_proto_msgTypes[16]
+	mi := &file_tensorduct_control_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1103,7 +1372,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[16]
+	mi := &file_tensorduct_control_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1116,7 +1385,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{16}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{19}
 }
 
 // Pids are as the daemon sees them: 0 for a process outside its PID namespace.
@@ -1126,14 +1395,16 @@ type StatusResponse struct {
 	Models    []*ModelStatus         `protobuf:"bytes,2,rep,name=models,proto3" json:"models,omitempty"`
 	Backends  []*BackendStatus       `protobuf:"bytes,3,rep,name=backends,proto3" json:"backends,omitempty"`
 	// Why the models of the daemon's repositories are not ready, or empty.
-	NotReady      string `protobuf:"bytes,4,opt,name=not_ready,json=notReady,proto3" json:"not_ready,omitempty"`
+	NotReady string `protobuf:"bytes,4,opt,name=not_ready,json=notReady,proto3" json:"not_ready,omitempty"`
+	// For each model that has had an instance, by "name:version" if it is supervised.
+	Statistics    map[string]*Statistics `protobuf:"bytes,5,rep,name=statistics,proto3" json:"statistics,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_tensorduct_control_proto_msgTypes[17]
+	mi := &file_tensorduct_control_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1145,7 +1416,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[17]
+	mi := &file_tensorduct_control_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1158,7 +1429,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{17}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *StatusResponse) GetDaemonPid() int32 {
@@ -1189,6 +1460,195 @@ func (x *StatusResponse) GetNotReady() string {
 	return ""
 }
 
+func (x *StatusResponse) GetStatistics() map[string]*Statistics {
+	if x != nil {
+		return x.Statistics
+	}
+	return nil
+}
+
+// What a model's instances and handles have counted since the daemon started.
+type Statistics struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Calls that succeeded, their rows, and the time that they waited and ran.
+	Succeeded uint64 `protobuf:"varint,1,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
+	Rows      uint64 `protobuf:"varint,2,opt,name=rows,proto3" json:"rows,omitempty"`
+	QueueNs   uint64 `protobuf:"varint,3,opt,name=queue_ns,json=queueNs,proto3" json:"queue_ns,omitempty"`
+	ComputeNs uint64 `protobuf:"varint,4,opt,name=compute_ns,json=computeNs,proto3" json:"compute_ns,omitempty"`
+	// Calls that failed, by cause, and their time.
+	Rejected      uint64 `protobuf:"varint,5,opt,name=rejected,proto3" json:"rejected,omitempty"`
+	Cancelled     uint64 `protobuf:"varint,6,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
+	FailedInModel uint64 `protobuf:"varint,7,opt,name=failed_in_model,json=failedInModel,proto3" json:"failed_in_model,omitempty"`
+	FailedNs      uint64 `protobuf:"varint,8,opt,name=failed_ns,json=failedNs,proto3" json:"failed_ns,omitempty"`
+	// Calls that have not started.
+	Pending uint64 `protobuf:"varint,9,opt,name=pending,proto3" json:"pending,omitempty"`
+	// When the last call ended, in nanoseconds of Unix time, or 0.
+	LastCallNs int64 `protobuf:"varint,10,opt,name=last_call_ns,json=lastCallNs,proto3" json:"last_call_ns,omitempty"`
+	// By their rows.
+	Executions    map[uint32]*Executions `protobuf:"bytes,11,rep,name=executions,proto3" json:"executions,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Statistics) Reset() {
+	*x = Statistics{}
+	mi := &file_tensorduct_control_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Statistics) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Statistics) ProtoMessage() {}
+
+func (x *Statistics) ProtoReflect() protoreflect.Message {
+	mi := &file_tensorduct_control_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Statistics.ProtoReflect.Descriptor instead.
+func (*Statistics) Descriptor() ([]byte, []int) {
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Statistics) GetSucceeded() uint64 {
+	if x != nil {
+		return x.Succeeded
+	}
+	return 0
+}
+
+func (x *Statistics) GetRows() uint64 {
+	if x != nil {
+		return x.Rows
+	}
+	return 0
+}
+
+func (x *Statistics) GetQueueNs() uint64 {
+	if x != nil {
+		return x.QueueNs
+	}
+	return 0
+}
+
+func (x *Statistics) GetComputeNs() uint64 {
+	if x != nil {
+		return x.ComputeNs
+	}
+	return 0
+}
+
+func (x *Statistics) GetRejected() uint64 {
+	if x != nil {
+		return x.Rejected
+	}
+	return 0
+}
+
+func (x *Statistics) GetCancelled() uint64 {
+	if x != nil {
+		return x.Cancelled
+	}
+	return 0
+}
+
+func (x *Statistics) GetFailedInModel() uint64 {
+	if x != nil {
+		return x.FailedInModel
+	}
+	return 0
+}
+
+func (x *Statistics) GetFailedNs() uint64 {
+	if x != nil {
+		return x.FailedNs
+	}
+	return 0
+}
+
+func (x *Statistics) GetPending() uint64 {
+	if x != nil {
+		return x.Pending
+	}
+	return 0
+}
+
+func (x *Statistics) GetLastCallNs() int64 {
+	if x != nil {
+		return x.LastCallNs
+	}
+	return 0
+}
+
+func (x *Statistics) GetExecutions() map[uint32]*Executions {
+	if x != nil {
+		return x.Executions
+	}
+	return nil
+}
+
+type Executions struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Count         uint64                 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	Ns            uint64                 `protobuf:"varint,2,opt,name=ns,proto3" json:"ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Executions) Reset() {
+	*x = Executions{}
+	mi := &file_tensorduct_control_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Executions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Executions) ProtoMessage() {}
+
+func (x *Executions) ProtoReflect() protoreflect.Message {
+	mi := &file_tensorduct_control_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Executions.ProtoReflect.Descriptor instead.
+func (*Executions) Descriptor() ([]byte, []int) {
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Executions) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Executions) GetNs() uint64 {
+	if x != nil {
+		return x.Ns
+	}
+	return 0
+}
+
 type ModelStatus struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Model     *Model                 `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
@@ -1201,7 +1661,7 @@ type ModelStatus struct {
 
 func (x *ModelStatus) Reset() {
 	*x = ModelStatus{}
-	mi := &file_tensorduct_control_proto_msgTypes[18]
+	mi := &file_tensorduct_control_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1213,7 +1673,7 @@ func (x *ModelStatus) String() string {
 func (*ModelStatus) ProtoMessage() {}
 
 func (x *ModelStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[18]
+	mi := &file_tensorduct_control_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1226,7 +1686,7 @@ func (x *ModelStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelStatus.ProtoReflect.Descriptor instead.
 func (*ModelStatus) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{18}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ModelStatus) GetModel() *Model {
@@ -1261,7 +1721,7 @@ type InstanceStatus struct {
 
 func (x *InstanceStatus) Reset() {
 	*x = InstanceStatus{}
-	mi := &file_tensorduct_control_proto_msgTypes[19]
+	mi := &file_tensorduct_control_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1273,7 +1733,7 @@ func (x *InstanceStatus) String() string {
 func (*InstanceStatus) ProtoMessage() {}
 
 func (x *InstanceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[19]
+	mi := &file_tensorduct_control_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1286,7 +1746,7 @@ func (x *InstanceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstanceStatus.ProtoReflect.Descriptor instead.
 func (*InstanceStatus) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{19}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *InstanceStatus) GetInstanceId() uint64 {
@@ -1321,7 +1781,7 @@ type BackendStatus struct {
 
 func (x *BackendStatus) Reset() {
 	*x = BackendStatus{}
-	mi := &file_tensorduct_control_proto_msgTypes[20]
+	mi := &file_tensorduct_control_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1333,7 +1793,7 @@ func (x *BackendStatus) String() string {
 func (*BackendStatus) ProtoMessage() {}
 
 func (x *BackendStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[20]
+	mi := &file_tensorduct_control_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1346,7 +1806,7 @@ func (x *BackendStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackendStatus.ProtoReflect.Descriptor instead.
 func (*BackendStatus) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{20}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *BackendStatus) GetModel() string {
@@ -1395,7 +1855,7 @@ type Counters struct {
 
 func (x *Counters) Reset() {
 	*x = Counters{}
-	mi := &file_tensorduct_control_proto_msgTypes[21]
+	mi := &file_tensorduct_control_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1407,7 +1867,7 @@ func (x *Counters) String() string {
 func (*Counters) ProtoMessage() {}
 
 func (x *Counters) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[21]
+	mi := &file_tensorduct_control_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1420,7 +1880,7 @@ func (x *Counters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counters.ProtoReflect.Descriptor instead.
 func (*Counters) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{21}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Counters) GetCalls() uint64 {
@@ -1508,7 +1968,7 @@ type LinkCounters struct {
 
 func (x *LinkCounters) Reset() {
 	*x = LinkCounters{}
-	mi := &file_tensorduct_control_proto_msgTypes[22]
+	mi := &file_tensorduct_control_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1520,7 +1980,7 @@ func (x *LinkCounters) String() string {
 func (*LinkCounters) ProtoMessage() {}
 
 func (x *LinkCounters) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[22]
+	mi := &file_tensorduct_control_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1533,7 +1993,7 @@ func (x *LinkCounters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LinkCounters.ProtoReflect.Descriptor instead.
 func (*LinkCounters) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{22}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *LinkCounters) GetPeerPid() int32 {
@@ -1610,19 +2070,45 @@ const file_tensorduct_control_proto_rawDesc = "" +
 	"\tdata_type\x18\x02 \x01(\x0e2\x17.tensorduct.v1.DataTypeR\bdataType\x12\x14\n" +
 	"\x05shape\x18\x03 \x03(\x03R\x05shape\x12\x1b\n" +
 	"\tany_shape\x18\x04 \x01(\bR\banyShape\x12\x1a\n" +
-	"\boptional\x18\x05 \x01(\bR\boptional\"\xa1\x01\n" +
+	"\boptional\x18\x05 \x01(\bR\boptional\"\xdc\x01\n" +
 	"\x05Model\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x121\n" +
 	"\x06inputs\x18\x02 \x03(\v2\x19.tensorduct.v1.TensorSpecR\x06inputs\x123\n" +
 	"\aoutputs\x18\x03 \x03(\v2\x19.tensorduct.v1.TensorSpecR\aoutputs\x12\x1c\n" +
-	"\tdecoupled\x18\x04 \x01(\bR\tdecoupled\"8\n" +
+	"\tdecoupled\x18\x04 \x01(\bR\tdecoupled\x129\n" +
+	"\n" +
+	"scheduling\x18\x05 \x01(\v2\x19.tensorduct.v1.SchedulingR\n" +
+	"scheduling\"\xef\x02\n" +
+	"\n" +
+	"Scheduling\x12$\n" +
+	"\x0emax_batch_rows\x18\x01 \x01(\x04R\fmaxBatchRows\x12\x18\n" +
+	"\abatches\x18\x02 \x01(\bR\abatches\x12!\n" +
+	"\fcallers_hold\x18\x03 \x01(\bR\vcallersHold\x12+\n" +
+	"\x11preserve_ordering\x18\x04 \x01(\bR\x10preserveOrdering\x12'\n" +
+	"\x0fpriority_levels\x18\x05 \x01(\x04R\x0epriorityLevels\x124\n" +
+	"\x16default_priority_level\x18\x06 \x01(\x04R\x14defaultPriorityLevel\x126\n" +
+	"\bpolicies\x18\a \x03(\v2\x1a.tensorduct.v1.QueuePolicyR\bpolicies\x12\x1c\n" +
+	"\tsequences\x18\b \x01(\bR\tsequences\x12\x1c\n" +
+	"\titerative\x18\t \x01(\bR\titerative\"\x9e\x01\n" +
+	"\vQueuePolicy\x12\x14\n" +
+	"\x05level\x18\x01 \x01(\x04R\x05level\x12\x1b\n" +
+	"\tmax_calls\x18\x02 \x01(\x04R\bmaxCalls\x12\x1d\n" +
+	"\n" +
+	"timeout_ns\x18\x03 \x01(\x04R\ttimeoutNs\x12'\n" +
+	"\x0fcaller_timeouts\x18\x04 \x01(\bR\x0ecallerTimeouts\x12\x14\n" +
+	"\x05delay\x18\x05 \x01(\bR\x05delay\"8\n" +
 	"\x04Plan\x12\x16\n" +
 	"\x06inputs\x18\x01 \x03(\tR\x06inputs\x12\x18\n" +
-	"\aoutputs\x18\x02 \x03(\tR\aoutputs\"\x93\x01\n" +
+	"\aoutputs\x18\x02 \x03(\tR\aoutputs\"\xd0\x01\n" +
 	"\vStubMessage\x12A\n" +
 	"\fregistration\x18\x01 \x01(\v2\x1b.tensorduct.v1.RegistrationH\x00R\fregistration\x126\n" +
-	"\x06result\x18\x02 \x01(\v2\x1c.tensorduct.v1.CommandResultH\x00R\x06resultB\t\n" +
-	"\amessage\"\x84\x01\n" +
+	"\x06result\x18\x02 \x01(\v2\x1c.tensorduct.v1.CommandResultH\x00R\x06result\x12;\n" +
+	"\n" +
+	"retirement\x18\x03 \x01(\v2\x19.tensorduct.v1.RetirementH\x00R\n" +
+	"retirementB\t\n" +
+	"\amessage\"\f\n" +
+	"\n" +
+	"Retirement\"\x84\x01\n" +
 	"\fRegistration\x12\x1f\n" +
 	"\vinstance_id\x18\x01 \x01(\x04R\n" +
 	"instanceId\x12*\n" +
@@ -1651,10 +2137,11 @@ const file_tensorduct_control_proto_rawDesc = "" +
 	"\x02id\x18\x04 \x01(\x04R\x02id\"M\n" +
 	"\fWatchRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12'\n" +
-	"\x0fcounters_ticket\x18\x02 \x01(\fR\x0ecountersTicket\"/\n" +
+	"\x0fcounters_ticket\x18\x02 \x01(\fR\x0ecountersTicket\"]\n" +
 	"\n" +
 	"WatchEvent\x12!\n" +
-	"\finstance_ids\x18\x01 \x03(\x04R\vinstanceIds\"W\n" +
+	"\finstance_ids\x18\x01 \x03(\x04R\vinstanceIds\x12,\n" +
+	"\x12other_instance_ids\x18\x02 \x03(\x04R\x10otherInstanceIds\"W\n" +
 	"\x0fOpenLinkRequest\x12\x1f\n" +
 	"\vinstance_id\x18\x01 \x01(\x04R\n" +
 	"instanceId\x12#\n" +
@@ -1672,13 +2159,44 @@ const file_tensorduct_control_proto_rawDesc = "" +
 	"\aplan_id\x18\x01 \x01(\rR\x06planId\"%\n" +
 	"\x0fGetModelRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x0f\n" +
-	"\rStatusRequest\"\xba\x01\n" +
+	"\rStatusRequest\"\xe3\x02\n" +
 	"\x0eStatusResponse\x12\x1d\n" +
 	"\n" +
 	"daemon_pid\x18\x01 \x01(\x05R\tdaemonPid\x122\n" +
 	"\x06models\x18\x02 \x03(\v2\x1a.tensorduct.v1.ModelStatusR\x06models\x128\n" +
 	"\bbackends\x18\x03 \x03(\v2\x1c.tensorduct.v1.BackendStatusR\bbackends\x12\x1b\n" +
-	"\tnot_ready\x18\x04 \x01(\tR\bnotReady\"\x90\x01\n" +
+	"\tnot_ready\x18\x04 \x01(\tR\bnotReady\x12M\n" +
+	"\n" +
+	"statistics\x18\x05 \x03(\v2-.tensorduct.v1.StatusResponse.StatisticsEntryR\n" +
+	"statistics\x1aX\n" +
+	"\x0fStatisticsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
+	"\x05value\x18\x02 \x01(\v2\x19.tensorduct.v1.StatisticsR\x05value:\x028\x01\"\xd8\x03\n" +
+	"\n" +
+	"Statistics\x12\x1c\n" +
+	"\tsucceeded\x18\x01 \x01(\x04R\tsucceeded\x12\x12\n" +
+	"\x04rows\x18\x02 \x01(\x04R\x04rows\x12\x19\n" +
+	"\bqueue_ns\x18\x03 \x01(\x04R\aqueueNs\x12\x1d\n" +
+	"\n" +
+	"compute_ns\x18\x04 \x01(\x04R\tcomputeNs\x12\x1a\n" +
+	"\brejected\x18\x05 \x01(\x04R\brejected\x12\x1c\n" +
+	"\tcancelled\x18\x06 \x01(\x04R\tcancelled\x12&\n" +
+	"\x0ffailed_in_model\x18\a \x01(\x04R\rfailedInModel\x12\x1b\n" +
+	"\tfailed_ns\x18\b \x01(\x04R\bfailedNs\x12\x18\n" +
+	"\apending\x18\t \x01(\x04R\apending\x12 \n" +
+	"\flast_call_ns\x18\n" +
+	" \x01(\x03R\n" +
+	"lastCallNs\x12I\n" +
+	"\n" +
+	"executions\x18\v \x03(\v2).tensorduct.v1.Statistics.ExecutionsEntryR\n" +
+	"executions\x1aX\n" +
+	"\x0fExecutionsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12/\n" +
+	"\x05value\x18\x02 \x01(\v2\x19.tensorduct.v1.ExecutionsR\x05value:\x028\x01\"2\n" +
+	"\n" +
+	"Executions\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\x04R\x05count\x12\x0e\n" +
+	"\x02ns\x18\x02 \x01(\x04R\x02ns\"\x90\x01\n" +
 	"\vModelStatus\x12*\n" +
 	"\x05model\x18\x01 \x01(\v2\x14.tensorduct.v1.ModelR\x05model\x12;\n" +
 	"\tinstances\x18\x02 \x03(\v2\x1d.tensorduct.v1.InstanceStatusR\tinstances\x12\x18\n" +
@@ -1751,69 +2269,83 @@ func file_tensorduct_control_proto_rawDescGZIP() []byte {
 }
 
 var file_tensorduct_control_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_tensorduct_control_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_tensorduct_control_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_tensorduct_control_proto_goTypes = []any{
 	(DataType)(0),               // 0: tensorduct.v1.DataType
 	(*TensorSpec)(nil),          // 1: tensorduct.v1.TensorSpec
 	(*Model)(nil),               // 2: tensorduct.v1.Model
-	(*Plan)(nil),                // 3: tensorduct.v1.Plan
-	(*StubMessage)(nil),         // 4: tensorduct.v1.StubMessage
-	(*Registration)(nil),        // 5: tensorduct.v1.Registration
-	(*StubCommand)(nil),         // 6: tensorduct.v1.StubCommand
-	(*AcceptLink)(nil),          // 7: tensorduct.v1.AcceptLink
-	(*AddPlan)(nil),             // 8: tensorduct.v1.AddPlan
-	(*CommandResult)(nil),       // 9: tensorduct.v1.CommandResult
-	(*WatchRequest)(nil),        // 10: tensorduct.v1.WatchRequest
-	(*WatchEvent)(nil),          // 11: tensorduct.v1.WatchEvent
-	(*OpenLinkRequest)(nil),     // 12: tensorduct.v1.OpenLinkRequest
-	(*OpenLinkResponse)(nil),    // 13: tensorduct.v1.OpenLinkResponse
-	(*PreparePlanRequest)(nil),  // 14: tensorduct.v1.PreparePlanRequest
-	(*PreparePlanResponse)(nil), // 15: tensorduct.v1.PreparePlanResponse
-	(*GetModelRequest)(nil),     // 16: tensorduct.v1.GetModelRequest
-	(*StatusRequest)(nil),       // 17: tensorduct.v1.StatusRequest
-	(*StatusResponse)(nil),      // 18: tensorduct.v1.StatusResponse
-	(*ModelStatus)(nil),         // 19: tensorduct.v1.ModelStatus
-	(*InstanceStatus)(nil),      // 20: tensorduct.v1.InstanceStatus
-	(*BackendStatus)(nil),       // 21: tensorduct.v1.BackendStatus
-	(*Counters)(nil),            // 22: tensorduct.v1.Counters
-	(*LinkCounters)(nil),        // 23: tensorduct.v1.LinkCounters
+	(*Scheduling)(nil),          // 3: tensorduct.v1.Scheduling
+	(*QueuePolicy)(nil),         // 4: tensorduct.v1.QueuePolicy
+	(*Plan)(nil),                // 5: tensorduct.v1.Plan
+	(*StubMessage)(nil),         // 6: tensorduct.v1.StubMessage
+	(*Retirement)(nil),          // 7: tensorduct.v1.Retirement
+	(*Registration)(nil),        // 8: tensorduct.v1.Registration
+	(*StubCommand)(nil),         // 9: tensorduct.v1.StubCommand
+	(*AcceptLink)(nil),          // 10: tensorduct.v1.AcceptLink
+	(*AddPlan)(nil),             // 11: tensorduct.v1.AddPlan
+	(*CommandResult)(nil),       // 12: tensorduct.v1.CommandResult
+	(*WatchRequest)(nil),        // 13: tensorduct.v1.WatchRequest
+	(*WatchEvent)(nil),          // 14: tensorduct.v1.WatchEvent
+	(*OpenLinkRequest)(nil),     // 15: tensorduct.v1.OpenLinkRequest
+	(*OpenLinkResponse)(nil),    // 16: tensorduct.v1.OpenLinkResponse
+	(*PreparePlanRequest)(nil),  // 17: tensorduct.v1.PreparePlanRequest
+	(*PreparePlanResponse)(nil), // 18: tensorduct.v1.PreparePlanResponse
+	(*GetModelRequest)(nil),     // 19: tensorduct.v1.GetModelRequest
+	(*StatusRequest)(nil),       // 20: tensorduct.v1.StatusRequest
+	(*StatusResponse)(nil),      // 21: tensorduct.v1.StatusResponse
+	(*Statistics)(nil),          // 22: tensorduct.v1.Statistics
+	(*Executions)(nil),          // 23: tensorduct.v1.Executions
+	(*ModelStatus)(nil),         // 24: tensorduct.v1.ModelStatus
+	(*InstanceStatus)(nil),      // 25: tensorduct.v1.InstanceStatus
+	(*BackendStatus)(nil),       // 26: tensorduct.v1.BackendStatus
+	(*Counters)(nil),            // 27: tensorduct.v1.Counters
+	(*LinkCounters)(nil),        // 28: tensorduct.v1.LinkCounters
+	nil,                         // 29: tensorduct.v1.StatusResponse.StatisticsEntry
+	nil,                         // 30: tensorduct.v1.Statistics.ExecutionsEntry
 }
 var file_tensorduct_control_proto_depIdxs = []int32{
 	0,  // 0: tensorduct.v1.TensorSpec.data_type:type_name -> tensorduct.v1.DataType
 	1,  // 1: tensorduct.v1.Model.inputs:type_name -> tensorduct.v1.TensorSpec
 	1,  // 2: tensorduct.v1.Model.outputs:type_name -> tensorduct.v1.TensorSpec
-	5,  // 3: tensorduct.v1.StubMessage.registration:type_name -> tensorduct.v1.Registration
-	9,  // 4: tensorduct.v1.StubMessage.result:type_name -> tensorduct.v1.CommandResult
-	2,  // 5: tensorduct.v1.Registration.model:type_name -> tensorduct.v1.Model
-	7,  // 6: tensorduct.v1.StubCommand.accept_link:type_name -> tensorduct.v1.AcceptLink
-	8,  // 7: tensorduct.v1.StubCommand.add_plan:type_name -> tensorduct.v1.AddPlan
-	3,  // 8: tensorduct.v1.AddPlan.plan:type_name -> tensorduct.v1.Plan
-	2,  // 9: tensorduct.v1.OpenLinkResponse.model:type_name -> tensorduct.v1.Model
-	3,  // 10: tensorduct.v1.PreparePlanRequest.plan:type_name -> tensorduct.v1.Plan
-	19, // 11: tensorduct.v1.StatusResponse.models:type_name -> tensorduct.v1.ModelStatus
-	21, // 12: tensorduct.v1.StatusResponse.backends:type_name -> tensorduct.v1.BackendStatus
-	2,  // 13: tensorduct.v1.ModelStatus.model:type_name -> tensorduct.v1.Model
-	20, // 14: tensorduct.v1.ModelStatus.instances:type_name -> tensorduct.v1.InstanceStatus
-	22, // 15: tensorduct.v1.InstanceStatus.counters:type_name -> tensorduct.v1.Counters
-	22, // 16: tensorduct.v1.BackendStatus.counters:type_name -> tensorduct.v1.Counters
-	23, // 17: tensorduct.v1.Counters.links:type_name -> tensorduct.v1.LinkCounters
-	4,  // 18: tensorduct.v1.Control.Register:input_type -> tensorduct.v1.StubMessage
-	10, // 19: tensorduct.v1.Control.Watch:input_type -> tensorduct.v1.WatchRequest
-	12, // 20: tensorduct.v1.Control.OpenLink:input_type -> tensorduct.v1.OpenLinkRequest
-	14, // 21: tensorduct.v1.Control.PreparePlan:input_type -> tensorduct.v1.PreparePlanRequest
-	16, // 22: tensorduct.v1.Control.GetModel:input_type -> tensorduct.v1.GetModelRequest
-	17, // 23: tensorduct.v1.Control.Status:input_type -> tensorduct.v1.StatusRequest
-	6,  // 24: tensorduct.v1.Control.Register:output_type -> tensorduct.v1.StubCommand
-	11, // 25: tensorduct.v1.Control.Watch:output_type -> tensorduct.v1.WatchEvent
-	13, // 26: tensorduct.v1.Control.OpenLink:output_type -> tensorduct.v1.OpenLinkResponse
-	15, // 27: tensorduct.v1.Control.PreparePlan:output_type -> tensorduct.v1.PreparePlanResponse
-	2,  // 28: tensorduct.v1.Control.GetModel:output_type -> tensorduct.v1.Model
-	18, // 29: tensorduct.v1.Control.Status:output_type -> tensorduct.v1.StatusResponse
-	24, // [24:30] is the sub-list for method output_type
-	18, // [18:24] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	3,  // 3: tensorduct.v1.Model.scheduling:type_name -> tensorduct.v1.Scheduling
+	4,  // 4: tensorduct.v1.Scheduling.policies:type_name -> tensorduct.v1.QueuePolicy
+	8,  // 5: tensorduct.v1.StubMessage.registration:type_name -> tensorduct.v1.Registration
+	12, // 6: tensorduct.v1.StubMessage.result:type_name -> tensorduct.v1.CommandResult
+	7,  // 7: tensorduct.v1.StubMessage.retirement:type_name -> tensorduct.v1.Retirement
+	2,  // 8: tensorduct.v1.Registration.model:type_name -> tensorduct.v1.Model
+	10, // 9: tensorduct.v1.StubCommand.accept_link:type_name -> tensorduct.v1.AcceptLink
+	11, // 10: tensorduct.v1.StubCommand.add_plan:type_name -> tensorduct.v1.AddPlan
+	5,  // 11: tensorduct.v1.AddPlan.plan:type_name -> tensorduct.v1.Plan
+	2,  // 12: tensorduct.v1.OpenLinkResponse.model:type_name -> tensorduct.v1.Model
+	5,  // 13: tensorduct.v1.PreparePlanRequest.plan:type_name -> tensorduct.v1.Plan
+	24, // 14: tensorduct.v1.StatusResponse.models:type_name -> tensorduct.v1.ModelStatus
+	26, // 15: tensorduct.v1.StatusResponse.backends:type_name -> tensorduct.v1.BackendStatus
+	29, // 16: tensorduct.v1.StatusResponse.statistics:type_name -> tensorduct.v1.StatusResponse.StatisticsEntry
+	30, // 17: tensorduct.v1.Statistics.executions:type_name -> tensorduct.v1.Statistics.ExecutionsEntry
+	2,  // 18: tensorduct.v1.ModelStatus.model:type_name -> tensorduct.v1.Model
+	25, // 19: tensorduct.v1.ModelStatus.instances:type_name -> tensorduct.v1.InstanceStatus
+	27, // 20: tensorduct.v1.InstanceStatus.counters:type_name -> tensorduct.v1.Counters
+	27, // 21: tensorduct.v1.BackendStatus.counters:type_name -> tensorduct.v1.Counters
+	28, // 22: tensorduct.v1.Counters.links:type_name -> tensorduct.v1.LinkCounters
+	22, // 23: tensorduct.v1.StatusResponse.StatisticsEntry.value:type_name -> tensorduct.v1.Statistics
+	23, // 24: tensorduct.v1.Statistics.ExecutionsEntry.value:type_name -> tensorduct.v1.Executions
+	6,  // 25: tensorduct.v1.Control.Register:input_type -> tensorduct.v1.StubMessage
+	13, // 26: tensorduct.v1.Control.Watch:input_type -> tensorduct.v1.WatchRequest
+	15, // 27: tensorduct.v1.Control.OpenLink:input_type -> tensorduct.v1.OpenLinkRequest
+	17, // 28: tensorduct.v1.Control.PreparePlan:input_type -> tensorduct.v1.PreparePlanRequest
+	19, // 29: tensorduct.v1.Control.GetModel:input_type -> tensorduct.v1.GetModelRequest
+	20, // 30: tensorduct.v1.Control.Status:input_type -> tensorduct.v1.StatusRequest
+	9,  // 31: tensorduct.v1.Control.Register:output_type -> tensorduct.v1.StubCommand
+	14, // 32: tensorduct.v1.Control.Watch:output_type -> tensorduct.v1.WatchEvent
+	16, // 33: tensorduct.v1.Control.OpenLink:output_type -> tensorduct.v1.OpenLinkResponse
+	18, // 34: tensorduct.v1.Control.PreparePlan:output_type -> tensorduct.v1.PreparePlanResponse
+	2,  // 35: tensorduct.v1.Control.GetModel:output_type -> tensorduct.v1.Model
+	21, // 36: tensorduct.v1.Control.Status:output_type -> tensorduct.v1.StatusResponse
+	31, // [31:37] is the sub-list for method output_type
+	25, // [25:31] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_tensorduct_control_proto_init() }
@@ -1821,11 +2353,12 @@ func file_tensorduct_control_proto_init() {
 	if File_tensorduct_control_proto != nil {
 		return
 	}
-	file_tensorduct_control_proto_msgTypes[3].OneofWrappers = []any{
+	file_tensorduct_control_proto_msgTypes[5].OneofWrappers = []any{
 		(*StubMessage_Registration)(nil),
 		(*StubMessage_Result)(nil),
+		(*StubMessage_Retirement)(nil),
 	}
-	file_tensorduct_control_proto_msgTypes[5].OneofWrappers = []any{
+	file_tensorduct_control_proto_msgTypes[8].OneofWrappers = []any{
 		(*StubCommand_AcceptLink)(nil),
 		(*StubCommand_AddPlan)(nil),
 	}
@@ -1835,7 +2368,7 @@ func file_tensorduct_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tensorduct_control_proto_rawDesc), len(file_tensorduct_control_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   23,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -36,7 +36,7 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 type ControlClient interface {
 	// A stub offers one instance of a model for as long as the stream lasts. Its
-	// first message is a registration; after that it only answers commands.
+	// first message is a registration; after that it answers commands, and may retire.
 	Register(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[StubMessage, StubCommand], error)
 	// A backend follows a model's instances. An event comes at once, and after
 	// every change. The model need not exist yet.
@@ -136,7 +136,7 @@ func (c *controlClient) Status(ctx context.Context, in *StatusRequest, opts ...g
 // for forward compatibility.
 type ControlServer interface {
 	// A stub offers one instance of a model for as long as the stream lasts. Its
-	// first message is a registration; after that it only answers commands.
+	// first message is a registration; after that it answers commands, and may retire.
 	Register(grpc.BidiStreamingServer[StubMessage, StubCommand]) error
 	// A backend follows a model's instances. An event comes at once, and after
 	// every change. The model need not exist yet.
