@@ -37,7 +37,7 @@ func TestTargetsAreJudgedByTheirOwnRule(t *testing.T) {
 		{Case: "pipelined", Transport: "tensorduct", Bytes: 64, P50Nanos: 1, CallsPerSec: 3100},
 		{Case: "pipelined", Transport: "grpc", Bytes: 64, P50Nanos: 1, CallsPerSec: 100},
 	}))
-	assert.Regexp(t, `4.00x the time of floor +target: at most 3x +MISSED\n`+
+	assert.Regexp(t, `16.00x the time of floor +target: at most 2.5x +MISSED\n`+
 		`.*30.00x faster than grpc +target: at least 40x +MISSED\n`+
 		`.*31.00x the calls/s of grpc +target: at least 30x +met\n$`, report.String())
 }

@@ -38,7 +38,7 @@ func TestBenchPrintsARowForEveryCaseAndTransport(t *testing.T) {
 		"handoff tensorduct", "handoff floor", "handoff uds", "handoff grpc", "handoff local",
 		"touched tensorduct", "touched floor", "touched uds", "touched grpc", "touched local",
 		"sleeping tensorduct", "sleeping uds", "pipelined tensorduct", "pipelined floor", "pipelined grpc",
-		"wide tensorduct", "wide one-tensor", "chain tensorduct", "swap tensorduct", "swap local",
+		"wide tensorduct", "wide floor", "wide one-tensor", "chain tensorduct", "swap tensorduct", "swap local",
 	}, got)
 }
 
@@ -46,14 +46,14 @@ func TestBenchJudgesTheTargetsThatItsRowsCover(t *testing.T) {
 	output, err := benchCommand(t, "--case", "handoff", "--transport", "tensorduct,floor", "--size", "64").CombinedOutput()
 	require.NoError(t, err)
 	assert.Contains(t, string(output), "[1/1] handoff")
-	assert.Regexp(t, `handoff 64 B +[\d.]+x the time of floor +target: at most 3x +(met|MISSED)\n$`, string(output))
+	assert.Regexp(t, `handoff 64 B +[\d.]+x the time of floor +target: at most 2.5x +(met|MISSED)\n$`, string(output))
 }
 
 func TestBenchJudgesCallsUnderConditions(t *testing.T) {
 	output, err := benchCommand(t, "--case", "wide,busy,one-core,paced,working", "--size", "64,602112").Output()
 	require.NoError(t, err)
 	for _, line := range []string{
-		`wide 64 B +[\d.]+x the time of one-tensor`, `busy 64 B +[\d.]+x the p99 of uds`,
+		`wide 64 B +[\d.]+x the time of floor`, `busy 64 B +[\d.]+x the p99 of uds`,
 		`one-core 64 B +[\d.]+x the CPU/call of uds`, `paced 64 B +[\d.]+x faster than uds`,
 		`working 64 B +[\d.]+x faster than uds`, `working 588 KiB +[\d.]+x faster than uds at 64 B`,
 	} {
