@@ -72,7 +72,7 @@ type Metadata struct {
 // of the model, until ctx ends or, if ctx has no deadline, for 30 seconds
 // ([WithWaitLimit]). ctx has no effect once Open has returned.
 func Open(ctx context.Context, name string, opts ...Option) (*Model, error) {
-	o := options{settings.Default(), wire.FeatureUrge | wire.FeatureExpect | wire.FeatureBell}
+	o := options{settings.Default(), wire.FeatureUrge | wire.FeatureExpect | wire.FeatureBell | wire.FeatureQuietReleases}
 	for _, opt := range opts {
 		opt(&o)
 	}
@@ -139,7 +139,7 @@ func (m *Model) Close() {
 		m.endpoint.Poller.Close(m.errClosed())
 		m.background.Wait()
 		m.pool.Close()
-		m.endpoint.Table.Close()
+		m.endpoint.Close()
 	})
 }
 

@@ -57,7 +57,7 @@ func (s *server) acceptLink(command *controlpb.AcceptLink) (id uint64, err error
 	}
 	p.row.PeerPID.Store(uint64(p.pid))
 	p.row.LinkID.Store(p.id)
-	features := wire.FeatureUrge | wire.FeatureBell
+	features := wire.FeatureUrge | wire.FeatureBell | wire.FeatureQuietReleases
 	if s.endpoint.Poller.Spins() {
 		features |= wire.FeatureExpect
 	}

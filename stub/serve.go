@@ -135,7 +135,7 @@ func (s *server) stop() error {
 	go func() {
 		s.workers.Wait()
 		s.discards.Close()
-		s.endpoint.Table.Close()
+		s.endpoint.Close()
 		close(freed)
 	}()
 	select {

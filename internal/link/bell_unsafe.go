@@ -12,7 +12,7 @@ import (
 
 // A bell is an eventfd that stands in for wakes on the socket. After a pause the kernel's socket code is
 // out of the caches, and sending and receiving one byte takes a fifth of a call's time. A bell is
-// never read, and is rung by adding zero, which cannot block whatever the peer does with its copy.
+// never read, and is rung by adding zero, which does not block however often the bell rings.
 
 // offerBell passes the peer a bell for this end to ring. If that fails, wakes go on the socket.
 func (l *Link) offerBell() {

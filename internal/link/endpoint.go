@@ -42,6 +42,12 @@ func NewEndpoint(role string, s settings.Settings, mu *sync.Mutex, onTick func(l
 	return e, nil
 }
 
+// Close follows the poller's Close, once nothing counts in the table any more.
+func (e *Endpoint) Close() {
+	e.Memory.Leave()
+	e.Table.Close()
+}
+
 func (e *Endpoint) readReleases() {
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -60,14 +60,14 @@ func (l *Link) borrow(segment *shm.Segment, id uint64, sizeBytes int) *lease.Buf
 }
 
 // Repay implements [lease.Lender], and needs no lock. The release is published at once, but a
-// sleeping peer is left to find it along with the next record.
+// sleeping peer that allows it is left to find the release along with the next record.
 func (l *Link) Repay(b *lease.Buffer) {
 	l.tx.Lock()
 	defer l.tx.Unlock()
 	l.writeRelease(b)
 	switch {
 	case l.err != nil:
-	case len(l.backlog.items) > 0:
+	case len(l.backlog.items) > 0 || !l.Has(wire.FeatureQuietReleases):
 		l.publish()
 	default:
 		l.writer.Publish()

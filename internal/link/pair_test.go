@@ -68,16 +68,18 @@ func (e *end) Closed(cause error) { e.closed <- cause }
 
 const testBudgetBytes = 64 << 20
 
-func newEndpoint(t *testing.T) *process {
+func newEndpoint(t *testing.T) *process { return newEndpointWithin(t, shm.NewBudget(testBudgetBytes)) }
+
+func newEndpointWithin(t *testing.T, budget *shm.Budget) *process {
 	s := settings.Default()
-	s.Budget = shm.NewBudget(testBudgetBytes)
+	s.Budget = budget
 	endpoint, err := NewEndpoint("test", s, new(sync.Mutex), func(bool) {})
 	require.NoError(t, err)
 	p := &process{Endpoint: endpoint, pool: endpoint.Memory.NewInputPool(), budget: s.Budget}
 	t.Cleanup(func() {
 		endpoint.Poller.Close(ErrClosed)
 		p.pool.Close()
-		endpoint.Table.Close()
+		endpoint.Close()
 	})
 	return p
 }

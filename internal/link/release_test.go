@@ -21,8 +21,43 @@ func (e *end) neverRemind() {
 	e.reminder.delay = time.Hour
 }
 
+func newQuietEndpoint(t *testing.T) *process {
+	p := newEndpoint(t)
+	p.features = wire.FeatureQuietReleases
+	return p
+}
+
+func newQuietPair(t *testing.T) (a, b *end) {
+	a, b = connect(t, newQuietEndpoint(t), newQuietEndpoint(t))
+	return a.listen(), b.listen()
+}
+
+func TestAReleaseWakesAPeerThatDoesNotTakeQuietReleases(t *testing.T) {
+	lender, borrower := connect(t, newEndpoint(t), newQuietEndpoint(t))
+	borrower.neverRemind()
+	lender.listen().lend(make([]byte, 5000))
+	borrower.listen().next().message.Reset()
+	testkit.Eventually(t, "the block is back", func() bool { return lender.budget.InUse() == 0 })
+}
+
+func TestAWaitForRoomFindsTheReleasesOfAnotherEndpoint(t *testing.T) {
+	const sizeBytes = testBudgetBytes * 3 / 4
+	ctx, cancel := context.WithTimeout(t.Context(), testkit.Timeout)
+	defer cancel()
+	lender, borrower := newQuietPair(t)
+	borrower.neverRemind()
+	lender.lend(make([]byte, sizeBytes))
+	time.AfterFunc(10*time.Millisecond, borrower.next().message.Reset)
+
+	m := new(Message)
+	defer m.Reset()
+	_, _, err := m.AddFixed("", tensor.Uint8, []int64{sizeBytes})
+	require.NoError(t, err)
+	assert.NoError(t, newEndpointWithin(t, lender.budget).pool.Alloc(ctx, &m.Tensors, sizeBytes))
+}
+
 func TestAReleaseIsPublishedAtOnceButWakesNobody(t *testing.T) {
-	lender, borrower := connect(t, newEndpoint(t), newEndpoint(t))
+	lender, borrower := connect(t, newQuietEndpoint(t), newQuietEndpoint(t))
 	borrower.neverRemind()
 	lender.lend(make([]byte, 5000))
 	lender.Arm()
@@ -37,7 +72,7 @@ func TestAReleaseIsPublishedAtOnceButWakesNobody(t *testing.T) {
 }
 
 func TestASleepingLenderIsRemindedOfEachRelease(t *testing.T) {
-	lender, borrower := newPair(t)
+	lender, borrower := newQuietPair(t)
 	for range 3 {
 		lender.lend(make([]byte, 5000))
 		borrower.next().message.Reset()
@@ -49,7 +84,7 @@ func TestALenderThatWaitsForRoomNeedsNoReminder(t *testing.T) {
 	const sizeBytes = testBudgetBytes * 3 / 4
 	ctx, cancel := context.WithTimeout(t.Context(), testkit.Timeout)
 	defer cancel()
-	lender, borrower := newPair(t)
+	lender, borrower := newQuietPair(t)
 	borrower.neverRemind()
 	m := new(Message)
 	for _, releaseAfter := range []time.Duration{0, 10 * time.Millisecond, 0} {
@@ -64,7 +99,7 @@ func TestALenderThatWaitsForRoomNeedsNoReminder(t *testing.T) {
 
 func TestReleasesBeyondTheRingWakeTheLender(t *testing.T) {
 	const tensors = ringBytes/64 + 1
-	lender, borrower := newPair(t)
+	lender, borrower := newQuietPair(t)
 	borrower.neverRemind()
 	whole, part := new(Message), new(Message)
 	lender.add(whole, 0, tensor.FromSlice("", make([]byte, 1000), 1000))

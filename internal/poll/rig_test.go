@@ -45,7 +45,7 @@ func newOwner(t *testing.T, spin time.Duration) *owner {
 	o.shutDown = sync.OnceFunc(func() { o.Close(errShutDown) })
 	t.Cleanup(func() {
 		o.shutDown()
-		o.endpoint.Table.Close()
+		o.endpoint.Close()
 	})
 	return o
 }

@@ -77,8 +77,8 @@ func (m *Memory) Nested(origin *Origin) bool {
 // and otherwise explains.
 func (p *Pool) retry(ctx context.Context, err error, sizeBytes int, holding []*shm.Block) (block *shm.Block, _ error) {
 	if errors.Is(err, shm.ErrBudgetFull) {
-		p.releases.begin()
-		defer p.releases.end()
+		releases.begin(p.Memory)
+		defer releases.end()
 		origin := OriginOf(ctx)
 		smallAtADoor := p.memory.Standing == settings.InDaemon && sizeBytes <= SmallBytes
 		overdraftBytes := 0

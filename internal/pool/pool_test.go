@@ -27,6 +27,7 @@ func newPool(t *testing.T, waitLimit time.Duration, readReleases func()) *Pool {
 	p := NewMemory(memory, waitLimit, table, readReleases).NewInputPool()
 	t.Cleanup(func() {
 		p.Close()
+		p.Leave()
 		table.Close()
 	})
 	return p
@@ -56,9 +57,9 @@ func TestReleasesAreReadWhileAnAllocationWaitsAndOnlyThen(t *testing.T) {
 	_, err = alloc(t.Context(), t, p, mostOfTheBudget)
 	require.NoError(t, err)
 	testkit.Eventually(t, "the reading has stopped", func() bool {
-		p.releases.mu.Lock()
-		defer p.releases.mu.Unlock()
-		return !p.releases.due
+		releases.mu.Lock()
+		defer releases.mu.Unlock()
+		return !releases.due
 	})
 }
 

@@ -14,18 +14,23 @@ type Memory struct {
 	// WaitLimit is how long to wait for memory that does not move, given no deadline.
 	WaitLimit time.Duration
 
-	memory    settings.Memory
-	table     *counters.Table
-	releases  releaseWatch
-	overdrawn atomic.Bool  // as last seen
-	refusedAt atomic.Int64 // when the overdraft was last found used up, or 0 if it has had room since
+	memory       settings.Memory
+	table        *counters.Table
+	readReleases func()
+	overdrawn    atomic.Bool  // as last seen
+	refusedAt    atomic.Int64 // when the overdraft was last found used up, or 0 if it has had room since
 }
 
-// NewMemory counts its pools' memory in table. While an allocation waits for room, it
-// calls readReleases now and then, with no lock held.
+// NewMemory counts its pools' memory in table. Until [Memory.Leave], it calls readReleases now and
+// then, with no lock held, while any allocation of this process waits for room.
 func NewMemory(memory settings.Memory, waitLimit time.Duration, table *counters.Table, readReleases func()) *Memory {
-	return &Memory{WaitLimit: waitLimit, memory: memory, table: table, releases: releaseWatch{read: readReleases}}
+	m := &Memory{WaitLimit: waitLimit, memory: memory, table: table, readReleases: readReleases}
+	releases.add(m)
+	return m
 }
+
+// Leave follows the end of the endpoint's links.
+func (m *Memory) Leave() { releases.remove(m) }
 
 // SmallBytes is the size up to which a tensor, or all that a peer holds, never makes anyone wait.
 const SmallBytes = 64 << 10

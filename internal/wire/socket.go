@@ -37,6 +37,9 @@ const (
 	FeatureExpect Features = 8
 	// FeatureBell allows [MessageBell].
 	FeatureBell Features = 16
+	// FeatureQuietReleases lets a release put off its wake. An end that offers the feature reads
+	// its rings while it waits for memory.
+	FeatureQuietReleases Features = 64
 )
 
 // Hello is the first message that each end sends.
