@@ -25,11 +25,13 @@ LOCAL = PACKAGE / "_core.abi3.so"
 
 def build(machine: str, python_headers: Path, output: Path, *extra_flags: str) -> None:
     command = [sys.executable, "-m", "ziglang", "cc", "-target", f"{machine}-linux-gnu.{GLIBC}", recipe.STABLE_ABI]
-    command += ["-flto", "-Wall", "-Wextra", "-Wshadow", "-Werror", *extra_flags]
+    command += ["-Wall", "-Wextra", "-Wshadow", "-Werror", *extra_flags]
     if machine == "s390x":
         # The headers are amd64's. Of the settings in them that the stable ABI uses, only the byte order differs.
         command.append("-DWORDS_BIGENDIAN=1")
         command.append("-Wno-unused-command-line-argument")  # clang has no -fno-plt for this processor
+    else:
+        command.append("-flto")  # with which lld cannot link s390x's thread-local variables
     command += recipe.arguments(numpy.get_include(), python_headers, output)
     if subprocess.run(command, cwd=recipe.ROOT).returncode != 0:
         sys.exit(f"the module for {machine} does not compile")
