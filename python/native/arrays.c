@@ -171,7 +171,7 @@ bool tdpy_read_form(PyObject *shape, PyObject *dtype, tdpy_form *form, size_t *s
 	if (PyArray_DescrCheck(dtype) && tdpy_datatype_of((PyArray_Descr *)dtype) != 0) {
 		form->class = &PyArray_Type;
 		form->dtype = (PyArray_Descr *)Py_NewRef(dtype);
-	} else if (!take_kind(PyObject_CallFunctionObjArgs(tdpy_package.dtype_for, dtype, NULL), form)) {
+	} else if (!take_kind(PyObject_CallFunctionObjArgs(tdpy_package.kind_for, dtype, NULL), form)) {
 		return false;
 	}
 	*size_bytes = shared_bytes(form);

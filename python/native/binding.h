@@ -31,7 +31,7 @@ enum { TDPY_LARGE_BYTES = 64 << 10 };
 
 // The parts that are written in Python. The package passes them to `configure` when it is imported.
 typedef struct tdpy_package_parts {
-	PyObject *error, *response, *convert, *dtype_for, *bfloat16, *start_sweeper;
+	PyObject *error, *response, *convert, *kind_for, *bfloat16, *start_sweeper;
 } tdpy_package_parts;
 
 extern tdpy_package_parts tdpy_package;

@@ -30,16 +30,16 @@ bool tdpy_check_class(PyObject *object, const tdpy_class *class) {
 
 // The parts are never released, since any thread may be using them.
 static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords) {
-	static char *names[] = {"error", "response", "convert", "dtype_for", "bfloat16", "start_sweeper", NULL};
+	static char *names[] = {"error", "response", "convert", "kind_for", "bfloat16", "start_sweeper", NULL};
 	tdpy_package_parts parts;
 	if (!PyArg_ParseTupleAndKeywords(args, keywords, "OOOOOO", names, &parts.error, &parts.response, &parts.convert,
-	                                 &parts.dtype_for, &parts.bfloat16, &parts.start_sweeper)) {
+	                                 &parts.kind_for, &parts.bfloat16, &parts.start_sweeper)) {
 		return NULL;
 	}
 	Py_INCREF(parts.error);
 	Py_INCREF(parts.response);
 	Py_INCREF(parts.convert);
-	Py_INCREF(parts.dtype_for);
+	Py_INCREF(parts.kind_for);
 	Py_INCREF(parts.bfloat16);
 	Py_INCREF(parts.start_sweeper);
 	tdpy_package = parts;

@@ -1,18 +1,43 @@
 """Call and serve models in other processes on this host, through shared memory.
 
 `model` turns a function over NumPy arrays into a model, and `connect` returns a
-handle that calls one. Either side may be written in Go instead.
+handle that calls one. Either side may be written in Go or C instead.
 """
 
-from . import _express
-from ._backend import Model, connect
-from ._call import Call
-from ._conn import Response
-from ._errors import Error
-from ._spec import Spec
-from ._stub import Stub, model
+from . import _loading  # noqa: F401 - it provides _core
 
-__all__ = ["Call", "Error", "Model", "Response", "Spec", "Stub", "connect", "model"]
+# isort: split
+from typing import TYPE_CHECKING, Any
 
-if _express.express:
-    _express.express.start()
+from . import _core
+from ._base import errors as _errors
+from ._base import garbage as _garbage
+from ._base.errors import Error
+from ._calling.model import Model, aconnect, connect
+from ._calling.response import Response
+from ._serving.call import Call
+from ._serving.stub import Stub, model
+from ._values import arrays as _arrays
+from ._values import bfloat16 as _bfloat16
+from ._values.spec import Spec
+
+if TYPE_CHECKING:
+    from grpc import StatusCode
+
+__all__ = ["Call", "Error", "Model", "Response", "Spec", "StatusCode", "Stub", "aconnect", "connect", "model"]
+
+_core.configure(
+    error=Error,
+    response=Response,
+    convert=_arrays.convert,
+    kind_for=_arrays.kind_for,
+    bfloat16=_bfloat16.kind,
+    start_sweeper=_garbage.start_sweeper,
+)
+
+
+def __getattr__(name: str) -> Any:
+    """`StatusCode` is gRPC's wherever that can be imported, which only a program that asks for it pays for."""
+    if name == "StatusCode":
+        return _errors.status_codes()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,10 +5,9 @@ import os
 import sys
 import time
 
-import grpc
 import numpy as np
 import tensorduct as td
-from tensorduct._datatypes import NAMES
+from tensorduct._values.datatypes import NAMES
 
 BYTE_VECTOR = td.Spec("UINT8", [-1])
 kept = []
@@ -74,7 +73,7 @@ def act(action, x, call):
         while not call.cancelled():
             time.sleep(0.001)
         if call.deadline:  # an answer could reach the caller before its own timer does
-            raise td.Error(grpc.StatusCode.DEADLINE_EXCEEDED, "out of time")
+            raise td.Error(td.StatusCode.DEADLINE_EXCEEDED, "out of time")
     elif action == "sleep":
         time.sleep(0.3)
     elif action == "describe":
@@ -98,7 +97,7 @@ def act(action, x, call):
     elif action == "raise":
         raise ValueError("out of luck")
     elif action == "refuse":
-        raise td.Error(grpc.StatusCode.OUT_OF_RANGE, "too bright")
+        raise td.Error(td.StatusCode.OUT_OF_RANGE, "too bright")
     return {
         "datatype": {"next": x.astype(np.int8)},
         "shape": {"next": x.reshape(1, -1)},
@@ -129,7 +128,7 @@ def count(x, call):
             yield {"n": np.full_like(x, number % 256), "streams": len(kept), "sent": kept[0][0]}
             sent[0] += 1
         if call.params.get("fail"):
-            raise td.Error(grpc.StatusCode.DATA_LOSS, "ran dry")
+            raise td.Error(td.StatusCode.DATA_LOSS, "ran dry")
     finally:
         kept[:] = [other for other in kept if other is not sent]
 

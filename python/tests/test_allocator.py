@@ -1,14 +1,14 @@
 """Outputs that NumPy makes in shared memory."""
 
-import os
-import subprocess
+import ctypes
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import ROOT, eventually, fails
+from conftest import eventually, fails
 from repositories import VECTORS
-from tensorduct._allocator import LARGE
+from tensorduct._core import OFFER_BYTES as LARGE
 
 LEARNING = 3  # calls whose outputs are copied
 X = np.arange(LARGE).astype(np.uint8) % 100
@@ -69,23 +69,10 @@ def shared(array):
 """
 
 
-def compile_into(directory, source):
-    (directory / "tensorduct").mkdir()
-    flags = "-O2", "-Wall", "-Werror", "-shared", "-fPIC", "-o", directory / "tensorduct/liballocator.so"
-    subprocess.run(["cc", *flags, "-xc", "-"], input=source, text=True, check=True)
-    return directory
-
-
-@pytest.fixture(scope="session")
-def library(tmp_path_factory):
-    return compile_into(tmp_path_factory.mktemp("packages"), (ROOT / "python/native/allocator.c").read_text())
-
-
 @pytest.fixture
-def serve(repository, library, monkeypatch):
-    def serve(*flags, methods=MODEL, config=VECTORS, packages=library, setting="all"):
+def serve(repository, monkeypatch):
+    def serve(*flags, methods=MODEL, config=VECTORS, setting="all"):
         monkeypatch.setenv("TENSORDUCT_ALLOCATOR", setting)
-        monkeypatch.setenv("PYTHONPATH", str(packages), prepend=os.pathsep)
         repository.add("m", methods, config)
         return repository.serve("m", *flags)
 
@@ -106,7 +93,12 @@ def learn(model, do=""):
 
 
 def segment_of(response):
-    return np.frombuffer(response["y"].base.buffer.segment.memory, np.uint8, 16 * LARGE, 4096)
+    """Returns the start of the heap that an output lies in, all of which its caller can reach while the link lasts."""
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        start, end = (int(address, 16) for address in line.split()[0].split("-"))
+        if start <= response["y"].ctypes.data < end:
+            return np.frombuffer((ctypes.c_uint8 * (16 * LARGE)).from_address(start + 4096), np.uint8)
+    raise AssertionError("the output is not mapped")
 
 
 def test_a_computed_output_is_not_copied(serve, world):
@@ -184,12 +176,9 @@ def test_a_batch_of_several_callers_is_private(serve, world):
     assert not any(response.params["shared"] for response in responses)
 
 
-@pytest.mark.parametrize("why", ["another version", "turned off"])
-def test_without_the_allocator_outputs_are_copied(serve, world, repository, tmp_path, why):
-    if why == "turned off":
-        model = serve(setting="off")
-    else:
-        model = serve(packages=compile_into(tmp_path, "const int td_version = 0;"))
+@pytest.mark.parametrize("variable", ["TENSORDUCT_ALLOCATOR", "TENSORDUCT_NATIVE"])
+def test_without_the_allocator_outputs_are_copied(serve, world, monkeypatch, variable):
+    monkeypatch.setenv(variable, "off")
+    model = serve(setting="off" if variable == "TENSORDUCT_ALLOCATOR" else "all")
     assert all((call(model)["y"] == X + 1).all() for _ in range(2 * LEARNING))
     assert world.copied()[1] == 2 * LEARNING * LARGE
-    assert repository.log().count("it has version 0") == (why == "another version")

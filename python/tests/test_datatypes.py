@@ -5,7 +5,7 @@ import pytest
 import tensorduct
 from conftest import LARGE, fails
 from models import Device, step
-from tensorduct._datatypes import NAMES, dtype_of
+from tensorduct._values.datatypes import NAMES, dtype_of
 
 # The Go peer's model refuses any others.
 PARAMS = {"bool": True, "int": -441, "uint": 2**64 - 2, "float": 0.9776509135766875, "text": "é"}
@@ -83,7 +83,7 @@ class LazyZeros(Producer):
     def __init__(self, array):
         super().__init__(array)
         capsule = array.__dlpack__()
-        tensorduct._dlpack._header(capsule).data = None
+        tensorduct._values.dlpack._header(capsule).data = None
         self.__dlpack__ = lambda: capsule
 
 

@@ -114,7 +114,7 @@ def test_nothing_is_left_after_closing(world):
             stop.set()
             served.result()
 
-    run()  # gRPC keeps a few descriptors for good
+    run()  # the sweeper's thread stays for good
     eventually(lambda: resources()[1] == 0)
     before = resources()
     for _ in range(3):

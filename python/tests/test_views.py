@@ -1,15 +1,10 @@
-import ctypes
 import gc
 import os
 import signal
-import weakref
-from unittest import mock
 
 import numpy as np
 import pytest
 from conftest import LARGE, SMALL, eventually, fails
-from tensorduct import Error, _private, _shm
-from tensorduct._buffers import Buffer
 from test_calls import filled, x
 
 SIZES = [SMALL, 5000, LARGE]  # inline; copied if shared; mapped privately if shared
@@ -53,26 +48,6 @@ def test_a_model_sees_each_rewrite_of_a_retained_input(world):
         array[:] = value
         response = model.call({"x": array}, ["next"], params={"do": do})
         assert filled(response["next"], LARGE, 101 if do == "write" else value + 1)
-
-
-@pytest.mark.parametrize("first", ["drop", "detach"])
-def test_an_input_dropped_as_the_reply_detaches_it_leaves_no_stale_copy(monkeypatch, first):
-    """Each half lets go of the interpreter at one point, where this runs the other."""
-    segment = _shm.Segment.create(LARGE, peers_write=True)
-    buffer = Buffer(segment, mock.Mock(), None, LARGE)
-    view = _private.PrivateView(buffer, 0, LARGE, False)
-    reference, copy = weakref.ref(view), _shm.Mapping.copy
-    monkeypatch.setattr(_private, "_can_tell", lambda: True)
-    with monkeypatch.context() as patch:
-        if first == "drop":
-            patch.setattr(_private, "_written", lambda _: reference().detach())
-        else:
-            patch.setattr(_shm.Mapping, "copy", lambda mapping: reference().__del__() or copy(mapping))
-            view.detach()
-        del view
-    segment.memory[0] = 9
-    view = _private.PrivateView(buffer, 0, LARGE, False)
-    assert ctypes.string_at(view.address, 1) == b"\x09"
 
 
 @pytest.mark.parametrize("donate", [False, True])
@@ -136,22 +111,6 @@ def test_a_forked_child_has_its_own_view_and_keeps_it(world):
     for _ in range(5):
         model.call(x(LARGE, 1))
     assert model.call(x(1), params={"do": "ask child"}).params["total"] == 7 * (LARGE - 1)
-
-
-def test_a_forked_child_cannot_call_through_its_parents_link(world):
-    model = world.serve("lab")
-    for _ in range(5):
-        model.call(x(SMALL), ["next"])
-    if (child := os.fork()) == 0:
-        try:
-            model.call(x(SMALL, 50), ["next"], timeout=2)
-        except Error as error:
-            os._exit(error.code.name != "FAILED_PRECONDITION" or "fork" not in error.message)
-        finally:
-            os._exit(2)
-    assert os.waitpid(child, 0)[1] == 0
-    for value in range(3):
-        assert filled(model.call(x(SMALL, value), ["next"], timeout=10)["next"], SMALL, value + 1)
 
 
 def test_a_forked_child_does_not_hide_its_parents_death(world):

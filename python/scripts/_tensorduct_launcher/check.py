@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .imports import is_installed
-from .launch import NEEDED, lacking, load_api
+from .launch import lacking, load_api
 
 PROVIDED = {"tensorduct", "triton_python_backend_utils", "c_python_backend_utils"}
+PACKAGES = {"grpc": "grpcio"}  # by module
 
 
 def imports(node: ast.AST) -> Iterator[tuple[str, bool]]:
@@ -36,16 +37,15 @@ def missing_for(model_file: Path) -> Iterator[str]:
                     seen.add(path)
                     files.append(path)
             if not (local or relative or name in PROVIDED or is_installed(name)):
-                yield NEEDED.get(name, name)
+                yield PACKAGES.get(name, name)
 
 
 def try_runtime() -> None:
     """Imports what a stub does, and makes its shared memory, descriptors and thread."""
     load_api()
-    from tensorduct._endpoint import Endpoint
-    from tensorduct._errors import Code, Error
+    from tensorduct import _core
 
-    Endpoint("stub", None).close(Error(Code.UNAVAILABLE, "the check is over"))
+    _core.open_handle("check", b"/dev/null/none", 0, 0, False).close()  # a path that no socket can have
 
 
 def check(files: list[str]) -> None:

@@ -15,8 +15,8 @@ from typing import Any
 
 SCRIPTS = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _START_PATH = [path for path in sys.path if path != SCRIPTS]
-# Packages that we need and Triton does not, each with a folder that tells it from a namesake.
-_DEPENDENCIES = {"grpc": "_cython", "google": "protobuf"}
+# Packages that we use if they are there, and Triton does not, each with a folder that tells it from a namesake.
+_DEPENDENCIES = {"grpc": "_cython"}
 
 model_directories: list[str] = []
 after_import: dict[str, Callable[[ModuleType], None]] = {}  # by the module's name

@@ -10,27 +10,25 @@ from typing import Any, NoReturn
 
 from . import imports, sources
 
-NEEDED = {"numpy": "numpy", "grpc": "grpcio", "google.protobuf": "protobuf"}  # packages, by module
+NEEDED = ["numpy"]
 _JOB_DESCRIPTOR, _REQUESTS_DESCRIPTOR = 3, 4
 _MODEL_VARIABLE = "TENSORDUCT_MODEL"  # the part of the job that a spawned child needs too
 # What Triton's stub puts into triton_python_backend_utils, whoever's file that is, besides its classes.
 _NATIVE = "get_model_dir load_model unload_model is_model_ready TRITONSERVER_MEMORY_CPU TRITONSERVER_MEMORY_GPU".split()  # noqa: SIM905
 
-# gRPC's fork handlers can hang a model that forks, and the model may be the first to import gRPC.
-os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 _settings: dict[str, str] = {}  # our part of the environment
 _stub_pid = 0  # unless this is a child of the model's
 
 
 def lacking() -> list[str]:
     """Returns the packages that tensorduct needs, and this Python lacks."""
-    return [package for module, package in NEEDED.items() if not imports.is_installed(module)]
+    return [package for package in NEEDED if not imports.is_installed(package)]
 
 
 @functools.cache
 def prepare() -> None:
     """Makes this process ready to import the model, if it has one."""
-    _settings.update(item for item in os.environ.items() if item[0].startswith(("TENSORDUCT_", "GRPC_ENABLE_FORK_")))
+    _settings.update(item for item in os.environ.items() if item[0].startswith("TENSORDUCT_"))
     imports.after_import["triton_python_backend_utils"] = _complete_copy
     imports.install()
     if _MODEL_VARIABLE in _settings:
@@ -49,15 +47,17 @@ def restore_settings() -> None:
 
 @functools.cache
 def load_api() -> dict[str, Any]:
-    """Imports the package, with NumPy and gRPC, and returns what triton_python_backend_utils has."""
+    """Imports the package, with NumPy, and returns what triton_python_backend_utils has."""
     prepare()
     restore_settings()
     import numpy  # noqa: F401 - before catch_warnings, which would drop the filters that it adds
 
     with imports.apart(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the model may have made them errors
+        import tensorduct._base.imports
         from tensorduct._triton import main, utils
 
+    tensorduct._base.imports.guard = imports.apart
     if _MODEL_VARIABLE in _settings:
         model = json.loads(_settings[_MODEL_VARIABLE])
         main.attach(imports.model_directories[0], _settings["TENSORDUCT_SOCKET"], model["verbose"], _stub_pid)
@@ -107,6 +107,11 @@ def _import_model(job: dict[str, Any]) -> ModuleType | BaseException:
     return sys.modules[name]
 
 
+def _refuse(reason: str) -> NoReturn:
+    os.write(_JOB_DESCRIPTOR, json.dumps({"error": reason}).encode())
+    sys.exit(1)
+
+
 def launch() -> NoReturn:
     global _stub_pid
     _stub_pid = os.getpid()
@@ -117,11 +122,9 @@ def launch() -> NoReturn:
         job = json.loads(daemon.readline())
     missing = lacking()
     if missing:
-        advice = (
+        _refuse(
             f"{sys.executable} lacks {', '.join(missing)}; run: {sys.executable} -m pip install {' '.join(missing)}"
         )
-        os.write(_JOB_DESCRIPTOR, json.dumps({"error": advice}).encode())
-        sys.exit(1)
 
     os.environ[_MODEL_VARIABLE] = json.dumps(
         {key: job[key] for key in ("directory", "version", "saved_code", "verbose")}
@@ -129,7 +132,10 @@ def launch() -> NoReturn:
     prepare()
     sys.path[-1:-1] = imports.model_directories
     imported = _import_model(job)
-    load_api()
+    try:
+        load_api()
+    except ImportError as error:
+        _refuse(f"{sys.executable} cannot run a model: {error}")
     from tensorduct._triton.main import main
 
     main(job, imported, restore_settings)

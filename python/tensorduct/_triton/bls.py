@@ -1,20 +1,19 @@
 """A model's calls to other models, which go straight to their stubs."""
 
 import base64
-import functools
 import threading
-from collections import defaultdict
 from collections.abc import Awaitable, Iterator, Mapping
 from dataclasses import dataclass
 
-from .._caller import Caller, Request
-from .._conn import Response
-from .._control import resolve_socket
-from .._errors import Code, Error, invalid
-from .._extensions import Param
-from .._launch import Launch, Line
-from .._ownership import Promise
-from . import daemon, futures
+from .. import _core
+from .._base import settings
+from .._base.errors import Code, Error, invalid
+from .._base.imports import late
+from .._base.settings import Param
+from .._calling.loops import arrival
+from .._calling.response import Response
+from .._values.datatypes import Array
+from . import daemon
 from .arguments import Text, text
 from .messages import InferenceResponse, TritonError
 from .tensors import Tensor, TritonModelException
@@ -23,9 +22,7 @@ _WAIT_SECONDS = 10.0  # for a model whose stub is restarting
 _REPLAY_BYTES = 1 << 20  # which count against the budget of the model that made them
 _FIRST_RESPONSE_SECONDS = 2.0  # that awaiting a stream waits for, since the model may mean to cancel a silent one
 
-_callers: dict[tuple[str, str], Caller] = {}
-_lines: defaultdict[tuple[str, str], Line] = defaultdict(Line)
-_opening: dict[tuple[str, str], threading.Lock] = {}
+_handles: dict[tuple[str, str], _core.Handle] = {}  # by model and version
 # The models and versions that this process alone serves, and whether they are decoupled.
 own_names: dict[tuple[str, str], bool] = {}
 
@@ -40,15 +37,64 @@ class _Answering:
 answering = _Answering()
 
 
+class _Call:
+    """A call that has started, or the reason why it could not."""
+
+    def __init__(self, model: str, outcome: _core.Pending | Error) -> None:
+        self._model = model
+        self._outcome = outcome
+
+    def next(self) -> Response | None:
+        if isinstance(self._outcome, Error):
+            raise self._outcome._bare()
+        response: Response | None = self._outcome.next()
+        return response
+
+    async def arrival(self, seconds: float | None = None) -> None:
+        """Waits until `next` need not, or for that long. Any exception cancels the call."""
+        try:
+            if not isinstance(self._outcome, Error):
+                await arrival(self._outcome, seconds)
+        except BaseException:
+            self.cancel()
+            raise
+
+    def cancel(self) -> None:
+        if not isinstance(self._outcome, Error):
+            self._outcome.cancel()
+
+    def only_response(self) -> InferenceResponse:
+        try:
+            response = self.next()
+        except Error as error:
+            # A call that started before its model was linked learns only now what the model declares.
+            was_refused = error._code == Code.FAILED_PRECONDITION and "is decoupled: read its" in error.message
+            return _fail(_is_decoupled(self._model) if was_refused else error)
+        if response is None:
+            return _fail(Error(Code.INTERNAL, f"model {self._model!r} ended the call with no response"))
+        return _respond(response)
+
+    async def await_only_response(self) -> InferenceResponse:
+        await self.arrival()
+        return self.only_response()
+
+
+def _is_decoupled(model: str) -> Error:
+    return invalid(f"model {model!r} is decoupled: call it with decoupled=True")
+
+
 @dataclass
 class Outgoing:
     """All of a request that a model has made, but its inputs."""
 
     model: str
     version: str  # empty for the newest
-    wanted: frozenset[str]
+    outputs: list[str]
     ident: str
     parameters: dict[str, Param]
+
+    def wanted(self) -> list[str]:
+        return self.outputs
 
     def params(self) -> Mapping[str, Param]:
         return self.parameters
@@ -61,89 +107,65 @@ class Outgoing:
 
     def run(self, inputs: Mapping[str, Tensor], decoupled: bool) -> "InferenceResponse | ResponseIterator":
         try:
-            self._refuse_own_name()
-            caller = self._connect(decoupled)
-            request = self._request(decoupled)
-            if decoupled or request.until is not None or not caller.copies_kept_inputs():
-                _forward(inputs, request)
+            handle = self._handle()
+            if not handle.linked():
+                handle.await_link(self._timeout()).next()
+            if decoupled or self._timeout() is not None or not handle.copies_kept_inputs():
+                call = self._submit(handle, *_forward(inputs), decoupled)
             else:
-                _lend_for_the_call(inputs, request)
-            launch = Launch(request, caller)
-            launch.send_now()
+                call = self._submit(handle, *_lend_for_the_call(inputs), decoupled)
         except Error as error:
-            launch = Launch.refused(error)
-        return ResponseIterator(launch) if decoupled else self._only_response(launch)
+            call = _Call(self.model, error._bare())
+        return ResponseIterator(call) if decoupled else call.only_response()
 
     def start(self, inputs: Mapping[str, Tensor], decoupled: bool) -> "Awaitable[InferenceResponse | ResponseIterator]":
-        key = self.model, self.version
         try:
-            self._refuse_own_name()
-            request = self._request(decoupled)
-            _forward(inputs, request)
-            if self._linked():
-                launch = Launch(request, self._connect(decoupled))
-            else:
-                launch = Launch(request, _callers.get(key), functools.partial(self._connect, decoupled))
-            _lines[key].start(launch)
+            call = self._submit(self._handle(), *_forward(inputs), decoupled)
         except Error as error:
-            launch = Launch.refused(error)
-        work = ResponseIterator(launch)._begun() if decoupled else self._await_only_response(launch)
-        return futures.start(work, launch.cancel)
+            call = _Call(self.model, error._bare())
+        work = ResponseIterator(call)._begun() if decoupled else call.await_only_response()
+        futures = late("tensorduct._triton.futures")  # which imports asyncio
+        execution: Awaitable[InferenceResponse | ResponseIterator] = futures.start(work, call.cancel)
+        return execution
 
-    def _request(self, decoupled: bool) -> Request:
-        timeout = int(self.parameters.get("timeout", 0)) / 1e6 or None
-        return Request({}, sorted(self.wanted), self.parameters, self.ident, timeout, False, not decoupled)
+    def _timeout(self) -> float | None:
+        return int(self.parameters.get("timeout", 0)) / 1e6 or None
 
-    def _refuse_own_name(self) -> None:
+    def _handle(self) -> _core.Handle:
+        """It may have no link yet."""
         key = self.model, self.version
         if key in own_names and (not own_names[key] or threading.current_thread() is threading.main_thread()):
             raise invalid(f"model {self.model!r} has one instance, which would wait for itself for ever")
+        handle = _handles.get(key)
+        if handle is not None and handle.linked():
+            return handle
+        address = daemon.query("address", name=self.model, version=self.version)  # fails at once, if it is to
+        if handle is None:
+            opened = _core.open_handle(address, settings.socket_path(None), 0, settings.wait_ns(_WAIT_SECONDS), True)
+            handle = _handles.setdefault(key, opened)
+        return handle
 
-    def _linked(self) -> Caller | None:
-        caller = _callers.get((self.model, self.version))
-        return caller if caller is not None and caller.linked() else None
-
-    def _connect(self, decoupled: bool) -> Caller:
-        """It waits only if the model is not linked."""
-        key = self.model, self.version
-        caller = self._linked()
-        if caller is None:
-            address = daemon.query("address", name=self.model, version=self.version)  # fails at once, if it is to
-            with _opening.setdefault(key, threading.Lock()):
-                caller = _callers.get(key) or Caller(
-                    address, resolve_socket(None), None, _WAIT_SECONDS, error_responses=True
-                )
-                _callers[key] = caller
-        if caller.schema.decoupled and not decoupled:
-            raise invalid(f"model {self.model!r} is decoupled: call it with decoupled=True")
-        return caller
-
-    def _only_response(self, launch: Launch) -> InferenceResponse:
-        try:
-            response = launch.next()
-        except Error as error:
-            return _fail(error)
-        if response is None:
-            return _fail(Error(Code.INTERNAL, f"model {self.model!r} ended the call with no response"))
-        return _respond(response)
-
-    async def _await_only_response(self, launch: Launch) -> InferenceResponse:
-        await launch.arrival()
-        return self._only_response(launch)
+    def _submit(
+        self, handle: _core.Handle, arrays: dict[str, Array], promises: int | dict[str, int], decoupled: bool
+    ) -> _Call:
+        if not decoupled and handle.decoupled() and handle.linked():
+            raise _is_decoupled(self.model)
+        arguments = arrays, self.outputs, self.parameters, self.ident, self._timeout()
+        return _Call(self.model, handle.submit(*arguments, False, promises, not decoupled))
 
 
-def _forward(inputs: Mapping[str, Tensor], request: Request) -> None:
-    """Gives a request its inputs, for a callee that may still be reading them when this model goes on."""
-    forwarded = {name: tensor._forward() for name, tensor in inputs.items()}
-    request.inputs = {name: array for name, (array, _) in forwarded.items()}
-    request.promises = {name: promise for name, (_, promise) in forwarded.items()}
+def _forward(inputs: Mapping[str, Tensor]) -> tuple[dict[str, Array], dict[str, int]]:
+    """Returns arrays and promises, for a callee that may still be reading when this model goes on."""
+    arrays, promises = {}, {}
+    for name, tensor in inputs.items():
+        arrays[name], promises[name] = tensor._forward()
+    return arrays, promises
 
 
-def _lend_for_the_call(inputs: Mapping[str, Tensor], request: Request) -> None:
-    """Gives a request its inputs, for a callee that has finished with them when `exec` returns."""
-    request.inputs = {name: tensor._array for name, tensor in inputs.items()}
-    if threading.current_thread() is not answering.thread:
-        request.promises = dict.fromkeys(inputs, Promise.NOT_BY_SENDER)
+def _lend_for_the_call(inputs: Mapping[str, Tensor]) -> tuple[dict[str, Array], int]:
+    """Returns arrays and their promise, for a callee that has finished with them when `exec` returns."""
+    promise = _core.UNCHANGED if threading.current_thread() is answering.thread else _core.NOT_BY_SENDER
+    return {name: tensor._array for name, tensor in inputs.items()}, promise
 
 
 def _respond(response: Response) -> InferenceResponse:
@@ -155,7 +177,7 @@ def _respond(response: Response) -> InferenceResponse:
 
 
 def _fail(error: Error) -> InferenceResponse:
-    code = Code.UNAVAILABLE if error.code in (Code.DEADLINE_EXCEEDED, Code.RESOURCE_EXHAUSTED) else error.code
+    code = Code.UNAVAILABLE if error._code in (Code.DEADLINE_EXCEEDED, Code.RESOURCE_EXHAUSTED) else error._code
     number = TritonError._STATUS.index(code) if code in TritonError._STATUS else TritonError.INTERNAL
     return InferenceResponse(error=TritonError(error.message, number))
 
@@ -166,8 +188,8 @@ class ResponseIterator:
     Dropping the iterator cancels the call.
     """
 
-    def __init__(self, launch: Launch) -> None:
-        self._call: Launch | None = launch  # None once it has ended
+    def __init__(self, call: _Call) -> None:
+        self._call: _Call | None = call  # None once it has ended
         self._seen: list[InferenceResponse] | None = []  # None once they are too many to keep
         self._seen_bytes = 0
         self._replay: Iterator[InferenceResponse] = iter(())

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from .._datatypes import NAMES
+from .._values.datatypes import NAMES
 
 _TYPES = {"TYPE_STRING" if name == "BYTES" else f"TYPE_{name}" for name in NAMES.values()}
 

@@ -7,7 +7,7 @@ import socket
 import threading
 from typing import Any
 
-from .._errors import Error, code_of, invalid
+from .._base.errors import Error, invalid
 from .tensors import TritonModelException
 
 _DESCRIPTOR = 4
@@ -64,7 +64,7 @@ def query(service: str, **request: Any) -> Any:
         raise invalid("a forked child cannot ask this of the daemon")
     answer = channel.exchange(service, request)
     if "error" in answer:
-        raise Error(code_of(answer["code"]), answer["error"])
+        raise Error(answer["code"], answer["error"])
     return answer["value"]
 
 

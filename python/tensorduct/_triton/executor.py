@@ -1,22 +1,22 @@
 """Calls a TritonPythonModel's hooks."""
 
-import asyncio
 import inspect
 import os
 import threading
 import traceback
-from concurrent.futures import Future
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from .. import _allocator
-from .._errors import Code, Error
-from .._peer import log
-from . import bls
+from .. import _core
+from .._base.errors import Code, Error, log
+from .._base.imports import late
+from . import bls, placement
 from .declaration import Declaration
 from .exchange import CallExchange, Exchange, Prepared
 from .messages import InferenceResponse
-from .placement import Placement
 from .requests import InferenceRequest
+
+if TYPE_CHECKING:
+    import asyncio
 
 
 def describe(error: BaseException) -> str:
@@ -36,7 +36,7 @@ def die(error: BaseException) -> NoReturn:
     os._exit(code if isinstance(code, int) else int(code is not None))
 
 
-def _run_loop(loop: asyncio.AbstractEventLoop) -> None:
+def _run_loop(loop: "asyncio.AbstractEventLoop") -> None:
     try:
         loop.run_forever()
     except BaseException as error:
@@ -50,10 +50,10 @@ class Executor:
         self._instance_name = instance_name
         self._loop: asyncio.AbstractEventLoop | None = None
         if any(inspect.iscoroutinefunction(getattr(model, hook, None)) for hook in ("execute", "is_ready")):
-            self._loop = asyncio.new_event_loop()
+            self._loop = late("asyncio").new_event_loop()
             threading.Thread(target=_run_loop, args=[self._loop], name="model event loop", daemon=True).start()
         self._may_place = not (declaration.decoupled or inspect.iscoroutinefunction(model.execute))
-        self._placement: Placement | None = None  # from the first large output on
+        self._placement: placement.Placement | None = None  # from the first large output on
         if not declaration.decoupled:
             bls.answering.thread = threading.current_thread()
 
@@ -65,25 +65,21 @@ class Executor:
             prepared = [self._failure(error)] * len(exchanges)
         except BaseException as error:
             die(error)
-        if len(prepared) > 1:  # once a caller has its reply, it may rewrite an input that another reply is made of
-            prepared = [exchange.protect(reply) for exchange, reply in zip(exchanges, prepared, strict=True)]
         for index, reply in enumerate(prepared):
             if reply is not None:
                 exchanges[index].deliver(reply, True)
-                if self._may_place and type(reply) is tuple:
-                    for part in reply[0]:
-                        if type(part) is not bytes and part.copied and part.size >= _allocator.LARGE:
-                            self._watch(exchanges[index])
+                if self._may_place and type(reply) is _core.Reply and reply.largest_copy() >= _core.OFFER_BYTES:
+                    self._watch(exchanges[index])
         if self._placement is not None:
             self._placement.learn()
 
     def _watch(self, exchange: Exchange) -> None:
         """Tries to save the copy in this caller's later calls."""
-        if self._placement is None and (allocator := _allocator.load()):
-            self._placement = Placement(allocator)
+        if self._placement is None and placement.is_allowed():
+            self._placement = placement.Placement()
         self._may_place = self._placement is not None
         if self._placement is not None and type(exchange) is CallExchange:
-            self._placement.watch(exchange._call)
+            self._placement.watch(exchange.job)
 
     def _prepare(self, exchanges: list[Exchange], inputs: list[dict[str, Any]]) -> list[Prepared]:
         requests = []
@@ -93,11 +89,11 @@ class Executor:
             requests.append(request)
         inputs.clear()
         if self._placement is not None and len(exchanges) == 1 and type(only := exchanges[0]) is CallExchange:
-            responses = self._placement.execute(self._model.execute, requests, only._call)
+            responses = self._placement.execute(self._model.execute, requests, only.job)
         else:
             responses = self._model.execute(requests)
         if self._loop is not None and inspect.iscoroutine(responses):
-            future = asyncio.run_coroutine_threadsafe(self._guarded(responses, exchanges), self._loop)
+            future = late("asyncio").run_coroutine_threadsafe(self._guarded(responses, exchanges), self._loop)
             responses = None if self._declaration.decoupled else future.result()
         if responses is None:
             return []
@@ -141,7 +137,7 @@ class Executor:
         try:
             ready = self._model.is_ready()
             if self._loop is not None and inspect.iscoroutine(ready):
-                future: Future[Any] = asyncio.run_coroutine_threadsafe(ready, self._loop)
+                future = late("asyncio").run_coroutine_threadsafe(ready, self._loop)
                 ready = future.result()
             if not isinstance(ready, bool):
                 raise TypeError(f"is_ready returned a {type(ready).__name__}, not a bool")

@@ -6,7 +6,7 @@ import os
 import traceback
 from typing import Any
 
-from .._peer import log
+from .._base.errors import log
 
 
 class _DirectLogger(logging.Logger):

@@ -3,9 +3,8 @@
 It answers on the job's descriptor. The daemon shuts its own side of that to ask the process to stop.
 """
 
-# The standard library and gRPC import the marked modules at their first use, when a model's may be in the way.
+# The standard library imports the marked module at its first use, when a model's may be in the way.
 import ast  # noqa: F401
-import concurrent.futures.thread  # noqa: F401
 import json
 import os
 import select
@@ -17,19 +16,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-import grpc._channel  # noqa: F401
-
-from .. import _control
-from .._errors import Error
-from .._peer import log
-from .._sigterm import on_sigterm
+from .._base import settings
+from .._base.errors import Error, log
+from .._serving.sigterm import on_sigterm
 from . import bls, logs, utils
 from .config import ModelConfig
 from .daemon import connect
 from .declaration import Declaration
 from .executor import Executor, describe, die
 from .readiness import answer_probes
-from .server import TritonServer
+from .server import open_server, serve
 from .warmup import warm_up
 
 _JOB_DESCRIPTOR = 3
@@ -40,7 +36,7 @@ def attach(model_dir: str, socket_path: str, verbose: bool, stub_pid: int) -> No
     """Makes the API work, in the model's process or in a child of it."""
     logs.write_directly(verbose)
     utils._model_dir = model_dir
-    _control.supervisor_socket = socket_path
+    settings.supervisor_socket = socket_path
     if os.getpid() == stub_pid:
         connect()
 
@@ -94,7 +90,7 @@ def _serve(
     model: Any, job: dict[str, Any], daemon: socket.socket, answer: Any, restore_settings: Callable[[], None]
 ) -> None:
     config, instance = job["config"], job["instance"]
-    declaration = Declaration(config, job["strict_outputs"])
+    declaration = Declaration(config)
     bls.own_names = {(config["name"], version): declaration.decoupled for version in job["sole_versions"] or ()}
     if hasattr(model, "initialize"):
         model.initialize(
@@ -121,9 +117,9 @@ def _serve(
             with on_sigterm(stopped.set):
                 stopped.wait()
         else:
-            server = TritonServer(config, declaration, executor)
-            _on_stop_request(daemon, server._begin_stopping)
-            server.run(job["drain_seconds"])
+            with open_server(config, declaration, job["strict_outputs"], job["drain_seconds"]) as server:
+                _on_stop_request(daemon, server.stop)
+                serve(server, declaration, executor)
     finally:
         executor.finalize()
 

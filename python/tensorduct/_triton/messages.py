@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from .._errors import Code, Error
-from .._extensions import Param
+from .._base.errors import Code, Error
+from .._base.settings import Param
 from .arguments import text
 from .tensors import Tensor, TritonModelException
 

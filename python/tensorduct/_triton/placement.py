@@ -14,18 +14,20 @@ from typing import Any
 
 import numpy as np
 
-from .._allocator import LARGE, Allocator, Offer
-from .._buffers import View
-from .._call import Call
-from .._counters import COPIED
-from .._errors import Error
-from .._peer import Peer
+from .. import _core
 from .messages import InferenceResponse
 from .tensors import Tensor
 
 _BUDGET_PARTS = 4  # with more than one of them in use, outputs are copied
+_MOST_HABITS = 1024
+_SETTINGS_AT_IMPORT = {name: os.environ.get(name) for name in ("TENSORDUCT_ALLOCATOR", "TENSORDUCT_NATIVE")}
 _Allocation = tuple[int, int]  # its number and size
 _Owners = dict[_Allocation, weakref.ref[Any]]  # the arrays that a response was made of
+
+
+def is_allowed() -> bool:
+    """A model may have changed its environment, or cleared it."""
+    return all(os.environ.get(name, setting) != "off" for name, setting in _SETTINGS_AT_IMPORT.items())
 
 
 @dataclass
@@ -37,35 +39,37 @@ class _Habit:
 
 
 class Placement:
-    def __init__(self, allocator: Allocator) -> None:
-        self._allocator = allocator
+    def __init__(self) -> None:
         self._for_all = os.environ.get("TENSORDUCT_ALLOCATOR") == "all"
-        self._habits: weakref.WeakKeyDictionary[Peer, _Habit] = weakref.WeakKeyDictionary()
+        self._habits: dict[int, _Habit] = {}  # by caller, oldest first
         self._last: tuple[_Habit, _Owners] | None = None
 
-    def watch(self, call: Call) -> None:
-        self._habits.setdefault(call._peer, _Habit()).active = True
+    def watch(self, job: _core.Job) -> None:
+        self._habits.setdefault(job.caller(), _Habit()).active = True
+        if len(self._habits) > _MOST_HABITS:
+            del self._habits[next(iter(self._habits))]
 
-    def execute(self, execute: Callable[[Any], Any], requests: list[Any], call: Call) -> Any:
+    def execute(self, execute: Callable[[Any], Any], requests: list[Any], job: _core.Job) -> Any:
         """Runs a batch of one call. In its response, an output that took an offer is a view of the block."""
-        habit = self._habits.get(call._peer)
-        if habit is None or not habit.active or not (self._for_all or call._peer.endpoint.links_ever == 1):
+        habit = self._habits.get(job.caller())
+        if habit is None or not habit.active:
             return execute(requests)
-        offers: list[Offer] = []
+        budget_bytes, used_bytes, callers_ever = job.usage()
+        if callers_ever > 1 and not self._for_all:
+            return execute(requests)
+        offers: list[_core.Offer] = []
         owners: _Owners = {}
         self._last = habit, owners
         try:
-            if habit.streak >= habit.patience:
-                self._offer(habit.outputs, call, offers)
+            has_room = _BUDGET_PARTS * (used_bytes + sum(size for _, size in habit.outputs)) <= budget_bytes
+            if habit.streak >= habit.patience and has_room:
+                offers += filter(None, (_core.offer(job, turn, size) for turn, size in habit.outputs))
             # The model's own response is gone after this line, so an array that still lives is kept.
-            return self._claim(self._allocator.run(execute, requests), call, owners)
+            return _claim(_core.run_watched(execute, requests), job, budget_bytes, offers, owners)
         finally:
-            self._allocator.settle()
-            if any(offer.moved or offer.taken != offer.claimed for offer in offers):
+            guesses = [offer.settle() for offer in offers]
+            if not all(guesses):
                 habit.streak, habit.patience = 0, 2 * habit.patience
-                with call._peer.endpoint.lock:
-                    call._peer.endpoint.counters.words[COPIED] += sum(o.mapping.size for o in offers if o.moved)
-            offers.clear()  # which an exception's traceback would hold
 
     def learn(self) -> None:
         """Call it once a batch's responses have been dropped."""
@@ -75,37 +79,26 @@ class Placement:
             habit.streak = habit.streak + 1 if outputs == habit.outputs else 1
             habit.outputs, habit.active = outputs, bool(owners)
 
-    def _offer(self, outputs: frozenset[_Allocation], call: Call, offers: list[Offer]) -> None:
-        memory = call._peer.endpoint.memory
-        if _BUDGET_PARTS * (memory.budget.in_use + sum(size for _, size in outputs)) > memory.budget.limit:
-            return
-        for turn, size in outputs:
-            try:
-                offer = self._allocator.offer(turn, size, *memory.alloc(call._peer.heap, size, until=0.0))
-            except Error:
-                return
-            if offer is not None:
-                offers.append(offer)
 
-    def _claim(self, responses: Any, call: Call, owners: _Owners) -> Any:
-        response = responses[0] if isinstance(responses, list) and len(responses) == 1 else None
-        if not isinstance(response, InferenceResponse) or response._error is not None:
-            return responses
-        tensors = {tensor._name: tensor for tensor in response._tensors if tensor._name in call._plan.outputs}
-        # Copying the others must not have to wait for a claimed block.
-        if _BUDGET_PARTS * sum(t._array.nbytes for t in tensors.values()) > call._peer.endpoint.memory.budget.limit:
-            return responses
-        for name, tensor in tensors.items():
-            array = tensor._array
-            if array.nbytes < LARGE or type(array) is not np.ndarray or not array.flags.c_contiguous:
-                continue
-            address = array.ctypes.data
-            if not array.dtype.isnative or (turn := self._allocator.turn(address, array.nbytes)) < 0:
-                continue
-            owners[turn, array.nbytes] = weakref.ref(array.base if isinstance(array.base, np.ndarray) else array)
-            if offer := self._allocator.claim(address, array.nbytes):
-                view = View(offer.buffer, offer.offset, False)
-                tensors[name] = Tensor._wrap(name, view.array(array.shape, array.dtype))
-        placed = InferenceResponse(list(tensors.values()))
-        placed._params = response._params
-        return [placed]
+def _claim(responses: Any, job: _core.Job, budget_bytes: int, offers: list[_core.Offer], owners: _Owners) -> Any:
+    response = responses[0] if isinstance(responses, list) and len(responses) == 1 else None
+    if not isinstance(response, InferenceResponse) or response._error is not None:
+        return responses
+    tensors = {tensor._name: tensor for tensor in response._tensors if job.wants(tensor._name)}
+    # Copying the others must not have to wait for a claimed block.
+    if _BUDGET_PARTS * sum(tensor._array.nbytes for tensor in tensors.values()) > budget_bytes:
+        return responses
+    for name, tensor in tensors.items():
+        array = tensor._array
+        is_plain = type(array) is np.ndarray and array.flags.c_contiguous and array.dtype.isnative
+        turn = _core.allocation_turn(array) if is_plain and array.nbytes >= _core.OFFER_BYTES else -1
+        if turn < 0:
+            continue
+        owners[turn, array.nbytes] = weakref.ref(array.base if isinstance(array.base, np.ndarray) else array)
+        for offer in offers:
+            shared = offer.claim(array)
+            if shared is not None:
+                tensors[name] = Tensor._wrap(name, shared)
+    placed = InferenceResponse(list(tensors.values()))
+    placed._params = response._params
+    return [placed]

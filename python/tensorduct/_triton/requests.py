@@ -3,7 +3,7 @@
 import json
 from collections.abc import Awaitable, Iterable, Mapping
 
-from .._extensions import Param
+from .._base.settings import Param
 from .arguments import Integer, Text, integer, items, text
 from .bls import Outgoing, ResponseIterator, answering
 from .exchange import Exchange
@@ -66,7 +66,7 @@ class InferenceRequest:
         self._exchange = Outgoing(
             text(model_name, "model_name"),
             str(version) if version >= 0 else "",
-            frozenset(wanted),
+            sorted(set(wanted)),
             text(request_id, "request_id"),
             params,
         )
@@ -92,7 +92,7 @@ class InferenceRequest:
         return list(self._inputs.values())
 
     def requested_output_names(self) -> set[str]:
-        return set(self._exchange.wanted)
+        return set(self._exchange.wanted())
 
     def request_id(self) -> str:
         return self._exchange.request_id()

@@ -1,79 +1,78 @@
-"""Feeds a Triton model its batches."""
+"""Feeds a Triton model its batches, which the C library's queue forms."""
 
-import time
-from collections.abc import Callable
-from typing import Any
+import contextlib
+from typing import Any, NamedTuple
 
-from .._call import Call
-from .._control import resolve_socket
-from .._counters import BUSY_NS, RUNNING
-from .._errors import Error
-from .._regulator import Regulator
-from .._server import Server
-from .batching import BatchQueue, count_rows
+from .. import _core
+from .._base.errors import Error
+from .._base.settings import FOREVER
+from .._serving.instance import running
 from .declaration import Declaration
 from .exchange import CallExchange, Exchange
 from .executor import Executor
 
 
-class TritonServer(Server):
-    def __init__(self, config: dict[str, Any], declaration: Declaration, executor: Executor) -> None:
-        self._declaration = declaration
-        self._executor = executor
-        self._batches = BatchQueue(config)
-        super().__init__(declaration.schema, self._batches, resolve_socket(None), None, None)
-        self._regulator = Regulator(self._endpoint, self._batches, max(declaration.max_batch_size, 1))
-        self._batches.held = self._regulator.held
-        if self._batches.watchful:
-            with self._endpoint.lock:
-                self._endpoint.unattended += 1
-                self._endpoint.attend()
+class _QueuePolicy(NamedTuple):
+    """The fields of td_queue_policy."""
 
-    def _chore(self) -> None:
-        self._batches.expire()
+    max_batch_rows: int
+    batches: bool
+    batch_delay_ns: int
+    preferred_rows: tuple[int, ...]
+    ragged_inputs: tuple[str, ...]
+    max_calls: int
+    max_wait_ns: int
+    caller_timeouts: bool
 
-    def _serve(self, ready: Callable[[], object], done: Callable[[], object], until: float | None) -> None:
-        lock, counters = self._endpoint.lock, self._endpoint.counters.words
-        busy = 0
-        while not done():
-            with lock:
-                counters[BUSY_NS] += busy
-                counters[RUNNING] = 0
-                batch = self._next_batch(ready, done, until)
-                counters[RUNNING] = len(batch)
-            start = time.monotonic_ns()
-            if batch:
-                self._run(batch, start)
-            busy = time.monotonic_ns() - start
 
-    def _next_batch(self, ready: Callable[[], object], done: Callable[[], object], until: float | None) -> list[Call]:
-        endpoint, queue = self._endpoint, self._batches
-        self._regulator.await_calls(ready, until)
-        if queue.watchful:
-            queue.expire()
-        if not queue:
-            return []
-        batch = queue.take(self._stopping)
-        if isinstance(batch, list):
-            return batch
-        length = len(queue)
-        endpoint.wait(lambda: len(queue) != length or done(), batch)
-        return []
+def _policy_of(config: dict[str, Any]) -> _QueuePolicy:
+    batching = config.get("dynamic_batching") or {}
+    limits = batching.get("default_queue_policy", {})
+    rejects = limits.get("timeout_action") == "REJECT"
+    return _QueuePolicy(
+        max_batch_rows=config["max_batch_size"],
+        batches=config.get("dynamic_batching") is not None and config["max_batch_size"] > 0,
+        batch_delay_ns=min(1000 * batching.get("max_queue_delay_microseconds", 0), FOREVER),
+        preferred_rows=tuple(batching.get("preferred_batch_size") or ()),
+        ragged_inputs=tuple(tensor["name"] for tensor in config["input"] if tensor["allow_ragged_batch"]),
+        max_calls=limits.get("max_queue_size", 0),
+        max_wait_ns=min(1000 * limits["default_timeout_microseconds"], FOREVER) if rejects else 0,
+        caller_timeouts=rejects and limits["allow_timeout_override"],
+    )
 
-    def _run(self, batch: list[Call], start: int) -> None:
-        rows = sum(map(count_rows, batch)) if self._declaration.max_batch_size else 0
-        figures = start, len(batch), rows
-        exchanges: list[Exchange] = []
-        inputs = []
-        for call in batch:
-            exchange = CallExchange(call, self._declaration, figures)
-            try:
-                cause = call._extensions and call._why_cancelled()
-                if cause:
-                    raise Error(cause.code, cause.message)
-                inputs.append(call._take_inputs())
-                exchanges.append(exchange)
-            except Error as error:
-                exchange.deliver(Error(error.code, error.message), True)
-        if exchanges:
-            self._executor.execute(exchanges, inputs)
+
+def open_server(
+    config: dict[str, Any], declaration: Declaration, strict_outputs: bool, drain_seconds: float
+) -> contextlib.AbstractContextManager[_core.Server]:
+    return running(
+        declaration.schema,
+        None,
+        None,
+        drain_seconds,
+        queue=_policy_of(config),
+        lenient_outputs=not strict_outputs,
+        read_only_inputs=declaration.read_only_inputs,
+    )
+
+
+def serve(server: _core.Server, declaration: Declaration, executor: Executor) -> None:
+    while _run(server.next_batch(), declaration, executor):
+        pass
+
+
+def _run(batch: list[_core.Job], declaration: Declaration, executor: Executor) -> bool:
+    """Reports whether there was a batch. Once it returns, only the model can be holding a job."""
+    exchanges: list[Exchange] = []
+    inputs = []
+    for job in batch:
+        try:
+            inputs.append(job.take_inputs())
+            exchanges.append(CallExchange(job, declaration))
+        except Error as error:
+            job.fail(*error._for_caller())
+    if exchanges:
+        executor.execute(exchanges, inputs)
+    for exchange in exchanges:
+        if not exchange.ended and isinstance(exchange, CallExchange):
+            exchange.job.set_aside()
+    return bool(batch)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _dlpack
-from .._datatypes import BF16_BITS, Array, code_of_dtype
-from .._errors import Error
-from .._ownership import Promise
+from .. import _core
+from .._base.errors import Error
+from .._values import dlpack
+from .._values.datatypes import BF16_BITS, Array, code_of_dtype
 from .arguments import Text, text
 
 
@@ -77,12 +77,12 @@ class Tensor:
         self._access = _OPEN
         return self._array
 
-    def _forward(self) -> tuple[Array, Promise]:
-        """Returns the array, for a model that may read it at any later time."""
+    def _forward(self) -> tuple[Array, int]:
+        """Returns the array, for a model that may read it at any later time, and what can be promised of it."""
         if self._access is _OPEN:
-            return self._array, Promise.NONE
+            return self._array, _core.MAY_CHANGE
         self._access = _FORWARDED
-        return self._array, Promise.NOT_BY_SENDER
+        return self._array, _core.NOT_BY_SENDER
 
     def name(self) -> str:
         return self._name
@@ -104,18 +104,18 @@ class Tensor:
     def to_dlpack(self) -> Any:
         if self._array.dtype.kind in "OSUT":
             raise TritonModelException(f"tensor {self._name!r} is BYTES, which DLPack does not have")
-        return _dlpack.to_dlpack(np.asarray(self._open()))
+        return dlpack.to_dlpack(np.asarray(self._open()))
 
     def __dlpack__(self, stream: Any = None, **_: Any) -> Any:
         return self.to_dlpack()
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _dlpack.CPU
+        return dlpack.CPU
 
     @staticmethod
     def from_dlpack(name: Text, source: Any) -> "Tensor":
         try:
-            return Tensor(name, source._open() if isinstance(source, Tensor) else _dlpack.from_dlpack(source))
+            return Tensor(name, source._open() if isinstance(source, Tensor) else dlpack.from_dlpack(source))
         except Error as error:
             raise TritonModelException(f"tensor {name!r}: {error}") from None
         except (ValueError, TypeError, BufferError, RuntimeError) as error:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import encode_strings
-from .._datatypes import BF16, BYTES, NAMES, Array, code_of_dtype, dtype_of
-from .._errors import Error
+from .._base.errors import Error
+from .._values.arrays import encode_strings
+from .._values.datatypes import BF16, BYTES, NAMES, Array, code_of_dtype, dtype_of
 from .arguments import Text, text
 from .bls import ResponseIterator as ResponseIterator
 from .bls import is_model_ready as is_model_ready

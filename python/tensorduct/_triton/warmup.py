@@ -2,15 +2,16 @@
 
 import math
 import threading
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .._arrays import decode_strings
-from .._datatypes import BYTES, Array, dtype_of, parse_datatype
-from .._errors import Error, invalid
-from .._peer import log
+from .._base.errors import Error, invalid, log
+from .._values.arrays import decode_strings
+from .._values.datatypes import BYTES, NAMES, Array, dtype_of, parse_datatype
+from .._values.spec import Schema, Spec, show_shape
 from .declaration import Declaration, datatype_of
 from .exchange import Exchange, Prepared
 from .executor import Executor
@@ -26,11 +27,14 @@ class _Outcome:
 class _WarmupExchange(Exchange):
     def __init__(self, declaration: Declaration, outcome: _Outcome) -> None:
         self.decoupled = declaration.decoupled
-        self.wanted = frozenset(declaration.schema.outputs.names)
+        self._outputs = declaration.schema.outputs
         self._outcome = outcome
 
+    def wanted(self) -> Iterable[str]:
+        return self._outputs
+
     def prepare(self, response: InferenceResponse) -> Prepared:
-        return ([], b"") if response._error is None else response._error._error()
+        return "discarded" if response._error is None else response._error._error()
 
     def deliver(self, prepared: Prepared, final: bool) -> None:
         if not self.ended and (final or isinstance(prepared, Error)):
@@ -56,7 +60,7 @@ def _run(sample: dict[str, Any], directory: Path, declaration: Declaration, exec
     """A batch is that many requests of one row each."""
     if sample["batch_size"] > (most := max(declaration.max_batch_size, 1)):
         raise invalid(f"batch_size is {sample['batch_size']}, above {most}")
-    declaration.schema.plan(sample["inputs"], ())
+    _check_names(declaration.schema, sample["inputs"])
     outcomes = [_Outcome() for _ in range(sample["batch_size"])]
     inputs = [
         {name: _array(name, source, directory, declaration) for name, source in sample["inputs"].items()}
@@ -70,6 +74,23 @@ def _run(sample: dict[str, Any], directory: Path, declaration: Declaration, exec
             raise outcome.failure
 
 
+def _check_names(schema: Schema, names: Collection[str]) -> None:
+    for name in names:
+        if name not in schema.inputs:
+            raise invalid(f"model {schema.name!r} has no input {name!r}; its inputs are {list(schema.inputs)}")
+    missing = sorted(name for name, spec in schema.inputs.items() if not spec.optional and name not in names)
+    if missing:
+        raise invalid(f"model {schema.name!r} needs the inputs {missing}, which were not given")
+
+
+def _check_form(spec: Spec, code: int, shape: tuple[int, ...]) -> None:
+    declared = spec.shape or ()  # a config states every rank
+    if NAMES[code] != spec.datatype:
+        raise invalid(f"datatype is {NAMES[code]}, but the model declares {spec.datatype}")
+    if len(declared) != len(shape) or any(want not in (-1, dim) for want, dim in zip(declared, shape, strict=True)):
+        raise invalid(f"shape is {show_shape(shape)}, but the model declares {show_shape(declared)}")
+
+
 def _array(name: str, source: dict[str, Any], directory: Path, declaration: Declaration) -> Array:
     code, shape = (
         parse_datatype(datatype_of(source["data_type"])),
@@ -79,7 +100,7 @@ def _array(name: str, source: dict[str, Any], directory: Path, declaration: Decl
     try:
         if min(shape, default=0) < 0:
             raise invalid("its dims must all be given")
-        declaration.schema.inputs.check(name, code, shape)
+        _check_form(declaration.schema.inputs[name], code, shape)
         if "input_data_file" in source:
             data = (directory / "warmup" / source["input_data_file"]).read_bytes()
             if code == BYTES:

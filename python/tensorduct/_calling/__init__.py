@@ -1,0 +1,1 @@
+"""Calling models, from threads and from event loops."""

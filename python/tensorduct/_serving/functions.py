@@ -1,0 +1,133 @@
+"""Runs a decorated function on the calls of its one queue."""
+
+import threading
+from collections.abc import Callable, Generator, Mapping
+from typing import Any, NamedTuple
+
+from .. import _core
+from .._base.errors import Code, Error, log, wrong_output
+from .._base.settings import Path
+from .._values.spec import Schema
+from .call import Call
+from .instance import running, stopping_at
+
+_DRAIN_SECONDS = 5.0
+_END = object()
+
+
+class _Stream(NamedTuple):
+    call: Call
+    responses: Generator[Any, None, None]
+
+
+class FunctionServer:
+    """Calls run one at a time, on the thread that reads the links.
+
+    A generator gives way after each response, so streams take turns, and one whose reader is slow
+    holds up nobody.
+    """
+
+    def __init__(self, schema: Schema, function: Callable[..., Any], takes_call: bool) -> None:
+        self._schema = schema
+        self._function = function
+        self._takes_call = takes_call
+        self._names = list(schema.outputs)
+        self._streams: dict[int, _Stream] = {}  # by their jobs' serials
+
+    def serve(self, socket: Path, budget: int | str | None, stop: threading.Event | None) -> None:
+        run = self._step if self._schema.decoupled else self._answer
+        try:
+            with (
+                running(self._schema, socket, budget, _DRAIN_SECONDS, streams_take_turns=True) as server,
+                stopping_at(stop, server),
+            ):
+                while run(server.next()):
+                    pass
+        finally:
+            for serial in list(self._streams):
+                self._close_stream(serial)
+
+    def _answer(self, job: Any) -> bool:
+        """Reports whether there was a job."""
+        if job is None:
+            return False
+        call = Call(job)
+        try:
+            # The function's result is gone by the time of sending, so an array that still lives is the model's.
+            self._prepare(call, self._start(call)).send(True)
+            return True
+        except Exception as error:
+            failure = self._explain(error)
+        job.fail(*failure._for_caller())  # out here, the traceback no longer holds the inputs
+        return True
+
+    def _step(self, job: _core.Job | int | None) -> bool:
+        """Takes one response from a generator, and reports whether there was a job."""
+        if job is None:
+            return False
+        call, serial = (self._streams[job].call, job) if isinstance(job, int) else (Call(job), job.serial())
+        failure: Error | None = call._job.why_cancelled()
+        try:
+            if failure is None and self._send_next(call, serial):
+                call._job.requeue()
+                return True
+        except Exception as error:
+            failure = self._explain(error)
+        self._close_stream(serial)
+        if failure is not None:
+            call._job.fail(*failure._for_caller())
+        return True
+
+    def _send_next(self, call: Call, serial: int) -> bool:
+        """Reports whether the stream goes on."""
+        if serial not in self._streams:
+            self._streams[serial] = _Stream(call, self._start(call))
+        result = next(self._streams[serial].responses, _END)
+        if result is not _END:
+            reply = self._prepare(call, result)
+            del result
+            return reply.send(False)
+        if call._response_params:
+            self._prepare(call, None).send(True)
+        else:
+            call._job.finish()
+        return False
+
+    def _start(self, call: Call) -> Any:
+        inputs = call._job.take_inputs()
+        if self._takes_call:
+            inputs["call"] = call
+        return self._function(**inputs)
+
+    def _prepare(self, call: Call, result: Any) -> _core.Reply:
+        try:
+            reply = call._job.prepare(result if type(result) is dict else self._outputs_of(result))
+        except Error as error:
+            raise wrong_output(error) from None
+        if call._response_params:
+            params, call._response_params = call._response_params, None
+            reply.set_params(params)
+        return reply
+
+    def _outputs_of(self, result: Any) -> dict[str, Any]:
+        if result is None:
+            return {}
+        if isinstance(result, Mapping):
+            return dict(result)
+        if len(self._names) != 1:
+            raise Error(Code.INTERNAL, f"model {self._schema.name!r} must return a dict with any of {self._names}")
+        return {self._names[0]: result}
+
+    def _explain(self, error: Exception) -> Error:
+        if isinstance(error, Error):
+            return error._bare()
+        log.error("model %r raised an exception", self._schema.name, exc_info=error)
+        return Error(Code.INTERNAL, f"model {self._schema.name!r} raised {type(error).__name__}: {error}")
+
+    def _close_stream(self, serial: int) -> None:
+        stream = self._streams.pop(serial, None)
+        try:
+            if stream is not None:
+                stream.responses.close()
+        except Exception as error:
+            self._explain(error)

@@ -1,0 +1,1 @@
+"""Datatypes, declarations, and the values that stand for tensors."""
