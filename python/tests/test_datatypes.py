@@ -118,7 +118,7 @@ def test_what_may_stand_for_an_array(world):
         ("BYTES", [5], "element 0 is a int"),
         ("BYTES", np.array([np.int64(5)], object), "not bytes or str"),
         ("BYTES", ["\ud800"], "element 0"),
-        ("BOOL", np.uint8([0, 2]).view(bool), "element 1 is not 0 or 1"),
+        ("BOOL", np.uint8([0, 2]).view(bool), "element 1 is 2, not 0 or 1"),
     ]:
         with fails("INVALID_ARGUMENT", repr(name), why):
             model.call({name: value})

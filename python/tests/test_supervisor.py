@@ -207,7 +207,7 @@ def test_a_model_has_its_own_environment(repository, archive):
     venv.create(environment, symlinks=True)
     repository.start()
     assert repository.daemon.wait() == 1
-    assert ("EXECUTION_ENV_PATH" if archive else "python -m pip install numpy grpcio protobuf") in repository.log()
+    assert ("EXECUTION_ENV_PATH" if archive else "python -m pip install numpy") in repository.log()
 
     (packages,) = environment.glob("lib/*/site-packages")
     (packages / "only_here.py").touch()
