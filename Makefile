@@ -7,11 +7,12 @@ TOOLS   := .cache
 VENV    := $(TOOLS)/requirements
 OLDEST  := $(TOOLS)/requirements-oldest
 CLIENTS := $(TOOLS)/requirements-clients
+TORCH   := $(TOOLS)/requirements-torch
 ZIG_ENV := $(TOOLS)/requirements-modules
 HEADERS := $(TOOLS)/cpython-$(CPYTHON)
-# The package with its C parts. The oldest and the clients' environments test it without them.
-NATIVE  := $(TOOLS)/native
-WITH_NATIVE := PYTHONPATH=$(CURDIR)/python:$(CURDIR)/$(NATIVE)
+# The module of "make module", if there is one. The suites keep it up to date.
+LOCAL   := $(wildcard python/tensorduct/_core.abi3.so)
+WITH_PACKAGE := PYTHONPATH=$(CURDIR)/python
 
 # Tests build as releases do, so that they share one build cache.
 export GOFLAGS     := -trimpath
@@ -30,9 +31,9 @@ TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}
 EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e %/supervisor %/tests/core,$(TESTED))
 # These lay out shared memory or make raw system calls, so they are vetted for other hosts too.
 PORTABLE := ./tensor ./shm ./ringbuf $(addprefix ./internal/,wire lease poll pool reuse link)
-SUITES := go python clients oldest install faults emulated graphs environments released
+SUITES := modules go python clients oldest install faults emulated graphs environments released
 
-.PHONY: test $(SUITES:%=test-%) qemu compilers core module modules lint lint-examples generate dist soak fuzz conformance compare
+.PHONY: test $(SUITES:%=test-%) test-torch qemu compilers core module modules lint lint-examples generate dist soak fuzz conformance compare
 
 # Two at a time, since much of each is waiting.
 test:
@@ -41,7 +42,7 @@ test:
 	@scripts/need openssl openssl version
 	@scripts/need spin spin -V
 	@scripts/need bash-completion test -r /usr/share/bash-completion/bash_completion
-	@$(MAKE) --no-print-directory $(NATIVE)/installed
+	@$(MAKE) --no-print-directory $(VENV)/installed $(ZIG_ENV)/installed $(LOCAL)
 	@$(MAKE) --no-print-directory -j2 --output-sync $(SUITES:%=test-%)
 
 qemu:
@@ -75,32 +76,41 @@ test-emulated: qemu
 	GOARCH=s390x $(TEST) -exec qemu-s390x $(EMULATED)
 	GOARCH=arm64 $(TEST) -exec qemu-aarch64 $(EMULATED)
 
-test-python: qemu $(NATIVE)/installed
-	$(WITH_NATIVE) $(VENV)/bin/pytest -q python
+test-modules: $(ZIG_ENV)/installed $(HEADERS)/Python.h
+	$(MODULES) compare $(HEADERS)
 
-test-oldest: qemu $(OLDEST)/installed $(NATIVE)/installed
-	TENSORDUCT_NATIVE=off $(OLDEST)/bin/pip install --quiet --disable-pip-version-check --no-deps --force-reinstall ./python
-	$(OLDEST)/bin/pytest -q python $(addprefix --ignore python/tests/test_,example_models.py supervisor.py ensembles.py express.py \
-		overload.py repository_files.py error_responses.py)
-	$(WITH_NATIVE) $(OLDEST)/bin/pytest -q python/tests/test_express.py -k 'not faulty'
+test-python: qemu $(VENV)/installed $(LOCAL)
+	$(WITH_PACKAGE) $(VENV)/bin/pytest -q python
 
-test-clients: qemu $(CLIENTS)/installed
+test-oldest: qemu $(OLDEST)/installed $(LOCAL)
+	$(WITH_PACKAGE) $(OLDEST)/bin/pytest -q python $(addprefix --ignore python/tests/test_,example_models.py supervisor.py \
+		ensembles.py overload.py repository_files.py error_responses.py)
+
+# It installs gigabytes, so it is no part of "make test".
+test-torch: $(TORCH)/installed $(LOCAL)
+	$(WITH_PACKAGE) $(TORCH)/bin/pytest -q tests/torch
+
+test-clients: qemu $(CLIENTS)/installed $(LOCAL)
 	$(CLIENTS)/bin/pytest -q tests/clients
 
-test-graphs: $(CLIENTS)/installed $(NATIVE)/installed
-	$(WITH_NATIVE) $(CLIENTS)/bin/pytest -q tests/graphs
+test-graphs: $(CLIENTS)/installed $(LOCAL)
+	$(WITH_PACKAGE) $(CLIENTS)/bin/pytest -q tests/graphs
 
-test-environments: $(VENV)/installed
+test-environments: qemu compilers $(VENV)/installed $(LOCAL)
+	@scripts/need python3-venv /usr/bin/python3 -c 'import ensurepip'
+	@scripts/need debian-archive-keyring test -f /usr/share/keyrings/debian-archive-keyring.gpg
 	$(VENV)/bin/pytest -q tests/environments
 
-test-released: $(CLIENTS)/installed $(NATIVE)/installed
-	$(WITH_NATIVE) $(CLIENTS)/bin/pytest -q tests/released
+# The released package has C parts, which need Python's headers.
+test-released: compilers $(VENV)/installed $(CLIENTS)/installed $(LOCAL)
+	@scripts/need python3-dev $(VENV)/bin/python -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
+	$(WITH_PACKAGE) $(CLIENTS)/bin/pytest -q tests/released
 
 test-install: qemu compilers $(VENV)/installed $(ZIG_ENV)/installed
 	$(VENV)/bin/pytest -q tests/install
 
-test-faults: $(NATIVE)/installed
-	$(WITH_NATIVE) $(TEST) -p 1 ./tests/ordeal ./tests/badpeer
+test-faults: $(VENV)/installed $(LOCAL)
+	$(WITH_PACKAGE) $(TEST) -p 1 ./tests/ordeal ./tests/badpeer
 	tests/spec/check
 
 lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint $(VENV)/installed lint-examples
@@ -109,7 +119,7 @@ lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint $(VENV)/installe
 	GOARCH=s390x go vet $(PORTABLE)
 	GOARCH=arm64 go vet $(PORTABLE)
 	$< run
-	$(VENV)/bin/clang-format --dry-run --Werror $$(git ls-files '*.[ch]' '*.[ch]pp' ':!python/native')
+	$(VENV)/bin/clang-format --dry-run --Werror $$(git ls-files '*.[ch]' '*.[ch]pp')
 	$(MAKE) --silent -j2 -C core BUILD=$(CURDIR)/$(TOOLS)/core-lint CFLAGS='-O2 -Werror' all test-programs
 	$(VENV)/bin/ruff check --no-cache .
 	$(VENV)/bin/ruff format --no-cache --check $$(git ls-files '*.py')
@@ -132,13 +142,13 @@ lint-examples: compilers
 dist: $(VENV)/installed $(ZIG_ENV)/installed
 	PYTHON=$(VENV)/bin/python scripts/dist
 
-soak: $(CLIENTS)/installed $(NATIVE)/installed
-	$(WITH_NATIVE) go test -count=1 -v -timeout 1h ./tests/ordeal -full -kills 1000 -calls 10000000 $(ARGS)
-	$(WITH_NATIVE) $(CLIENTS)/bin/pytest -v tests/graphs --seeds 6 --graphs 300 --floods 15
+soak: $(CLIENTS)/installed $(LOCAL)
+	$(WITH_PACKAGE) go test -count=1 -v -timeout 1h ./tests/ordeal -full -kills 1000 -calls 10000000 $(ARGS)
+	$(WITH_PACKAGE) $(CLIENTS)/bin/pytest -v tests/graphs --seeds 6 --graphs 300 --floods 15
 	TENSORDUCT_TEST_SCALE=4 $(CLIENTS)/bin/pytest -v tests/clients/test_overload.py
 
-fuzz: $(NATIVE)/installed
-	$(WITH_NATIVE) scripts/fuzz $(TIME)
+fuzz: $(VENV)/installed $(LOCAL)
+	$(WITH_PACKAGE) scripts/fuzz $(TIME)
 
 conformance:
 	$(MAKE) -C tests/conformance
@@ -149,7 +159,6 @@ compare: $(ZIG_ENV)/installed
 # The plugins are pinned in proto/buf.gen.yaml.
 generate:
 	cd proto && go run github.com/bufbuild/buf/cmd/buf@$(BUF) generate
-	cd proto && go run github.com/bufbuild/buf/cmd/buf@$(BUF) build --exclude-source-info --as-file-descriptor-set -o ../python/tensorduct/control.binpb
 	cd internal/tritonpb && go run github.com/bufbuild/buf/cmd/buf@$(BUF) generate --template ../../proto/buf.gen.yaml
 
 # Building it takes minutes, so conda-forge's is preferred.
@@ -168,12 +177,8 @@ $(HEADERS)/Python.h:
 	mv $(@D).whole/include/python3.10 $(@D)
 	rm -rf $(@D).whole
 
-$(NATIVE)/installed: $(VENV)/installed $(shell find python/native python/tensorduct -name '*.[ch]' -o -name '*.py')
-	@scripts/need build-essential cc --version
-	@scripts/need python3-dev $(VENV)/bin/python -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
-	CC="$(CC) -Wall -Werror" $(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation \
-		--upgrade --target $(@D) ./python
-	touch $@
+python/tensorduct/_core.abi3.so: $(wildcard core/include/*.h core/src/*.[ch] python/native/*.[ch])
+	$(MAKE) module
 
 $(TOOLS)/%/installed: scripts/%.txt
 	@scripts/need python3-venv python3 -c 'import ensurepip'

@@ -23,8 +23,8 @@ $(CACHE)/venv/installed: requirements.txt
 	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $<
 	touch $@
 
-$(CACHE)/s390x/python: s390x-python
+$(CACHE)/s390x/python: ../../scripts/foreign-python
 	@../../scripts/need qemu-user qemu-s390x -version
 	@../../scripts/need debian-archive-keyring test -f /usr/share/keyrings/debian-archive-keyring.gpg
 	rm -rf $(@D)
-	./s390x-python $(@D)
+	$< s390x $(@D)

@@ -1,16 +1,16 @@
 """A real conda-pack archive of conda-forge's Python, which is built against an old libc."""
 
-import shutil
 import subprocess
+import sys
 import venv
 from pathlib import Path
 
 import numpy as np
 import pytest
 from conftest import LARGE, ROOT
+from interpreters import CACHE, OLDEST, interpreter
 from repositories import VECTORS
 
-PYTHON = "3.12"
 REPORTER = """
 def answer(self, request):
     return reply({"prefix": sys.prefix}, y=x_of(request) + 1)
@@ -29,22 +29,13 @@ def in_environment(path):
 @pytest.fixture(scope="session")
 def archive():
     """It is made once for a checkout."""
-    archive = ROOT / f".cache/conda-python-{PYTHON}.tar.gz"
-    if archive.exists():
-        return archive
-    if not shutil.which("micromamba"):
-        pytest.fail("this test needs micromamba on the PATH, to install conda-forge's Python", pytrace=False)
-    prefix, partial = ROOT / ".cache/conda-python", ROOT / ".cache/conda-partial.tar.gz"
-    shutil.rmtree(prefix, ignore_errors=True)
-    create = "micromamba", "create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge"
-    for command in [
-        (*create, "--prefix", prefix, f"python={PYTHON}", "pip", "conda-pack"),
-        (prefix / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile", "numpy", "grpcio", "protobuf"),
-        (prefix / "bin/conda-pack", "-qf", "--compress-level=0", "--prefix", prefix, "--output", partial),
-    ]:
-        subprocess.run(command, check=True)
-    shutil.rmtree(prefix)
-    return partial.rename(archive)
+    archive, partial = CACHE / f"{OLDEST}.tar.gz", CACHE / "partial.tar.gz"
+    if not archive.exists():
+        packer = Path(sys.executable).with_name("conda-pack")
+        prefix = interpreter(OLDEST).parents[1]
+        subprocess.run([packer, "-qf", "--compress-level=0", "--prefix", prefix, "--output", partial], check=True)
+        partial.rename(archive)
+    return archive
 
 
 def test_a_model_runs_in_a_conda_pack_archive(repository, world, archive, monkeypatch):
@@ -61,11 +52,10 @@ def test_a_model_runs_in_a_conda_pack_archive(repository, world, archive, monkey
     assert repository.stop() == 0 and not python.exists()
 
 
-def test_check_fails_where_the_packages_are_there_but_do_not_work(repository, tmp_path):
+def test_check_fails_where_numpy_is_there_but_does_not_work(repository, tmp_path):
     venv.create(tmp_path / "env", symlinks=True)
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
-    (packages / "ours.pth").write_text(str(Path(np.__file__).parents[1]))
-    (packages / "grpc.py").write_text("raise ImportError('built for another libc')")
+    (packages / "numpy.py").write_text("raise ImportError('built for another libc')")
     repository.add("m", config=in_environment(tmp_path / "env"))
     result = subprocess.run(repository.command("check"), capture_output=True, text=True)
     assert result.returncode == 1 and "cannot run a model: ImportError: built for another libc" in result.stdout

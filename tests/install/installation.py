@@ -31,7 +31,8 @@ class Installation:
 
     def pip_install(self, requirement, cwd=None):
         flags = "--no-index", "--no-build-isolation", "--no-cache-dir", "--disable-pip-version-check"
-        run(self.python, "-m", "pip", "install", *flags, requirement, cwd=cwd)
+        no_compiler = {"CC": self.root / "absent"}
+        run(self.python, "-m", "pip", "install", *flags, requirement, cwd=cwd, env=no_compiler)
 
     def from_clone(self, clone, requirement):
         go("install", "./cmd/tensorduct", cwd=clone, GOBIN=self.root / "bin")
@@ -46,6 +47,6 @@ class Installation:
         self.examples = unpacked / "examples"
         shutil.move(unpacked / "tensorduct", self.root / "bin")
         if arch == NATIVE:
-            self.pip_install(*dist.glob("*-linux_*.whl"))
+            self.pip_install(*dist.glob(f"*_{ARCHITECTURES[arch]}.whl"))
         else:
             self.command.insert(0, f"qemu-{ARCHITECTURES[arch]}")

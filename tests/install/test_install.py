@@ -13,28 +13,19 @@ from installation import ARCHITECTURES, EMULATED, WAYS
 
 def test_every_release_file_has_a_checksum(dist):
     checked = run("sha256sum", "--check", "--strict", "SHA256SUMS", cwd=dist, env={"LC_ALL": "C"})
-    (wheel,) = dist.glob("*-any.whl")
-    version = wheel.name.split("-")[1]
+    version = next(dist.glob("*.whl")).name.split("-")[1]
     names = {f"tensorduct-{version}-linux-{arch}.tar.gz" for arch in ARCHITECTURES}
-    python = f"cp{sys.version_info.major}{sys.version_info.minor}"
-    names |= {f"tensorduct-{version}-{tag}.whl" for tag in ("py3-none-any", f"{python}-{python}-linux_x86_64")}
+    names |= {f"tensorduct-{version}-cp310-abi3-manylinux_2_28_{machine}.whl" for machine in ARCHITECTURES.values()}
     assert set(checked.splitlines()) == {f"{name}: OK" for name in names}
     assert {path.name for path in dist.iterdir()} == names | {"SHA256SUMS"}
 
 
-def test_without_a_compiler_the_wheel_is_the_pure_one(dist, source, outside):
-    build = "-m", "hatchling", "build", "--target", "wheel", "--directory", outside
-    run(sys.executable, *build, cwd=source / "python", env={"CC": outside / "absent"})
-    (wheel,) = outside.iterdir()
-    with zipfile.ZipFile(wheel) as built, zipfile.ZipFile(dist / wheel.name) as released:
-        assert built.namelist() == released.namelist()
-        assert not [name for name in built.namelist() if name.endswith(".so")]
-
-
-@pytest.mark.parametrize("way", WAYS)
-def test_the_package_has_its_c_parts(install, outside, way):
-    check = "from tensorduct import _allocator, _express; assert _allocator.load() and _express.express"
-    run(install(way).python, "-c", check, cwd=outside)
+@pytest.mark.parametrize("machine", ARCHITECTURES.values())
+def test_a_wheel_has_its_own_committed_module_and_no_other(dist, source, machine):
+    name = f"tensorduct/_loading/{machine}.so"
+    with zipfile.ZipFile(*dist.glob(f"*_{machine}.whl")) as wheel:
+        assert [member for member in wheel.namelist() if member.endswith(".so")] == [name]
+        assert wheel.read(name) == (source / "python" / name).read_bytes()
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
