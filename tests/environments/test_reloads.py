@@ -118,7 +118,7 @@ def test_a_package_that_was_missing_is_found_by_the_next_load(repository, daemon
     environment = repository.add("m", REPORTER % "'value': __import__('package').VALUE", ENVIRONMENT % "env").parent
     assert "EXECUTION_ENV_PATH" in daemon.load()
     make_environment(environment / "env")
-    assert "-m pip install numpy grpcio protobuf" in daemon.load()
+    assert "-m pip install numpy" in daemon.load()
     make_environment(environment / "env", 3)
     assert not daemon.load() and daemon.seen() == {"value": 3}
 

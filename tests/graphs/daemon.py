@@ -14,8 +14,7 @@ import grpc
 from tritonclient.grpc import service_pb2_grpc
 
 ROOT = Path(__file__).resolve().parents[2]
-# The Makefile puts the C parts on the path.
-PACKAGE = os.pathsep.join(filter(None, [str(ROOT / "python"), os.environ.get("PYTHONPATH")]))
+PACKAGE = str(ROOT / "python")
 PATIENCE_SECONDS = 120
 
 

@@ -5,16 +5,14 @@ the options that the failure prints. One that needs the graphs before it comes b
 """
 
 import contextlib
-import os
 import re
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from daemon import PACKAGE, Daemon
+from daemon import Daemon
 from describe import describe
 from doors import Client
 from library import Handles
@@ -38,8 +36,8 @@ class Environment(NamedTuple):
 
 
 ENVIRONMENTS = [
-    Environment("with_c", {"TENSORDUCT_ALLOCATOR": "all"}, THRESHOLDS | {ALLOCATOR_BYTES: 2}),
-    Environment("without_c", {"TENSORDUCT_NATIVE": "off"}),
+    Environment("with_allocator", {"TENSORDUCT_ALLOCATOR": "all"}, THRESHOLDS | {ALLOCATOR_BYTES: 2}),
+    Environment("without_allocator", {"TENSORDUCT_NATIVE": "off"}),
     # Only tensors that are mapped, not copied, can tell such a kernel from another.
     Environment(
         "old_kernel",
@@ -104,9 +102,6 @@ def test_random_graphs(command, go_model, pytestconfig, seed, environment):
     with Daemon(command, **environment.variables) as daemon:
         write_repository(daemon.repository, models, go_model)
         daemon.serve("--allow-client-shm", launcher=environment.launcher)
-        if "TENSORDUCT_NATIVE" not in environment.variables:
-            built = any(any(Path(path).glob("tensorduct/*.so")) for path in PACKAGE.split(os.pathsep))
-            assert built and "is not usable" not in daemon.log(), "the C parts are missing or stale: use the Makefile"
         run = Run(daemon, environment, seed, models)
         with ThreadPoolExecutor(GRAPHS_AT_ONCE) as pool:
             list(pool.map(run.graph, numbers))

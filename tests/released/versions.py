@@ -43,7 +43,7 @@ def build(source, package_path, directory):
 
 
 def build_today(directory):
-    return build(ROOT, PACKAGE.split(os.pathsep), directory)
+    return build(ROOT, [PACKAGE], directory)
 
 
 def build_release(commit, directory):
