@@ -2,10 +2,12 @@ import asyncio
 import itertools
 import random
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import tensorduct
 from conftest import LARGE, SMALL, eventually, fails
 from tensorduct import Spec
 
@@ -148,3 +150,49 @@ def test_a_slow_reader_holds_back_its_generator_alone(world):
     del slow
     eventually(lambda: [response["streams"] for response in model.stream(x(1), params={"count": 1})] == [1])
     eventually(world.settled)
+
+
+def test_each_argument_works_or_says_what_it_wants(world):
+    model = world.serve("lab")
+    for options in {"wait": 0}, {"wait": None}, {"budget": "512MiB"}, {"budget": 1e9}, {"budget": np.int64(LARGE)}:
+        assert filled(world.connect("lab", **options).call(x(LARGE))["next"], LARGE, 2)
+    for options, why in [
+        ({"budget": "lots"}, "budget: 'lots' is not a positive size"),
+        ({"budget": -1}, "budget must be a number of bytes"),
+        ({"wait": "long"}, "wait must be a number of seconds"),
+        ({"socket": 5}, "socket must be a path"),
+    ]:
+        with fails("INVALID_ARGUMENT", why):
+            tensorduct.connect("lab", **{"socket": world.socket, **options})
+    for inputs, options, why in [
+        (np.uint8([1]), {}, "inputs must be a dict from names to values, such as {'x': array}"),
+        (None, {}, "inputs must be a dict"),
+        ({1: np.uint8([1])}, {}, "a name must be a str"),
+        ({"x\0": np.uint8([1])}, {}, "null character"),
+        (x(1), {"outputs": 5}, "outputs must be a list of names"),
+        (x(1), {"params": [1]}, "params must be a dict"),
+        (x(1), {"params": {"big": 1 << 64}}, "a 64-bit int"),
+        (x(1), {"id": 7}, "id must be a str"),
+        (x(1), {"id": "\ud800"}, "not Unicode text"),
+        (x(1), {"timeout": "soon"}, "timeout must be a number of seconds"),
+        (x(1), {"timeout": float("nan")}, "timeout must be a number of seconds"),
+    ]:
+        with fails("INVALID_ARGUMENT", why):
+            model.call(inputs, **options)
+    with fails("DEADLINE_EXCEEDED"):
+        model.call(x(1), timeout=0)
+    assert model.call(types.MappingProxyType(x(1)), {"pid"}, timeout=float("inf")).keys() == {"pid"}
+
+
+def test_empty_takes_what_numpys_does(world):
+    model = world.serve("lab")
+    for shape in 3, np.int64(700), (), [2, 0], (30, 40), np.array([30, 40]), range(9, 12):
+        for dtype in np.float32, "f2", bool, np.dtype(">i4"), np.dtype("S3"), object:
+            made, usual = model.empty(shape, dtype), np.empty(shape, dtype)
+            assert (made.shape, made.dtype) == (usual.shape, usual.dtype)
+            assert made.flags.writeable and made.flags.c_contiguous and made.flags.aligned
+    for shape in -1, (1000, -1), (1 << 40, 1 << 40), (1,) * 65:
+        with pytest.raises(ValueError):
+            model.empty(shape, "FP32")
+    with fails("INVALID_ARGUMENT", "complex128"):
+        model.empty(1000, complex)

@@ -1,5 +1,7 @@
+import collections
 import gc
 import os
+import random
 import signal
 
 import numpy as np
@@ -136,3 +138,31 @@ def test_the_budget(world):
     assert filled(model.call(x(LARGE))["next"], LARGE, 2)
     eventually(lambda: world.instances()[0]["memory_bytes"] == world.status()["backends"][0]["memory_bytes"] == 0)
     assert filled(model.call(x(LARGE))["next"], LARGE, 2)
+
+
+def test_random_calls_keep_the_rules_of_ownership(world):
+    model, rng, held = world.serve("lab"), random.Random(1), collections.deque(maxlen=8)
+    for turn in range(1500):
+        size, value = rng.choice([64, 5000, 300_000]), turn % 90
+        way, do = rng.choice(["plain", "retained", "donated"]), rng.choice(["", "", "write", "keep"])
+        x = np.empty(size, np.uint8) if way == "plain" else model.empty(size, np.dtype(np.uint8))
+        x[:] = value
+        outputs = rng.choice([["same"], ["next"], ["same", "next"]])
+        response = model.call({"x": x}, outputs, params={"do": do} if do else None, donate=way == "donated")
+        assert sorted(response) == sorted(outputs)
+        seen = 100 if do == "write" else value
+        held.extend((array, seen + (name == "next")) for name, array in response.items())
+        if way != "donated":
+            held.append((x, value))
+        else:
+            assert x.flags.writeable == (size == 64)
+        if do == "keep":
+            if "same" in response and response["same"].flags.writeable:
+                response["same"][:] = 0
+                held.clear()
+            assert (model.call({"x": np.uint8([0])}, ["next"], params={"do": "kept"})["next"] == value).all()
+        assert all((array == expected).all() for array, expected in held), turn
+    del x, response
+    held.clear()
+    eventually(world.settled)
+    assert world.status()["backends"][0]["calls"] == world.instances()[0]["calls"] >= 1500
