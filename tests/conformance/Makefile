@@ -2,7 +2,7 @@
 CACHE := $(abspath ../../.cache/conformance)
 RUN   := cd ../.. && PYTHONPATH=$(abspath ../../tests):$(abspath ../../bench) $(CACHE)/venv/bin/python -m conformance
 
-.PHONY: all compare big-endian speed $(CACHE)/tensorduct
+.PHONY: all compare big-endian speed $(CACHE)/tensorduct $(CACHE)/canned
 .NOTPARALLEL:
 
 all: compare big-endian
@@ -11,11 +11,16 @@ compare speed: $(CACHE)/venv/installed $(CACHE)/tensorduct
 	$(CACHE)/venv/bin/pip install --quiet --disable-pip-version-check --no-deps --force-reinstall ../../python
 	$(RUN).$@ $(ARGS)
 
+speed: $(CACHE)/canned
+
 big-endian: $(CACHE)/venv/installed $(CACHE)/tensorduct $(CACHE)/s390x/python
 	$(RUN).big_endian
 
 $(CACHE)/tensorduct:
 	go build -o $@ ../../cmd/tensorduct
+
+$(CACHE)/canned:
+	go build -o $@ ./canned
 
 $(CACHE)/venv/installed: requirements.txt
 	@../../scripts/need python3-venv python3 -c 'import ensurepip'

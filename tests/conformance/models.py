@@ -59,12 +59,12 @@ def versions(config: str) -> list[str]:
     return ["0", "1", "2", "10"] if "version_policy" in config else ["1"]
 
 
-def write(repository: Path, configs: dict[str, str], source: str = "served_model.py") -> None:
+def write(repository: Path, configs: dict[str, str], source: str = "served_model.py", instances: int = 1) -> None:
     for name, config in configs.items():
         for version in versions(config):
             (repository / name / version).mkdir(parents=True)
             shutil.copy(Path(__file__).with_name(source), repository / name / version / "model.py")
-        header = f'name: "{name}"\nbackend: "python"\ninstance_group {{ kind: KIND_CPU }}\n'
+        header = f'name: "{name}"\nbackend: "python"\ninstance_group {{ kind: KIND_CPU count: {instances} }}\n'
         (repository / name / "config.pbtxt").write_text(header + config)
         if "labels.txt" in config:  # one label too few
             (repository / name / "labels.txt").write_text("ant\nbig bee\ncat\n")

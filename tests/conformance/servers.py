@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
@@ -39,22 +40,35 @@ class Server:
         return False
 
 
-@contextlib.contextmanager
-def run(name: str, command: list[str], repository: Path, env: dict[str, str]) -> Iterator[Server]:
-    """Starts a server that takes Triton's flags, and waits until every model is ready."""
+def _free_ports() -> dict[str, int]:
     with contextlib.ExitStack() as held:
-        ports = {
+        return {
             protocol: held.enter_context(socket.create_server((HOST, 0))).getsockname()[1]
             for protocol in ("http", "grpc", "metrics")
         }
+
+
+def run(name: str, command: list[str], repository: Path, env: dict[str, str]) -> AbstractContextManager[Server]:
+    """Starts a server that takes Triton's flags, and waits until every model is ready."""
+    ports = _free_ports()
     flags = [f"--model-repository={repository}", "--model-control-mode=explicit", "--load-model=*"]
     for protocol, port in ports.items():
         flags += [f"--{protocol}-address={HOST}", f"--{protocol}-port={port}"]
+    return _start(name, command + flags, ports, env)
+
+
+def canned() -> AbstractContextManager[Server]:
+    """Starts the server of canned/main.go."""
+    ports = _free_ports()
+    flags = [f"--{protocol}={HOST}:{ports[protocol]}" for protocol in ("http", "grpc")]
+    return _start("canned", [str(CACHE / "canned"), *flags], ports, {})
+
+
+@contextlib.contextmanager
+def _start(name: str, command: list[str], ports: dict[str, int], env: dict[str, str]) -> Iterator[Server]:
     log = CACHE / f"{name}.log"
     with log.open("wb") as file:
-        process = subprocess.Popen(
-            command + flags, env=os.environ | env, stdout=file, stderr=file, start_new_session=True
-        )
+        process = subprocess.Popen(command, env=os.environ | env, stdout=file, stderr=file, start_new_session=True)
     server = Server(process, log, ports)
     try:
         deadline = time.monotonic() + 300

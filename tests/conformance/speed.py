@@ -1,63 +1,71 @@
-"""Measures one identity model on Triton and on tensorduct with perf_analyzer, and prints a Markdown table."""
+"""Measures the same models on Triton and on tensorduct, and prints a Markdown table."""
 
 import argparse
-import csv
 import statistics
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import models, servers, triton
+from . import loads, models, servers, triton
+from .loads import Analyzer, BareSocket, Mixed
 
 MIB = 1 << 20
+CANNED = "canned"
+STEPS = ("first", "second", "third")
+MIXED = Mixed(instances=4, short_ms=1, long_ms=50, long_share=0.1, load=0.7)
 
 
 @dataclass
 class Row:
-    protocol: str
-    size: int
+    load: loads.Load
     goal: float  # how many times better than Triton
-    window_ms: int
-    concurrency: int = 1
-    shared: bool = False
-    model: str = "identity"
+    canned: bool = False  # the server with a canned reply can take the load too
 
 
 ROWS = {
-    **{f"64B-{protocol}": Row(protocol, 64, 2, 500) for protocol in ("http", "grpc")},
-    **{f"64B-{protocol}-x16": Row(protocol, 64, 3, 500, concurrency=16) for protocol in ("http", "grpc")},
-    **{f"4MiB-{protocol}": Row(protocol, 4 * MIB, 2.5, 700) for protocol in ("http", "grpc")},
-    "4MiB-shm": Row("grpc", 4 * MIB, 2, 500, shared=True),
-    "4MiB-shm-read-only": Row("grpc", 4 * MIB, 3, 500, shared=True, model="read_only"),
-    "64MiB-shm": Row("grpc", 64 * MIB, 2, 1000, shared=True),
-    "64MiB-shm-read-only": Row("grpc", 64 * MIB, 3, 1000, shared=True, model="read_only"),
+    "64B-socket": Row(BareSocket(64), 2, canned=True),
+    "64B-http": Row(Analyzer("http", 64), 1.5, canned=True),
+    "64B-grpc": Row(Analyzer("grpc", 64), 1.5, canned=True),
+    "64B-http-x16": Row(Analyzer("http", 64, concurrency=16), 2, canned=True),
+    "64B-grpc-x16": Row(Analyzer("grpc", 64, concurrency=16), 3, canned=True),
+    "4MiB-http": Row(Analyzer("http", 4 * MIB, 700), 2.5),
+    "4MiB-grpc": Row(Analyzer("grpc", 4 * MIB, 700), 2),
+    "4MiB-shm": Row(Analyzer("grpc", 4 * MIB, shared=True), 3),
+    "4MiB-shm-read-only": Row(Analyzer("grpc", 4 * MIB, shared=True, model="read_only"), 3),
+    "64MiB-shm": Row(Analyzer("grpc", 64 * MIB, 1000, shared=True), 2),
+    "64MiB-shm-read-only": Row(Analyzer("grpc", 64 * MIB, 1000, shared=True, model="read_only"), 3),
+    "64B-ensemble": Row(Analyzer("grpc", 64, model="chain"), 2),
+    "mixed-p99": Row(MIXED, 1),
 }
 
 
-def measure(server: servers.Server, row: Row, report: Path) -> float:
-    """Returns the median latency in microseconds or, with several calls in flight, the calls per second."""
-    program, env = triton.perf_analyzer()
-    command = [str(program), "-m", row.model, "-i", row.protocol, "-u", server.address(row.protocol), "-f", str(report)]
-    command += [f"--shape=X:{row.size}", f"--concurrency-range={row.concurrency}"]
-    # Take the first three windows, however they vary: the rounds deal with noise.
-    command += [f"--measurement-interval={row.window_ms}", "--stability-percentage=999", "--percentile=50"]
-    if row.shared:
-        command += ["--shared-memory=system", f"--output-shared-memory-size={row.size}"]
-    report.unlink(missing_ok=True)
-    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
-    if result.returncode or not report.exists():
-        sys.exit(f"{' '.join(command)}\n{result.stdout}{result.stderr}\nperf_analyzer failed; see {server.log}")
-    figures = next(csv.DictReader(report.read_text().splitlines()))
-    return float(figures["Inferences/Second" if row.concurrency > 1 else "p50 latency"])
+def write_models(repository: Path, wanted: set[str]) -> None:
+    vector = models.pair("UINT8", [-1])
+    identities = {"identity": vector, "read_only": vector + models.READ_ONLY}
+    models.write(repository, {name: identities[name] for name in wanted & set(identities)}, "identity_model.py")
+    if MIXED.model in wanted:
+        models.write(repository, {MIXED.model: vector}, "sleeping_model.py", MIXED.instances)
+    if "chain" in wanted:
+        models.write(repository, dict.fromkeys(STEPS, vector), "identity_model.py")
+        steps = "".join(
+            f'step {{ model_name: "{name}" model_version: -1 input_map {{ key: "X" value: "{source}" }}'
+            f' output_map {{ key: "X_OUT" value: "{result}" }} }}\n'
+            for name, source, result in zip(STEPS, ("X", "A", "B"), ("A", "B", "X_OUT"), strict=True)
+        )
+        (repository / "chain" / "1").mkdir(parents=True)
+        config = f'name: "chain"\nplatform: "ensemble"\n{vector}ensemble_scheduling {{\n{steps}}}\n'
+        (repository / "chain" / "config.pbtxt").write_text(config)
 
 
-def line(name: str, theirs: list[float], ours: list[float]) -> str:
+def line(name: str, figures: dict[str, list[float]]) -> str:
     row = ROWS[name]
-    ratios = [b / a if row.concurrency > 1 else a / b for a, b in zip(theirs, ours, strict=True)]
-    ratio, unit = statistics.median(ratios), "calls/s" if row.concurrency > 1 else "µs"
-    cells = [name, *(f"{statistics.median(figures):,.0f} {unit}" for figures in (theirs, ours))]
+    pairs = zip(figures["Triton"], figures["tensorduct"], strict=True)
+    ratios = [ours / theirs if row.load.unit == loads.RATE else theirs / ours for theirs, ours in pairs]
+    ratio = statistics.median(ratios)
+    cells = [name]
+    for server in ("Triton", "tensorduct", CANNED):
+        cells.append(f"{statistics.median(figures[server]):,.0f} {row.load.unit}" if server in figures else "")
     cells += [
         f"{ratio:.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
         f"{row.goal}x",
@@ -74,21 +82,25 @@ def main() -> None:
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
 
-    starters = {"Triton": triton.serve, "tensorduct": servers.tensorduct}
-    figures: dict[tuple[str, str], list[float]] = {}
+    figures: dict[str, dict[str, list[float]]] = {name: {} for name in args.rows}
     with tempfile.TemporaryDirectory() as folder:
-        repository, config = Path(folder) / "models", models.pair("UINT8", [-1])
-        models.write(repository, {"identity": config, "read_only": config + models.READ_ONLY}, "identity_model.py")
+        repository = Path(folder) / "models"
+        write_models(repository, {ROWS[name].load.model for name in args.rows})
+        starters = {
+            "Triton": lambda: triton.serve(repository),
+            "tensorduct": lambda: servers.tensorduct(repository),
+            CANNED: servers.canned,
+        }
         for turn in range(args.rounds):
-            for server_name in sorted(starters, reverse=turn % 2 == 1):
+            for server_name in reversed(starters) if turn % 2 else starters:
                 print(f"round {turn + 1} of {args.rounds}: {server_name}", file=sys.stderr)
-                with starters[server_name](repository) as server:
+                with starters[server_name]() as server:
                     for name in args.rows:
-                        figure = measure(server, ROWS[name], Path(folder) / "report.csv")
-                        figures.setdefault((name, server_name), []).append(figure)
-    print("| call | Triton | tensorduct | ratio (range) | goal | met |\n|---|---|---|---|---|---|")
+                        if server_name != CANNED or ROWS[name].canned:
+                            figures[name].setdefault(server_name, []).append(ROWS[name].load.measure(server))
+    print("| call | Triton | tensorduct | canned reply | ratio (range) | goal | met |\n|---|---|---|---|---|---|---|")
     for name in args.rows:
-        print(line(name, figures[name, "Triton"], figures[name, "tensorduct"]))
+        print(line(name, figures[name]))
 
 
 if __name__ == "__main__":
