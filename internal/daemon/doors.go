@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/tensorduct/tensorduct/internal/connections"
 	"github.com/tensorduct/tensorduct/internal/door"
 	"github.com/tensorduct/tensorduct/internal/door/grpcdoor"
 	"github.com/tensorduct/tensorduct/internal/door/httpdoor"
@@ -43,17 +44,17 @@ func openFront(stubs *supervisor.Supervisor, doors Doors) (*front, error) {
 		return nil, err
 	}
 	f := &front{door: d, exitTimeout: stubs.ExitTimeout}
-	err = f.listen("http", doors.HTTP, func(l net.Listener) (door.Server, error) {
-		return httpdoor.Serve(d, l, httpdoor.Routes(d)), nil
+	err = f.listen("http", doors.HTTP, func(l *connections.Listener) (door.Server, error) {
+		return httpdoor.Serve(d, l, httpdoor.Routes(d))
 	})
 	if err == nil {
-		err = f.listen("grpc", doors.GRPC, func(l net.Listener) (door.Server, error) {
+		err = f.listen("grpc", doors.GRPC, func(l *connections.Listener) (door.Server, error) {
 			return grpcdoor.Serve(d, l, doors.TLS)
 		})
 	}
 	if err == nil {
-		err = f.listen("metrics", doors.Metrics, func(l net.Listener) (door.Server, error) {
-			return httpdoor.Serve(d, l, metrics.Handler(d, stubs.Metrics)), nil
+		err = f.listen("metrics", doors.Metrics, func(l *connections.Listener) (door.Server, error) {
+			return httpdoor.Serve(d, l, metrics.Handler(d, stubs.Metrics))
 		})
 	}
 	if err != nil {
@@ -64,7 +65,7 @@ func openFront(stubs *supervisor.Supervisor, doors Doors) (*front, error) {
 }
 
 // listen starts one server, if its address is allowed. name is the word in the server's flags.
-func (f *front) listen(name string, address Address, serve func(net.Listener) (door.Server, error)) error {
+func (f *front) listen(name string, address Address, serve func(*connections.Listener) (door.Server, error)) error {
 	if !address.Allow {
 		return nil
 	}

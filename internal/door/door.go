@@ -57,9 +57,8 @@ func New(socket string, supervisor Supervisor, options Options) (*Door, error) {
 	}, nil
 }
 
-// Listen returns a listener whose connections, of type [*connections.Conn], count towards the
-// door's limit on descriptors.
-func (d *Door) Listen(tcp *net.TCPListener) net.Listener { return d.connections.Listen(tcp) }
+// Listen returns a listener whose connections count towards the door's limit on descriptors.
+func (d *Door) Listen(tcp *net.TCPListener) *connections.Listener { return d.connections.Listen(tcp) }
 
 // NotReady says why the daemon as a whole is not ready, or returns "".
 func (d *Door) NotReady() string { return d.supervisor.NotReady() }

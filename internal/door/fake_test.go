@@ -21,6 +21,7 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/tensorduct/tensorduct/control"
+	"github.com/tensorduct/tensorduct/internal/connections"
 	"github.com/tensorduct/tensorduct/internal/door"
 	"github.com/tensorduct/tensorduct/internal/door/grpcdoor"
 	"github.com/tensorduct/tensorduct/internal/door/httpdoor"
@@ -130,13 +131,14 @@ func open(t *testing.T, supervisor *fakeSupervisor) *clients {
 		MaxHTTPBytes: 1 << 20, MaxRequests: 8, TransferTimeout: testkit.Timeout, AdmissionTimeout: testkit.Timeout, RawOrder: tensor.LittleEndian,
 	})
 	require.NoError(t, err)
-	listen := func() net.Listener {
+	listen := func() *connections.Listener {
 		tcp, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 		require.NoError(t, err)
 		return d.Listen(tcp)
 	}
 	httpListener, grpcListener := listen(), listen()
-	httpServer := httpdoor.Serve(d, httpListener, httpdoor.Routes(d))
+	httpServer, err := httpdoor.Serve(d, httpListener, httpdoor.Routes(d))
+	require.NoError(t, err)
 	grpcServer, err := grpcdoor.Serve(d, grpcListener, grpcdoor.TLS{})
 	require.NoError(t, err)
 	conn, err := grpc.NewClient(grpcListener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()))

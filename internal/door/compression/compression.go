@@ -1,5 +1,4 @@
-// Package compression has the gzip and deflate encodings of both HTTP and gRPC. Importing the
-// package registers the encodings with gRPC.
+// Package compression has the gzip and deflate encodings of both HTTP and gRPC.
 package compression
 
 import (
@@ -8,16 +7,13 @@ import (
 	"fmt"
 	"io"
 	"sync"
-
-	"google.golang.org/grpc/encoding"
 )
 
 // maxInflatedBytes bounds what a small compressed gRPC message can make the daemon hold.
 const maxInflatedBytes = 256 << 20
 
-// Encoding is one way to compress. Encoding implements [encoding.Compressor], and is safe for concurrent use.
+// Encoding is one way to compress. Encoding is safe for concurrent use.
 type Encoding struct {
-	name    string
 	writers *sync.Pool // a new writer takes a megabyte
 	reader  func(io.Reader) (io.Reader, error)
 }
@@ -28,29 +24,20 @@ func Named(name string) *Encoding { return encodings[name] }
 // Both protocols mean zlib by "deflate".
 var encodings = map[string]*Encoding{
 	"gzip": {
-		"gzip", &sync.Pool{New: func() any { w, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed); return w }},
+		&sync.Pool{New: func() any { w, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed); return w }},
 		func(r io.Reader) (io.Reader, error) { return gzip.NewReader(r) },
 	},
 	"deflate": {
-		"deflate", &sync.Pool{New: func() any { w, _ := zlib.NewWriterLevel(nil, zlib.BestSpeed); return w }},
+		&sync.Pool{New: func() any { w, _ := zlib.NewWriterLevel(nil, zlib.BestSpeed); return w }},
 		func(r io.Reader) (io.Reader, error) { return zlib.NewReader(r) },
 	},
 }
 
-func init() {
-	for _, c := range encodings {
-		encoding.RegisterCompressor(c)
-	}
-}
-
-// Name implements [encoding.Compressor].
-func (c *Encoding) Name() string { return c.name }
-
-// Compress returns a writer that must be closed, and never fails.
-func (c *Encoding) Compress(to io.Writer) (io.WriteCloser, error) {
+// Compress returns a writer that must be closed.
+func (c *Encoding) Compress(to io.Writer) io.WriteCloser {
 	w := pooledWriter{c.writers.Get().(resettable), c.writers}
 	w.Reset(to)
-	return w, nil
+	return w
 }
 
 // NewReader decompresses with no limit on the size of the result.

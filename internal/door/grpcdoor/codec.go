@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"time"
 
-	"google.golang.org/grpc/encoding"
-	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
@@ -28,21 +26,12 @@ const (
 // maxParsedBytes bounds a request apart from its tensors' data.
 const maxParsedBytes = 1 << 20
 
-// codec passes on a reply that is already encoded.
-type codec struct{ encoding.CodecV2 }
-
-func (c codec) Marshal(v any) (mem.BufferSlice, error) {
-	if encoded, ok := v.(mem.BufferSlice); ok {
-		return encoded, nil
-	}
-	return c.CodecV2.Marshal(v)
-}
-
 // received is a ModelInferRequest, whose tensors' data stay in the buffers that they arrived in.
 type received struct {
 	arrived  time.Time
 	pass     *door.Pass // nil if the request was refused before admission
-	data     mem.BufferSlice
+	data     [][]byte
+	blocks   []*block             // that data lies in
 	message  pb.ModelInferRequest // without the tensors' data
 	contents []contents           // by input
 	raw      []door.RawPayload
@@ -50,8 +39,10 @@ type received struct {
 }
 
 func (m *received) free() {
-	m.data.Free()
-	m.data = nil
+	for _, b := range m.blocks {
+		blocks.Put(b)
+	}
+	m.data, m.blocks = nil, nil
 }
 
 // leave gives back all that the request holds.
@@ -85,7 +76,7 @@ func (m *received) peek(head []byte) (isRaw bool) {
 func (m *received) decode() error {
 	var rest []byte
 	var counts [rawInputField + 1]int
-	for in := (&pieces{rest: m.data, left: m.data.Len()}); in.left > 0; {
+	for in := piecesOf(m.data); in.left > 0; {
 		field, header, size, err := in.readField()
 		if err != nil {
 			return err

@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tensorduct/tensorduct/internal/door"
@@ -26,10 +25,10 @@ func FuzzGRPCCodec(f *testing.F) {
 		f.Add([]byte(message), uint64(i))
 	}
 	f.Fuzz(func(t *testing.T, message []byte, splitting uint64) {
-		var buffers mem.BufferSlice
+		var buffers [][]byte
 		for rest, random := message, rand.New(rand.NewPCG(splitting, 0)); len(rest) > 0; {
 			size := min(len(rest), random.IntN(1<<random.IntN(8)))
-			buffers, rest = append(buffers, mem.SliceBuffer(rest[:size:size])), rest[size:]
+			buffers, rest = append(buffers, rest[:size:size]), rest[size:]
 		}
 		got := received{data: buffers}
 		got.peek(message[:len(message)/2])

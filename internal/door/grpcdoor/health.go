@@ -14,10 +14,7 @@ type health struct {
 	door *door.Door
 }
 
-func (h health) Check(ctx context.Context, _ *healthpb.HealthCheckRequest) (*healthpb.HealthCheckResponse, error) {
-	conn := connOf(ctx)
-	conn.Enter()
-	defer conn.Leave()
+func (h health) Check(context.Context, *healthpb.HealthCheckRequest) (*healthpb.HealthCheckResponse, error) {
 	if h.door.NotReady() != "" {
 		return &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_NOT_SERVING}, nil
 	}

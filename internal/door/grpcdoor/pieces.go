@@ -7,7 +7,6 @@ import (
 	"io"
 	"slices"
 
-	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
@@ -15,15 +14,23 @@ import (
 // from the same place.
 type pieces struct {
 	current []byte
-	rest    mem.BufferSlice
+	rest    [][]byte
 	left    int
 	header  [2 * binary.MaxVarintLen64]byte
+}
+
+func piecesOf(parts [][]byte) *pieces {
+	p := &pieces{rest: parts}
+	for _, part := range parts {
+		p.left += len(part)
+	}
+	return p
 }
 
 // take returns the next bytes: at most size, and none only at the end.
 func (p *pieces) take(size int) (taken []byte) {
 	for len(p.current) == 0 && len(p.rest) > 0 {
-		p.current, p.rest = p.rest[0].ReadOnlyData(), p.rest[1:]
+		p.current, p.rest = p.rest[0], p.rest[1:]
 	}
 	size = min(size, len(p.current))
 	taken, p.current, p.left = p.current[:size], p.current[size:], p.left-size

@@ -5,12 +5,11 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
-	"errors"
 	"io"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tensorduct/tensorduct/internal/door"
@@ -35,22 +34,26 @@ type incoming struct {
 	step       int // the size of the next read
 }
 
+var errCutShort = fault.New(codes.Internal, "the stream ends within a message")
+
 // nextMessage returns [io.EOF] if the client has sent its last message.
 func (r *rpc) nextMessage() (*incoming, error) {
 	var prefix [messagePrefixBytes]byte
-	if err := r.transport.ReadMessageHeader(prefix[:]); err != nil {
+	if n, err := r.stream.Fill(prefix[:]); n > 0 && err == io.EOF { //nolint:errorlint // the mark is never wrapped
+		return nil, errCutShort
+	} else if err != nil {
 		return nil, err
 	}
 	size := binary.BigEndian.Uint32(prefix[1:])
 	var encoding *compression.Encoding
-	if prefix[0] == 1 {
-		encoding = compression.Named(r.transport.RecvCompress())
+	if prefix[0] == compressedFlag {
+		encoding = r.encoding
 	}
 	switch {
 	case size > maxMessageBytes:
 		return nil, fault.New(codes.ResourceExhausted, "the message has %d bytes, and a gRPC message holds %d", size, maxMessageBytes)
-	case prefix[0] != 0 && encoding == nil:
-		return nil, fault.New(codes.Internal, "the message's compression flag is %d, with grpc-encoding %.50q", prefix[0], r.transport.RecvCompress())
+	case prefix[0] != plainFlag && encoding == nil:
+		return nil, fault.New(codes.Internal, "the message's compression flag is %d, with grpc-encoding %.50q", prefix[0], r.stream.Header("grpc-encoding"))
 	}
 	return &incoming{rpc: r, encoding: encoding, size: int(size), left: int(size), step: leastReadBytes}, nil
 }
@@ -83,31 +86,29 @@ func (in *incoming) expectEnd() error {
 	return cmp.Or(err, fault.New(codes.Internal, "the call has more than one request message"))
 }
 
-// take returns exactly size bytes, in gRPC's own buffers.
-func (in *incoming) take(size int) (mem.BufferSlice, error) {
+// fill reads the message's next bytes, as many as the parts hold.
+func (in *incoming) fill(parts ...[]byte) (n int, err error) {
 	began := time.Now()
 	in.rpc.client.Receiving.Begin()
-	data, err := in.rpc.transport.Read(size)
+	n, err = in.rpc.stream.Fill(parts...)
 	in.rpc.client.Receiving.End()
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return nil, fault.New(codes.Internal, "the stream ends within a message")
+	in.left -= n
+	if err == io.EOF { //nolint:errorlint // the mark is never wrapped
+		return n, errCutShort
 	}
-	in.left -= size
 	if time.Since(began) > quickRead {
 		in.step = max(in.step/4, leastReadBytes)
-	} else if size == in.step {
+	} else if n == in.step {
 		in.step = min(in.step*4, mostReadBytes)
 	}
-	return data, err
+	return n, err
 }
 
 func (in *incoming) Read(into []byte) (int, error) {
 	if in.left == 0 {
 		return 0, io.EOF
 	}
-	data, err := in.take(min(len(into), in.left, in.step))
-	defer data.Free()
-	return data.CopyTo(into), err
+	return in.fill(into[:min(len(into), in.left, in.step)])
 }
 
 // plain returns the rest of the message decompressed, and its size or -1.
@@ -155,9 +156,8 @@ func (in *incoming) unmarshal(ctx context.Context, message proto.Message) error 
 func (in *incoming) inference(ctx context.Context) (*received, error) {
 	m := &received{arrived: time.Now()}
 	if in.encoding == nil && in.size <= door.SmallBytes {
-		var err error
-		m.data, err = in.take(in.size)
-		if err != nil {
+		m.data = [][]byte{make([]byte, in.size)}
+		if _, err := in.fill(m.data...); err != nil {
 			return m, err
 		}
 		m.err = m.decode()
@@ -181,12 +181,12 @@ func (in *incoming) inference(ctx context.Context) (*received, error) {
 		return m, err
 	}
 	if isRaw && in.encoding == nil {
-		m.data = mem.BufferSlice{mem.SliceBuffer(head)}
-		err = in.keepFrames(ctx, m)
+		m.data = [][]byte{head}
+		err = in.readBlocks(ctx, m)
 	} else {
 		var whole []byte
 		whole, err = m.pass.Gather(ctx, io.MultiReader(bytes.NewReader(head), source), size)
-		m.data = mem.BufferSlice{mem.SliceBuffer(whole)}
+		m.data = [][]byte{whole}
 	}
 	if err == nil {
 		m.arrived = time.Now()
@@ -205,8 +205,13 @@ func (in *incoming) enter(ctx context.Context, m *received) error {
 	return m.pass.Enter(ctx)
 }
 
-// keepFrames leaves the rest of the message in gRPC's buffers, from which raw contents are copied once.
-func (in *incoming) keepFrames(ctx context.Context, m *received) error {
+// block is a part of a large message. Blocks are reused, since fresh memory costs more than the copy into it.
+type block [leastReadBytes]byte
+
+var blocks = sync.Pool{New: func() any { return new(block) }}
+
+// readBlocks reads the rest of the message into blocks, from which raw contents are copied once.
+func (in *incoming) readBlocks(ctx context.Context, m *received) error {
 	ticket := &m.pass.Ordinary
 	defer ticket.Settle()
 	defer in.rpc.door.NoteLarge()
@@ -218,11 +223,14 @@ func (in *incoming) keepFrames(ctx context.Context, m *received) error {
 		if err := ticket.Use(ctx, int64(size)); err != nil {
 			return err
 		}
-		data, err := in.take(size)
-		if err != nil {
+		first := len(m.data)
+		for ; size > 0; size -= len(block{}) {
+			b := blocks.Get().(*block)
+			m.blocks, m.data = append(m.blocks, b), append(m.data, b[:min(size, len(b))])
+		}
+		if _, err := in.fill(m.data[first:]...); err != nil {
 			return err
 		}
-		m.data = append(m.data, data...)
 	}
 	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
@@ -18,7 +17,7 @@ const leastLargeBytes = 32 << 10
 
 // encodedReply is a message for [rpc.sendReply].
 type encodedReply struct {
-	parts mem.BufferSlice
+	parts [][]byte
 	reply *door.Reply // that the parts lie in, or nil if the only part is a copy
 }
 
@@ -83,11 +82,11 @@ func encode(r *door.Reply, kind envelope) (out encodedReply, err error) {
 		data := r.Raw(&r.Tensors[i])
 		head = protowire.AppendVarint(protowire.AppendTag(head, rawOutputField, protowire.BytesType), uint64(len(data)))
 		if large {
-			out.parts, head = append(out.parts, mem.SliceBuffer(head), mem.SliceBuffer(data)), head[len(head):]
+			out.parts, head = append(out.parts, head, data), head[len(head):]
 		} else {
 			head = append(head, data...)
 		}
 	}
-	out.parts = append(out.parts, mem.SliceBuffer(head))
+	out.parts = append(out.parts, head)
 	return out, nil
 }

@@ -1,85 +1,80 @@
 package grpcdoor
 
 import (
-	"context"
 	"math"
-	"net"
-	"runtime"
-	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/encoding"
-	"google.golang.org/grpc/experimental"
+	"google.golang.org/grpc/codes"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/grpc/keepalive"
 
+	"github.com/tensorduct/tensorduct/internal/connections"
 	"github.com/tensorduct/tensorduct/internal/door"
+	"github.com/tensorduct/tensorduct/internal/door/compression"
+	"github.com/tensorduct/tensorduct/internal/door/http2rpc"
+	"github.com/tensorduct/tensorduct/internal/fault"
 	pb "github.com/tensorduct/tensorduct/internal/tritonpb"
 )
 
 const (
 	maxMessageBytes = math.MaxInt32 // protobuf's own limit
-	// Fixed windows spare the pings that would size them. A stream's window is what
-	// the client can make gRPC hold before the request is admitted.
-	leastWindowBytes  = 64 << 10
-	mostWindowBytes   = 8 << 20
-	connWindowBytes   = 64 << 20
-	socketBufferBytes = 256 << 10
+	// A stream's window is what the client can make the daemon hold before the request is admitted.
+	leastWindowBytes = 64 << 10
+	mostWindowBytes  = 8 << 20
+	mostPieceBytes   = 256 << 10
 )
 
-// Server serves gRPC until [Server.Shutdown]. Server implements [door.Server].
-type Server struct {
-	door        *door.Door
-	grpc        *grpc.Server
-	replyPieces *piecePool
+// server leads each call to its method.
+type server struct {
+	door       *door.Door
+	methods    map[string]func(*rpc) error // by path
+	pieceBytes int                         // of a reply, which a client must take to count as reading
 }
 
 // Serve starts to serve a door, on a listener from [door.Door.Listen]. After an error the
 // listener is still the caller's to close.
-func Serve(d *door.Door, listener net.Listener, security TLS) (*Server, error) {
-	windowBytes := min(max(d.OrdinaryLimit()/4/max(d.MaxRequests, 1), leastWindowBytes), mostWindowBytes)
-	s := &Server{door: d, replyPieces: &piecePool{sizeBytes: int(min(windowBytes, socketBufferBytes))}}
-	options := []grpc.ServerOption{
-		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2("proto")}),
-		grpc.StaticStreamWindowSize(int32(windowBytes)), grpc.StaticConnWindowSize(connWindowBytes),
-		grpc.ReadBufferSize(socketBufferBytes), grpc.WriteBufferSize(socketBufferBytes),
-		grpc.NumStreamWorkers(uint32(16 * runtime.NumCPU())), // a new goroutine would grow its stack on every call
-		experimental.BufferPool(&framePool{frames: piecePool{sizeBytes: frameBytes}}),
-		grpc.MaxConcurrentStreams(uint32(min(d.MaxRequests, 1<<20)) + 1024), // more, so that a request past the limit is refused, not held
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
+func Serve(d *door.Door, listener *connections.Listener, security TLS) (_ door.Server, err error) {
+	windowBytes := int(min(max(d.OrdinaryLimit()/4/max(d.MaxRequests, 1), leastWindowBytes), mostWindowBytes))
+	s := &server{door: d, methods: map[string]func(*rpc) error{}, pieceBytes: min(windowBytes, mostPieceBytes)}
+	s.addUnary(&pb.GRPCInferenceService_ServiceDesc, door.Service{Door: d})
+	s.addUnary(&healthpb.Health_ServiceDesc, health{door: d})
+	s.methods[pb.GRPCInferenceService_ModelInfer_FullMethodName] = (*rpc).infer
+	s.methods[pb.GRPCInferenceService_ModelStreamInfer_FullMethodName] = (*rpc).streamInfer
+	config := http2rpc.Config{
+		Handle: s.handle, WindowBytes: windowBytes, GreetingTimeout: d.TransferTimeout,
+		MaxStreams: int(min(d.MaxRequests, 1<<20)) + 1024, // more, so that a request past the limit is refused, not held
 	}
 	if security.Security != Plaintext {
-		config, err := security.config()
+		config.TLS, err = security.config()
 		if err != nil {
 			return nil, err
 		}
-		options = append(options, grpc.Creds(credentials.NewTLS(config)))
 	}
-	s.grpc = grpc.NewServer(options...)
-	s.grpc.RegisterService(s.describeService(), door.Service{Door: d})
-	healthpb.RegisterHealthServer(s.grpc, health{door: d})
-	go s.grpc.Serve(addressedListener{listener}) //nolint:errcheck // Serve retries all but its own closing
-	return s, nil
+	return http2rpc.Serve(listener, config)
 }
 
-// describeService gives every method a handler that admits a message before reading the message.
-func (s *Server) describeService() *grpc.ServiceDesc {
-	description := pb.GRPCInferenceService_ServiceDesc
-	description.Streams = []grpc.StreamDesc{{StreamName: "ModelStreamInfer", Handler: s.handleStream, ClientStreams: true, ServerStreams: true}}
+func (s *server) addUnary(description *grpc.ServiceDesc, service any) {
 	for _, method := range description.Methods {
-		handler := s.handleUnary(method.Handler)
-		if method.MethodName == "ModelInfer" {
-			handler = s.handleInfer
-		}
-		description.Streams = append(description.Streams, grpc.StreamDesc{StreamName: method.MethodName, Handler: handler})
+		s.methods["/"+description.ServiceName+"/"+method.MethodName] = func(r *rpc) error { return r.unary(method.Handler, service) }
 	}
-	description.Methods = nil
-	return &description
 }
 
-// Shutdown implements [door.Server].
-func (s *Server) Shutdown(ctx context.Context) {
-	defer context.AfterFunc(ctx, s.grpc.Stop)()
-	s.grpc.GracefulStop()
+func (s *server) handle(stream *http2rpc.Stream) error {
+	method := s.methods[stream.Header(":path")]
+	if method == nil {
+		return fault.New(codes.Unimplemented, "there is no method %.300q", stream.Header(":path"))
+	}
+	r := &rpc{server: s, stream: stream}
+	if name := stream.Header("grpc-encoding"); name != "" && name != "identity" {
+		r.encoding = compression.Named(name)
+		if r.encoding == nil {
+			return fault.New(codes.Unimplemented, "grpc-encoding %.50q is not supported, only gzip and deflate", name)
+		}
+		stream.SetEncoding(name)
+	}
+	conn := stream.Conn()
+	conn.Enter()
+	defer conn.Leave()
+	r.client = s.door.Watch(conn, stream.End) // the connection's other calls go on
+	defer r.client.Close()
+	return method(r)
 }

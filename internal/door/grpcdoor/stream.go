@@ -4,11 +4,7 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"slices"
 	"sync"
-
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/metadata"
 
 	"github.com/tensorduct/tensorduct/internal/door"
 	"github.com/tensorduct/tensorduct/internal/fault"
@@ -37,18 +33,17 @@ type arrival struct {
 	refusal error
 }
 
-func (s *Server) handleStream(_ any, rpc grpc.ServerStream) error {
-	st := &stream{door: s.door, rpc: s.newRPC(rpc), room: make(chan struct{}, s.door.MaxRequests), turn: make(chan struct{})}
-	defer st.rpc.close()
-	if err := s.door.CheckStreamCrowding(); err != nil {
+func (r *rpc) streamInfer() error {
+	if err := r.door.CheckStreamCrowding(); err != nil {
 		return err
 	}
-	return st.run(rpc.Context())
+	s := &stream{door: r.door, rpc: r, room: make(chan struct{}, r.door.MaxRequests), turn: make(chan struct{})}
+	return s.run(r.stream.Context())
 }
 
 func (s *stream) run(ctx context.Context) error {
 	s.rpc.client.Receiving.Untimed()
-	s.endsOnError = slices.Contains(metadata.ValueFromIncomingContext(ctx, "triton_grpc_error"), "true")
+	s.endsOnError = s.rpc.stream.Header("triton_grpc_error") == "true"
 	s.ctx, s.end = context.WithCancelCause(ctx)
 	defer s.end(nil)
 	close(s.turn)
@@ -57,7 +52,7 @@ func (s *stream) run(ctx context.Context) error {
 	err := s.dispatch(messages)
 	s.calls.Wait()
 	if s.ctx.Err() != nil {
-		return brief(context.Cause(s.ctx))
+		return context.Cause(s.ctx)
 	}
 	return err
 }
@@ -230,4 +225,5 @@ func (s *stream) send(message func() error) {
 	if err := message(); err != nil {
 		s.end(err)
 	}
+	s.rpc.stream.Flush()
 }

@@ -10,8 +10,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/tensorduct/tensorduct/internal/connections"
 	"github.com/tensorduct/tensorduct/internal/door"
+	"github.com/tensorduct/tensorduct/internal/door/http1"
 	"github.com/tensorduct/tensorduct/internal/door/jsontensor"
 	"github.com/tensorduct/tensorduct/internal/fault"
 )
@@ -37,7 +37,7 @@ type exchange struct {
 // admit puts the exchange under the door's limits, until [exchange.leave]. The watch
 // times the body from here, so that a wait for memory is not held against the client.
 func (x *exchange) admit(model string) {
-	conn := x.Context().Value(connKey{}).(*connections.Conn)
+	conn := http1.ConnOf(x.Request)
 	_ = conn.SetReadDeadline(time.Time{}) // if the connection is closed, reading says so
 	client := x.door.Watch(conn, func(error) { _ = conn.Close() })
 	x.pass = x.door.NewPass(client, model)
@@ -57,13 +57,11 @@ func (x *exchange) send(status int, contentType string, parts ...[]byte) {
 	}
 	x.writer.Header()["Content-Length"] = []string{strconv.Itoa(size)}
 	x.begin(status, contentType)
-	_ = x.write(parts...) // net/http closes a connection whose answer is short
+	_ = x.write(parts...) // a connection whose answer is short is closed
 }
 
 func (x *exchange) begin(status int, contentType string) {
-	_ = http.NewResponseController(x.writer).SetWriteDeadline(time.Now().Add(x.door.TransferTimeout))
-	header := x.writer.Header()
-	header["Content-Type"], header["Date"] = []string{contentType}, nil
+	x.writer.Header()["Content-Type"] = []string{contentType}
 	x.writer.WriteHeader(status)
 }
 
@@ -90,7 +88,6 @@ func (x *exchange) writePiece(piece []byte) error {
 // refuse answers at once, and then reads on.
 func (x *exchange) refuse(status int, message string) {
 	controller := http.NewResponseController(x.writer)
-	_ = controller.EnableFullDuplex()
 	x.send(status, "application/json", append(jsontensor.AppendString([]byte(`{"error":`), message), '}'))
 	if controller.Flush() != nil {
 		return

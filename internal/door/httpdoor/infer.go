@@ -108,7 +108,7 @@ func (x *exchange) readRequest(r *door.Request) error {
 	return nil
 }
 
-// expectEnd also makes a decompressor check its sum, and net/http watch for the client leaving.
+// expectEnd also makes a decompressor check its sum.
 func expectEnd(body io.Reader) error {
 	switch n, err := io.ReadFull(body, make([]byte, 1)); {
 	case n > 0:

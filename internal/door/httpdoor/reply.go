@@ -60,7 +60,7 @@ func (x *exchange) sendEncoded(r *door.Reply, contentType, encoding string, bina
 	var to io.WriteCloser = body
 	if encoding != "" {
 		x.writer.Header()["Content-Encoding"] = []string{encoding}
-		to, _ = compression.Named(encoding).Compress(body)
+		to = compression.Named(encoding).Compress(body)
 	}
 	err := jsontensor.WriteReply(to, r)
 	for _, part := range binary {

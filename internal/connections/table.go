@@ -1,5 +1,3 @@
-// Package connections keeps a server's TCP connections within the process's limit on
-// descriptors. When descriptors run short, the connection that has been idle longest is closed.
 package connections
 
 import (
@@ -40,24 +38,26 @@ func (t *Table) Crowded() bool {
 	return t.busy.Load() > capacity-capacity/16
 }
 
-// Listen returns a listener whose connections are of type [*Conn].
-func (t *Table) Listen(tcp *net.TCPListener) net.Listener {
-	return &listener{TCPListener: tcp, table: t}
-}
+// Listen returns a listener for [Serve], whose connections count in the table.
+func (t *Table) Listen(tcp *net.TCPListener) *Listener { return &Listener{tcp: tcp, table: t} }
 
-type listener struct {
-	*net.TCPListener
+// Listener is a TCP listener of a [Table].
+type Listener struct {
+	tcp    *net.TCPListener
 	table  *Table
 	closed atomic.Bool
 }
 
-func (l *listener) Close() error {
+// Addr returns where the listener listens.
+func (l *Listener) Addr() net.Addr { return l.tcp.Addr() }
+
+func (l *Listener) close() {
 	l.closed.Store(true)
-	return l.TCPListener.Close()
+	_ = l.tcp.Close() // Close fails only the second time
 }
 
-func (l *listener) Accept() (net.Conn, error) {
-	tcp, err := l.AcceptTCP()
+func (l *Listener) accept() (*Conn, error) {
+	tcp, err := l.tcp.AcceptTCP()
 	if errors.Is(err, unix.EMFILE) {
 		l.table.makeRoom() // the server tries again
 	}
@@ -67,8 +67,7 @@ func (l *listener) Accept() (net.Conn, error) {
 	for !l.table.makeRoom() && !l.closed.Load() {
 		time.Sleep(grace / 10)
 	}
-	c := &Conn{TCPConn: tcp, table: l.table}
-	c.idleSince.Store(now())
+	c := newConn(tcp, l.table)
 	l.table.mu.Lock()
 	defer l.table.mu.Unlock()
 	if l.table.open == nil {
@@ -98,7 +97,7 @@ func (t *Table) makeRoom() bool {
 			return false
 		}
 		delete(t.open, oldest)
-		_ = oldest.TCPConn.Close() // its server may have closed it too
+		_ = oldest.tcp.Close() // its server may have closed it too
 	}
 	return true
 }
@@ -119,60 +118,3 @@ func capacityFor(connections int) int64 {
 var start = time.Now()
 
 func now() int64 { return int64(time.Since(start)) }
-
-// Conn is a connection in a [Table]. It is idle except between [Conn.Enter] and [Conn.Leave].
-type Conn struct {
-	*net.TCPConn
-	table     *Table
-	requests  atomic.Int64
-	idleSince atomic.Int64
-	writing   atomic.Bool
-}
-
-// Enter counts a request on the connection, until [Conn.Leave].
-func (c *Conn) Enter() {
-	if c.requests.Add(1) == 1 {
-		c.table.busy.Add(1)
-	}
-}
-
-// Leave follows [Conn.Enter].
-func (c *Conn) Leave() {
-	c.idleSince.Store(now())
-	if c.requests.Add(-1) == 0 {
-		c.table.busy.Add(-1)
-	}
-}
-
-// Busy reports whether a request is under way.
-func (c *Conn) Busy() bool { return c.requests.Load() > 0 }
-
-// Write is for one goroutine at a time.
-func (c *Conn) Write(data []byte) (int, error) {
-	c.writing.Store(true)
-	defer c.writing.Store(false)
-	return c.TCPConn.Write(data)
-}
-
-// Draining returns the bytes that the peer has acknowledged, or 0 if no write is under way.
-// The kernel wakes a blocked writer only after megabytes, so this shows a slow reader sooner.
-func (c *Conn) Draining() (acknowledged uint64) {
-	raw, err := c.SyscallConn()
-	if err != nil || !c.writing.Load() {
-		return 0
-	}
-	_ = raw.Control(func(fd uintptr) { // a closed connection drains nothing
-		if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-			acknowledged = info.Bytes_acked
-		}
-	})
-	return acknowledged
-}
-
-// Close takes the connection out of its table.
-func (c *Conn) Close() error {
-	c.table.mu.Lock()
-	delete(c.table.open, c)
-	c.table.mu.Unlock()
-	return c.TCPConn.Close()
-}
