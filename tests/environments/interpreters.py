@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from conftest import ROOT
 
-CACHE = ROOT / ".cache/interpreters"
+CACHE = ROOT.resolve() / ".cache/interpreters"
 DEBIAN, OLDEST, NEWEST, FREE_THREADED = "debian", "conda-3.10", "conda-3.15", "conda-3.14t"
 CONDA_PACKAGES = {OLDEST: "python=3.10", NEWEST: "python=3.15", FREE_THREADED: "python=3.14=*_cp314t"}
 

@@ -30,6 +30,6 @@ def test_every_kind_of_stub_takes_more_links_than_the_soft_limit(repository, wor
         x = np.ones(1, np.float32 if name == "scale" else np.uint8)
         assert {handle.call({"x": x})[output].item() for handle in handles} == {expected}, name
         if name == "lab":
-            assert len(os.listdir(f"/proc/{alone.pid}/fd")) < 2 * len(handles), "a link takes one descriptor"
+            assert len(os.listdir(f"/proc/{alone.pid}/fd")) < 4 * len(handles), "a link takes a socket and two bells"
         for handle in handles:
             handle.close()

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import test_allocator
 from conftest import LARGE, ROOT, eventually
-from test_allocator import library, serve  # noqa: F401 - fixtures
+from test_allocator import serve  # noqa: F401 - a fixture
 
 REFUSING = sys.executable, Path(__file__).with_name("refusing.py")
 

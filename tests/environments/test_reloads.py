@@ -129,7 +129,7 @@ def test_a_cleaner_does_not_stop_restarts(repository, daemon):
     pack(archive, 1)
     assert not daemon.load()
     pack(archive, 2)
-    for name in "package.py", "_shm.py":
+    for name in "package.py", f"{os.uname().machine}.so":
         next(daemon.temporary.rglob(name)).unlink()
     daemon.crash()
     assert daemon.seen() == {"value": 1}
