@@ -23,12 +23,17 @@ $(BUILD)/libtensorduct.so: $(OBJECTS)
 	$(CC) -shared -pthread $(CFLAGS) $(LDFLAGS) -Wl,-z,nodelete -Wl,-soname,libtensorduct.so.$(ABI) -o $@.$(ABI) $^
 	ln -sf libtensorduct.so.$(ABI) $@
 
-# The programs that ../tests/core runs.
-.PHONY: test-programs
-test-programs: $(patsubst tests/%.c,$(BUILD)/test-%,$(wildcard tests/*.c))
+# The programs that the tests under ../tests run. Each is a file or a folder in tests/. Two of them need cJSON.
+PROGRAMS := $(filter-out build common,$(basename $(notdir $(wildcard tests/*))))
 
-$(BUILD)/test-%: tests/%.c $(wildcard tests/*.h) $(BUILD)/libtensorduct.a
-	$(CC) $(REQUIRED) $(WARNINGS) $(CFLAGS) $(LDFLAGS) -o $@ $< $(BUILD)/libtensorduct.a
+.PHONY: test-programs
+test-programs: $(PROGRAMS:%=$(BUILD)/test-%)
+
+$(BUILD)/test-ordeal $(BUILD)/test-graphs: LDLIBS := -lcjson
+
+.SECONDEXPANSION:
+$(BUILD)/test-%: $$(wildcard tests/$$*.c tests/$$*/* tests/common/*) $(BUILD)/libtensorduct.a
+	$(CC) $(REQUIRED) -iquote src -iquote tests/common $(WARNINGS) $(CFLAGS) $(LDFLAGS) -o $@ $(filter-out %.h,$^) $(LDLIBS)
 
 # The program that "make compare" runs.
 .PHONY: benchmark

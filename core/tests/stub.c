@@ -1,7 +1,6 @@
 // Serves one of the tests' models until SIGTERM: stub MODEL. "lab" is as in tests/e2e/peer.
 
 #include <poll.h>
-#include <pthread.h>
 #include <signal.h>
 #include <unistd.h>
 

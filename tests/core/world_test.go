@@ -2,12 +2,7 @@ package core
 
 import (
 	"bytes"
-	"cmp"
 	"context"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -24,18 +19,6 @@ const (
 	large = 1 << 20 // is lent
 )
 
-// programs returns the directory of the C programs. TENSORDUCT_TEST_CORE may name another build of
-// them, such as one with a sanitizer.
-var programs = sync.OnceValues(func() (string, error) {
-	if dir := os.Getenv("TENSORDUCT_TEST_CORE"); dir != "" {
-		return dir, nil
-	}
-	build := exec.Command("make", "--silent", "-j2", "-C", "../../core", "test-programs")
-	build.Stderr = os.Stderr
-	dir, err := filepath.Abs("../../.cache/core")
-	return dir, cmp.Or(err, build.Run())
-})
-
 // world is a daemon, and what a test starts around it.
 type world struct {
 	*testing.T
@@ -45,8 +28,8 @@ type world struct {
 }
 
 func newWorld(t *testing.T) *world {
-	_, err := programs()
-	require.NoError(t, err)
+	testkit.BuildC(t, "stub") // ahead of the test's time limit
+	testkit.BuildC(t, "caller")
 	w := &world{T: t, socket: testkit.Socket(t)}
 	w.daemon = w.startGo("daemon")
 	ctx, cancel := context.WithTimeout(context.Background(), testkit.Timeout)
@@ -60,8 +43,7 @@ func (w *world) startGo(role string) *testkit.Process {
 }
 
 func (w *world) startC(program, argument string) *testkit.Process {
-	dir, _ := programs()
-	return testkit.Start(w.T, w.socket, []string{filepath.Join(dir, "test-"+program)}, argument)
+	return testkit.StartC(w.T, w.socket, program, argument)
 }
 
 func (w *world) open(name string, opts ...backend.Option) *backend.Model {

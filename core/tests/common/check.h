@@ -1,8 +1,9 @@
-// What the test programs share. tests/core runs them against Go peers.
+// What the test programs share. The Go and Python tests under ../../tests run them.
 
 #ifndef CHECK_H
 #define CHECK_H
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -49,6 +50,36 @@ static inline bool is_filled(const td_tensor *tensor, size_t size, int value) {
 	const uint8_t *data = tensor == NULL ? NULL : tensor->data;
 	return data != NULL && tensor->size_bytes == size &&
 	       (size == 0 || (data[0] == (uint8_t)value && memcmp(data, data + 1, size - 1) == 0));
+}
+
+// Returns zeroed memory.
+static inline void *allocate(size_t size) {
+	void *memory = calloc(1, size + 1);
+	CHECK(memory != NULL);
+	return memory;
+}
+
+static inline void start_thread(void *(*run)(void *), void *argument) {
+	pthread_t thread;
+	CHECK(pthread_create(&thread, NULL, run, argument) == 0 && pthread_detach(thread) == 0);
+}
+
+// Extends the CRC-32 of some bytes, as zlib defines it.
+static inline uint32_t checksum(uint32_t sum, const void *data, size_t size) {
+	uint32_t steps[16];
+	for (uint32_t i = 0; i < COUNT(steps); i++) {
+		steps[i] = i;
+		for (int bit = 0; bit < 4; bit++) {
+			steps[i] = steps[i] >> 1 ^ (steps[i] & 1 ? 0xEDB88320 : 0);
+		}
+	}
+	sum = ~sum;
+	for (size_t i = 0; i < size; i++) {
+		sum ^= ((const uint8_t *)data)[i];
+		sum = sum >> 4 ^ steps[sum & 15];
+		sum = sum >> 4 ^ steps[sum & 15];
+	}
+	return ~sum;
 }
 
 #endif
