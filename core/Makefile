@@ -1,25 +1,28 @@
 # Builds libtensorduct.a and libtensorduct.so into $(BUILD). It needs only a C11 compiler.
 BUILD  ?= ../.cache/core
-CFLAGS ?= -O2 -g
+CFLAGS ?= -O3 -g
 
 ABI      := $(shell sed -n 's/^\#define TD_ABI_VERSION //p' include/tensorduct.h)
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes -Wvla
 REQUIRED := -std=c11 -D_GNU_SOURCE -pthread -fPIC -fvisibility=hidden -Iinclude
-OBJECTS  := $(patsubst src/%.c,$(BUILD)/%.o,$(wildcard src/*.c))
+SOURCES  := $(sort $(wildcard src/*.c))
 
 .PHONY: all
 all: $(BUILD)/libtensorduct.a $(BUILD)/libtensorduct.so
 
-$(BUILD)/%.o: src/%.c $(wildcard src/*.h) include/tensorduct.h
+# The sources are compiled as one unit, since inlining across them saves a sixth of a small call's time. So no two
+# files may give one name to different things.
+$(BUILD)/tensorduct.o: $(wildcard src/*) include/tensorduct.h
 	@mkdir -p $(@D)
-	$(CC) $(REQUIRED) $(WARNINGS) $(CFLAGS) -c -o $@ $<
+	printf '#include "%s"\n' $(notdir $(SOURCES)) >$(@:.o=.c)
+	$(CC) $(REQUIRED) -iquote src $(WARNINGS) $(CFLAGS) -c -o $@ $(@:.o=.c)
 
-$(BUILD)/libtensorduct.a: $(OBJECTS)
+$(BUILD)/libtensorduct.a: $(BUILD)/tensorduct.o
 	rm -f $@
 	$(AR) rcs $@ $^
 
 # It is never unloaded, since its thread and its handlers for fork and SIGBUS outlast their last user.
-$(BUILD)/libtensorduct.so: $(OBJECTS)
+$(BUILD)/libtensorduct.so: $(BUILD)/tensorduct.o
 	$(CC) -shared -pthread $(CFLAGS) $(LDFLAGS) -Wl,-z,nodelete -Wl,-soname,libtensorduct.so.$(ABI) -o $@.$(ABI) $^
 	ln -sf libtensorduct.so.$(ABI) $@
 

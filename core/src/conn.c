@@ -70,7 +70,7 @@ td_status tdi_conn_send(tdi_conn *conn, td_call *call, uint32_t plan_id) {
 }
 
 // Frees a slot, and ends its call.
-static void finish(tdi_conn *conn, size_t index, td_status code, const char *why) {
+static void finish_slot(tdi_conn *conn, size_t index, td_status code, const char *why) {
 	tdi_slot *slot = &conn->slots[index];
 	tdi_word *row = conn->link->row;
 	tdi_word *counters = conn->model->endpoint.counters;
@@ -123,7 +123,7 @@ static td_status deliver(tdi_conn *conn, tdi_header header, td_message **respons
 	if (final && code != TD_OK) {
 		td_text text = tdi_extensions_error(&(*response)->extensions);
 		tdi_fail(code, "%.*s", (int)text.size_bytes, text.data);
-		finish(conn, index, code, td_last_error());
+		finish_slot(conn, index, code, td_last_error());
 		return TD_OK;
 	}
 	if (call != NULL && ((header.flags & TDI_RESPONSE) != 0 || code != TD_OK)) {
@@ -135,7 +135,7 @@ static td_status deliver(tdi_conn *conn, tdi_header header, td_message **respons
 		tdi_event_signal(&call->changed);
 	}
 	if (final) {
-		finish(conn, index, TD_OK, NULL);
+		finish_slot(conn, index, TD_OK, NULL);
 	}
 	return TD_OK;
 }
@@ -156,7 +156,7 @@ static td_status receive_reply(tdi_conn *conn, tdi_header header, tdi_body body)
 	return status;
 }
 
-static td_status receive(void *owner, tdi_header header, tdi_body body) {
+static td_status receive_from_stub(void *owner, tdi_header header, tdi_body body) {
 	switch (header.kind) {
 	case TDI_REPLY:
 		return receive_reply(owner, header, body);
@@ -170,7 +170,7 @@ static td_status receive(void *owner, tdi_header header, tdi_body body) {
 	return TDI_VIOLATION("a stub sent a record of kind %d", header.kind);
 }
 
-static void ended(void *owner, const tdi_failure *cause) {
+static void on_stub_lost(void *owner, const tdi_failure *cause) {
 	tdi_conn *conn = owner;
 	td_model *model = conn->model;
 	tdi_failure *failure = &model->link_failure;
@@ -182,10 +182,10 @@ static void ended(void *owner, const tdi_failure *cause) {
 	}
 	for (size_t i = 0; i < conn->slot_count; i++) {
 		if (conn->slots[i].id != 0) {
-			finish(conn, i, failure->code, failure->text);
+			finish_slot(conn, i, failure->code, failure->text);
 		}
 	}
 	tdi_instance_unlinked(conn);
 }
 
-const tdi_link_handler tdi_conn_handler = {receive, ended};
+const tdi_link_handler tdi_conn_handler = {receive_from_stub, on_stub_lost};

@@ -47,6 +47,12 @@ void tdi_endpoint_poll(tdi_endpoint *endpoint) {
 	}
 }
 
+void tdi_endpoints_poll(void) {
+	TDI_EACH (node, &tdi_endpoints) {
+		tdi_endpoint_poll(TDI_OWNER(node, tdi_endpoint, node));
+	}
+}
+
 static bool has_event(const struct epoll_event *events, int count, int fd) {
 	for (int i = 0; i < count; i++) {
 		if (events[i].data.fd == fd) {

@@ -117,6 +117,8 @@ td_status tdi_endpoint_watch_bell(tdi_endpoint *endpoint, int bell);
 
 // Handles the records that have arrived.
 void tdi_endpoint_poll(tdi_endpoint *endpoint);
+// Does so for every endpoint. It is for those who wait for memory, since a release wakes nobody.
+void tdi_endpoints_poll(void);
 // Handles the sockets that are readable, and so any death.
 void tdi_endpoint_look(tdi_endpoint *endpoint);
 // Has each record read as soon as it comes, until the next wait.

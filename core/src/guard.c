@@ -17,7 +17,7 @@ struct tdi_guard {
 
 static tdi_guard *_Atomic guards;
 static struct sigaction previous_action;
-static size_t page_bytes;
+static size_t guarded_page_bytes;
 
 static bool mend(uintptr_t address) {
 	for (tdi_guard *guard = guards; guard != NULL; guard = guard->next) {
@@ -27,7 +27,7 @@ static bool mend(uintptr_t address) {
 			continue;
 		}
 		atomic_store(guard->truncated, true);
-		uintptr_t page = address - address % page_bytes;
+		uintptr_t page = address - address % guarded_page_bytes;
 		int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
 		return mmap((void *)page, start + size - page, guard->protection, flags, -1, 0) != MAP_FAILED;
 	}
@@ -54,7 +54,7 @@ static void on_fault(int number, siginfo_t *info, void *context) {
 
 tdi_guard *tdi_guard_add(void *start, size_t size, int protection, atomic_bool *truncated) {
 	if (guards == NULL) {
-		page_bytes = tdi_page_bytes();
+		guarded_page_bytes = tdi_page_bytes();
 		struct sigaction action = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK};
 		sigaction(SIGBUS, &action, &previous_action);
 	}

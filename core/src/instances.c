@@ -14,7 +14,7 @@ enum { OPEN_INSTANCE = 1, OPEN_TICKET = 2, OPENED_LINK = 1, OPENED_MODEL = 2, OP
 static bool is_linked(const tdi_conn *conn) { return conn->state == TDI_USABLE || conn->state == TDI_RETIRED; }
 
 // Frees a conn that is resting.
-static void forget(tdi_conn *conn) {
+static void forget_conn(tdi_conn *conn) {
 	tdi_timer_stop(&conn->timer);
 	tdi_list_remove(&conn->node);
 	free(conn->slots);
@@ -30,7 +30,7 @@ static void rest(tdi_conn *conn) {
 	if (conn->listed) {
 		tdi_timer_by(&conn->timer, tdi_pace_next(&conn->pace));
 	} else {
-		forget(conn);
+		forget_conn(conn);
 	}
 }
 

@@ -142,6 +142,7 @@ static td_status pause_job(td_job *job, int64_t until) {
 	int64_t soon = tdi_now() + TDI_RECHECK;
 	td_status status =
 		tdi_wait(&job->stub->endpoint, &job->stub->progress, (tdi_wait_plan){.until = TDI_MIN(until, soon)});
+	tdi_endpoints_poll();
 	return status == TD_AGAIN && soon < until ? TD_OK : status;
 }
 

@@ -90,7 +90,7 @@ static void fire_timers(void) {
 	set_alarm_by(next);
 }
 
-static void close_descriptors(void) {
+static void close_keeper(void) {
 	tdi_close(&keeper.epoll);
 	tdi_close(&keeper.alarm);
 	keeper.alarm_at = TD_FOREVER;
@@ -115,7 +115,7 @@ static void *keep(void *unused) {
 			port->ready(port);
 		}
 	}
-	close_descriptors();
+	close_keeper();
 	tdi_unlock();
 	return unused;
 }
@@ -145,7 +145,7 @@ td_status tdi_keeper_retain(void) {
 			keeper.epoll >= 0 && keeper.alarm >= 0 && epoll_ctl(keeper.epoll, EPOLL_CTL_ADD, keeper.alarm, &event) == 0;
 		int error = ready ? start_thread() : errno;
 		if (error != 0) {
-			close_descriptors();
+			close_keeper();
 			return tdi_fail(TD_RESOURCE_EXHAUSTED, "starting the library's thread: %s", strerror(error));
 		}
 		set_alarm_by(0); // for timers that have outlasted an earlier thread
@@ -165,7 +165,7 @@ void tdi_keeper_release(void) {
 }
 
 void tdi_keeper_forked(void) {
-	close_descriptors();
+	close_keeper();
 	keeper.users = 0;
 	TDI_EACH (node, &timers) {
 		tdi_list_remove(node);

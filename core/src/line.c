@@ -178,7 +178,7 @@ static void review_soon(td_model *model) {
 td_status tdi_line_start(td_call *call) {
 	td_model *model = call->model;
 	if (call->hungry) {
-		tdi_endpoint_poll(&model->endpoint); // a release wakes nobody
+		tdi_endpoints_poll();
 	}
 	td_status status = call->options.in_order && model->ordered_in_line > 0 ? TD_AGAIN : try_call(call);
 	if (status == TD_AGAIN) {
@@ -323,7 +323,7 @@ static void expire_in_flight(td_model *model, int64_t now) {
 
 static void on_review(tdi_timer *timer) {
 	td_model *model = TDI_OWNER(timer, td_model, review);
-	tdi_endpoint_poll(&model->endpoint);
+	tdi_endpoints_poll();
 	advance(model);
 	int64_t now = tdi_now();
 	expire_line(model, now);

@@ -137,7 +137,7 @@ void tdi_link_notify(tdi_link *link, tdi_header header);
 uint8_t *tdi_link_reserve(tdi_link *link, size_t size);
 // Shows the peer the reserved records and as much of the backlog as fits, and wakes the peer.
 void tdi_link_publish(tdi_link *link);
-// Publishes releases, which a sleeping peer is left to find along with the next record.
+// Publishes releases, which a sleeping peer that allows it is left to find along with the next record.
 void tdi_link_publish_quietly(tdi_link *link);
 // Wakes a peer that has left such releases unread.
 void tdi_link_remind(tdi_link *link);

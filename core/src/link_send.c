@@ -84,7 +84,7 @@ static td_status pass_segment(tdi_link *link, const uint8_t *message, size_t siz
 	return status;
 }
 
-static bool try_to_send(tdi_link *link, const unsent *item) {
+static bool send_unsent(tdi_link *link, const unsent *item) {
 	if (item->segment != NULL) {
 		td_status status = pass_segment(link, item->bytes, item->size, item->segment);
 		if (status > TD_OK) {
@@ -103,7 +103,7 @@ static void send_backlog(tdi_link *link) {
 	tdi_store(link->want_room, 1); // before trying, so that room that the peer makes after the try brings a wake
 	while (!tdi_list_empty(&link->backlog)) {
 		unsent *first = TDI_OWNER(link->backlog.next, unsent, node);
-		if (!tdi_link_open(link) || !try_to_send(link, first)) {
+		if (!tdi_link_open(link) || !send_unsent(link, first)) {
 			return;
 		}
 		tdi_segment_release(remove_unsent(link, first));
@@ -141,12 +141,13 @@ void tdi_link_publish(tdi_link *link) {
 }
 
 void tdi_link_publish_quietly(tdi_link *link) {
-	if (!tdi_link_open(link) || link->corked) {
+	bool has_news = link->writer.reserved != link->writer.published || !tdi_list_empty(&link->backlog);
+	if (!has_news || !tdi_link_open(link) || link->corked) {
 		return;
 	}
-	if (!tdi_list_empty(&link->backlog)) {
+	if (!tdi_list_empty(&link->backlog) || !tdi_link_has(link, TDI_FEATURE_QUIET_RELEASES)) {
 		tdi_link_publish(link);
-	} else if (link->writer.reserved != link->writer.published) {
+	} else {
 		tdi_writer_publish(&link->writer);
 		if (tdi_link_peer_asleep(link)) {
 			link->owes_reminder = true;

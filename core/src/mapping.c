@@ -11,7 +11,7 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
-enum { MAX_SPARES = 32 }; // of each segment
+enum { MAX_SPARE_MAPPINGS = 32 }; // of each segment
 
 // Bits of an entry in /proc/self/pagemap.
 #define PAGE_PRESENT (UINT64_C(1) << 63)
@@ -175,7 +175,7 @@ void tdi_mapping_close(tdi_mapping *mapping) {
 		destroy(mapping);
 		return;
 	}
-	if (segment->spare_count == MAX_SPARES) {
+	if (segment->spare_count == MAX_SPARE_MAPPINGS) {
 		drop_oldest_spare(segment);
 	}
 	tdi_list_append(&segment->spares, &mapping->node);

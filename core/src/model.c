@@ -78,8 +78,8 @@ td_status td_model_new(const char *name, const td_options *options, td_model **r
 	*model = (td_model){
 		.references = 1,
 		.name = tdi_duplicate_string(name),
-		.features = TDI_FEATURE_URGE | TDI_FEATURE_COPIES_KEPT_INPUTS | TDI_FEATURE_EXPECT | TDI_FEATURE_BELL |
-		            (chosen.error_responses ? TDI_FEATURE_ERROR_RESPONSES : 0),
+		.features =
+			TDI_COMMON_FEATURES | TDI_FEATURE_EXPECT | (chosen.error_responses ? TDI_FEATURE_ERROR_RESPONSES : 0),
 	};
 	tdi_list_init(&model->conns);
 	tdi_list_init(&model->schemas);

@@ -176,7 +176,7 @@ static void receive_credit(td_job *job, uint32_t responses) {
 	tdi_outbox_flush(job);
 }
 
-static td_status receive(void *owner, tdi_header header, tdi_body body) {
+static td_status receive_from_caller(void *owner, tdi_header header, tdi_body body) {
 	tdi_peer *peer = owner;
 	size_t slot = tdi_slot_of(header.id);
 	// A cancel, a credit or an urge can cross the call's final reply.
@@ -213,7 +213,7 @@ static td_status receive(void *owner, tdi_header header, tdi_body body) {
 	return TDI_VIOLATION("a backend sent a record of kind %d", header.kind);
 }
 
-static void ended(void *owner, const tdi_failure *cause) {
+static void on_caller_lost(void *owner, const tdi_failure *cause) {
 	tdi_peer *peer = owner;
 	td_stub *stub = peer->stub;
 	if (cause->code != TD_UNAVAILABLE) {
@@ -237,10 +237,9 @@ static void ended(void *owner, const tdi_failure *cause) {
 }
 
 td_status tdi_peer_accept(td_stub *stub, int socket, int pid, uint64_t *id) {
-	static const tdi_link_handler handler = {receive, ended};
+	static const tdi_link_handler handler = {receive_from_caller, on_caller_lost};
 	tdi_endpoint *endpoint = &stub->endpoint;
-	uint64_t features =
-		TDI_FEATURE_URGE | TDI_FEATURE_COPIES_KEPT_INPUTS | TDI_FEATURE_ERROR_RESPONSES | TDI_FEATURE_BELL;
+	uint64_t features = TDI_COMMON_FEATURES | TDI_FEATURE_ERROR_RESPONSES;
 	tdi_link *link = NULL;
 	td_status status =
 		tdi_link_offer(endpoint, socket, endpoint->spin_ns > 0 ? features | TDI_FEATURE_EXPECT : features, &link);

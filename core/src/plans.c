@@ -39,7 +39,7 @@ void tdi_plans_resume(tdi_conn *conn) {
 	}
 }
 
-static void on_retry(tdi_timer *timer) { tdi_plans_resume(TDI_OWNER(timer, tdi_conn, plan_retry)); }
+static void on_plan_retry(tdi_timer *timer) { tdi_plans_resume(TDI_OWNER(timer, tdi_conn, plan_retry)); }
 
 static void drop(cached_plan *cached) {
 	tdi_conn *conn = cached->conn;
@@ -127,7 +127,7 @@ tdi_plan_state tdi_plans_find(tdi_conn *conn, const tdi_plan *plan, uint32_t *id
 
 void tdi_plans_init(tdi_conn *conn) {
 	tdi_list_init(&conn->plans);
-	conn->plan_retry.fire = on_retry;
+	conn->plan_retry.fire = on_plan_retry;
 }
 
 void tdi_plans_clear(tdi_conn *conn) {

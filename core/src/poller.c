@@ -17,7 +17,7 @@ struct td_poller {
 
 static tdi_list pollers = TDI_EMPTY_LIST(pollers);
 
-static void close_descriptors(td_poller *poller) {
+static void close_poller(td_poller *poller) {
 	tdi_close(&poller->epoll);
 	tdi_close(&poller->bell);
 	poller->endpoint_count = 0;
@@ -32,7 +32,7 @@ td_status td_poller_new(td_poller **result) {
 	td_status status = TD_OK;
 	if (poller->epoll < 0 || poller->bell < 0 || epoll_ctl(poller->epoll, EPOLL_CTL_ADD, poller->bell, &event) != 0) {
 		status = tdi_fail_errno(TD_RESOURCE_EXHAUSTED, "making a poller");
-		close_descriptors(poller);
+		close_poller(poller);
 		free(poller);
 	} else {
 		tdi_list_init(&poller->pending);
@@ -167,7 +167,7 @@ void td_poller_free(td_poller *poller) {
 		tdi_watch_stop(TDI_OWNER(node, tdi_watch, node));
 	}
 	tdi_list_remove(&poller->node);
-	close_descriptors(poller);
+	close_poller(poller);
 	tdi_unlock();
 	free(poller->endpoints);
 	free(poller);
@@ -181,6 +181,6 @@ void tdi_pollers_forget(tdi_endpoint *endpoint) {
 
 void tdi_pollers_forked(void) {
 	TDI_EACH (node, &pollers) {
-		close_descriptors(TDI_OWNER(node, td_poller, node));
+		close_poller(TDI_OWNER(node, td_poller, node));
 	}
 }

@@ -31,7 +31,7 @@ void tdi_proto_put_message(tdi_bytes *out, uint32_t field, tdi_bytes *inner) {
 	tdi_bytes_free(inner);
 }
 
-static bool take(tdi_span *in, uint64_t size, tdi_span *taken) {
+static bool take_bytes(tdi_span *in, uint64_t size, tdi_span *taken) {
 	if (size > in->size) {
 		return false;
 	}
@@ -43,7 +43,7 @@ static bool take(tdi_span *in, uint64_t size, tdi_span *taken) {
 bool tdi_proto_next_varint(tdi_span *in, uint64_t *value) {
 	*value = 0;
 	tdi_span byte;
-	for (int shift = 0; shift < 64 && take(in, 1, &byte); shift += 7) {
+	for (int shift = 0; shift < 64 && take_bytes(in, 1, &byte); shift += 7) {
 		*value |= (uint64_t)(byte.data[0] & 0x7F) << shift;
 		if (byte.data[0] < 0x80) {
 			return true;
@@ -63,11 +63,11 @@ bool tdi_proto_next(tdi_span *in, tdi_field *field) {
 	case VARINT:
 		return tdi_proto_next_varint(in, &field->number);
 	case LENGTH_DELIMITED:
-		return tdi_proto_next_varint(in, &size) && take(in, size, &field->bytes);
+		return tdi_proto_next_varint(in, &size) && take_bytes(in, size, &field->bytes);
 	case FIXED64:
-		return take(in, 8, &unused);
+		return take_bytes(in, 8, &unused);
 	case FIXED32:
-		return take(in, 4, &unused);
+		return take_bytes(in, 4, &unused);
 	}
 	return false;
 }

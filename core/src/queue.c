@@ -9,9 +9,9 @@ static const td_queue_policy *policy_of(const td_stub *stub) { return &stub->opt
 
 static bool has_timeouts(const td_queue_policy *policy) { return policy->max_wait_ns > 0 || policy->caller_timeouts; }
 
-static void on_review(tdi_timer *timer) {
+static void on_queue_review(tdi_timer *timer) {
 	td_stub *stub = TDI_OWNER(timer, td_stub, review);
-	tdi_endpoint_poll(&stub->endpoint); // a release wakes nobody
+	tdi_endpoints_poll();
 	tdi_queue_review(stub);
 	if (stub->changed.watch.endpoint != NULL) {
 		tdi_watch_fire(&stub->changed.watch); // an event loop has no timer of its own for a batch's delay
@@ -21,7 +21,7 @@ static void on_review(tdi_timer *timer) {
 td_status tdi_queue_init(td_stub *stub, const td_queue_policy *policy) {
 	tdi_list_init(&stub->queue);
 	tdi_list_init(&stub->held);
-	stub->review.fire = on_review;
+	stub->review.fire = on_queue_review;
 	if (policy->max_batch_rows < 0 || policy->batch_delay_ns < 0 || policy->max_wait_ns < 0 ||
 	    (policy->batches && policy->max_batch_rows == 0)) {
 		return tdi_fail(TD_INVALID_ARGUMENT,

@@ -94,7 +94,7 @@ static void on_unregistered(tdi_rpc *rpc, td_status code) {
 	}
 }
 
-static void on_up(tdi_session *session, tdi_span ticket) {
+static void on_daemon_up(tdi_session *session, tdi_span ticket) {
 	td_stub *stub = TDI_OWNER(session, td_stub, session);
 	tdi_bytes registration = {0}, message = {0};
 	tdi_proto_put_number(&registration, REGISTRATION_INSTANCE, stub->instance);
@@ -110,7 +110,7 @@ static void end_admissions(td_stub *stub) {
 	}
 }
 
-static void on_down(tdi_session *session) {
+static void on_daemon_down(tdi_session *session) {
 	td_stub *stub = TDI_OWNER(session, td_stub, session);
 	end_admissions(stub);
 	if (tdi_session_refused(session)) {
@@ -128,7 +128,7 @@ static void on_quiet_wait(tdi_timer *timer) {
 void tdi_registration_start(td_stub *stub) {
 	stub->instance = tdi_random_id();
 	stub->registration = (tdi_rpc){.message = on_command, .failed = on_unregistered};
-	stub->session = (tdi_session){.endpoint = &stub->endpoint, .up = on_up, .down = on_down};
+	stub->session = (tdi_session){.endpoint = &stub->endpoint, .up = on_daemon_up, .down = on_daemon_down};
 	stub->quiet_wait.fire = on_quiet_wait;
 	tdi_timer_by(&stub->quiet_wait, tdi_now() + QUIET_WAIT);
 	tdi_session_start(&stub->session);

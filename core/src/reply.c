@@ -44,7 +44,7 @@ static td_status route(td_message *reply, const td_tensor *tensor, td_promise pr
 }
 
 // Counts the last entry as made, unless getting its memory has failed.
-static td_status conclude(td_message *reply, const char *name, td_status status) {
+static td_status count_as_made(td_message *reply, const char *name, td_status status) {
 	if (status == TD_OK) {
 		tdi_set_add(&reply->made, reply->entries[reply->count - 1].index);
 		return TD_OK;
@@ -89,7 +89,7 @@ static td_status alloc_output(td_message *reply, td_tensor *given, int64_t timeo
 		given->data = entry->tensor.data;
 		given->size_bytes = entry->tensor.size_bytes;
 	}
-	return conclude(reply, given->name, status);
+	return count_as_made(reply, given->name, status);
 }
 
 static td_status add_output(td_message *reply, const td_tensor *given, td_promise promise, int64_t timeout_ns) {
@@ -114,7 +114,7 @@ static td_status add_output(td_message *reply, const td_tensor *given, td_promis
 		}
 		tdi_unlock();
 	}
-	return conclude(reply, given->name, status);
+	return count_as_made(reply, given->name, status);
 }
 
 static void disown(td_message *reply) { tdi_job_release(reply->owner); }

@@ -118,7 +118,7 @@ static void take_options(td_call *call, const td_call_options *options) {
 }
 
 // Does the part of submitting after whose failure the inputs are still the caller's.
-static td_status prepare(td_call *call, const td_call_options *options) {
+static td_status prepare_call(td_call *call, const td_call_options *options) {
 	td_model *model = call->model;
 	tdi_bytes *extensions = &call->request->extensions;
 	td_status status = tdi_model_use(model);
@@ -151,7 +151,7 @@ static td_status submit(td_message *request, const td_call_options *options, td_
 	}
 	td_call *call = tdi_call_new(model, TDI_FOR_RESPONSES, options->timeout_ns);
 	call->request = request;
-	td_status status = prepare(call, options);
+	td_status status = prepare_call(call, options);
 	if (status != TD_OK) {
 		tdi_call_free(call);
 		return status;

@@ -13,7 +13,7 @@ static uint64_t frame_bytes(uint64_t record_bytes) {
 
 static uint8_t *at_cursor(const tdi_ring *ring, uint64_t cursor) { return ring->data + (cursor & (ring->size - 1)); }
 
-static td_status check_room(tdi_writer *writer, uint64_t end) {
+static td_status see_head(tdi_writer *writer, uint64_t end) {
 	uint64_t head = tdi_load(writer->ring.head);
 	if (head - writer->seen_head > writer->published - writer->seen_head || head % TDI_FRAME_ALIGN != 0) {
 		return TD_INTERNAL;
@@ -29,7 +29,7 @@ td_status tdi_writer_reserve(tdi_writer *writer, size_t size, uint8_t **record) 
 	uint64_t skip = frame > before_end ? before_end : 0;
 	uint64_t end = writer->reserved + skip + frame;
 	if (end - writer->seen_head > ring->size) {
-		td_status status = check_room(writer, end);
+		td_status status = see_head(writer, end);
 		if (status != TD_OK) {
 			return status;
 		}

@@ -102,7 +102,7 @@ void tdi_rpc_cancel(tdi_session *session, tdi_rpc *rpc) {
 	}
 }
 
-static void deliver(tdi_rpc *rpc, uint32_t kind, tdi_span payload) {
+static void deliver_frame(tdi_rpc *rpc, uint32_t kind, tdi_span payload) {
 	if (kind == MESSAGE) {
 		rpc->message(rpc, payload);
 	} else if (kind == END && payload.size >= STATUS_BYTES) {
@@ -117,11 +117,11 @@ static void deliver(tdi_rpc *rpc, uint32_t kind, tdi_span payload) {
 	}
 }
 
-static void dispatch(tdi_session *session, const uint8_t *header, tdi_span payload) {
+static void dispatch_frame(tdi_session *session, const uint8_t *header, tdi_span payload) {
 	TDI_EACH (node, &session->rpcs) {
 		tdi_rpc *rpc = TDI_OWNER(node, tdi_rpc, node);
 		if (rpc->id == tdi_get32(header + CALL_ID)) {
-			deliver(rpc, tdi_get32(header + KIND), payload);
+			deliver_frame(rpc, tdi_get32(header + KIND), payload);
 			return;
 		}
 	}
@@ -141,7 +141,7 @@ static void read_frames(tdi_session *session) {
 			                             size, MAX_FRAME_BYTES));
 		} else if (input.size - at - FRAME_HEADER_BYTES >= size) {
 			at += FRAME_HEADER_BYTES + size;
-			dispatch(session, header, (tdi_span){header + FRAME_HEADER_BYTES, size});
+			dispatch_frame(session, header, (tdi_span){header + FRAME_HEADER_BYTES, size});
 		} else {
 			break;
 		}
@@ -170,7 +170,7 @@ static void on_ready(tdi_port *port) {
 	}
 }
 
-static void on_deposited(tdi_exchange *exchange, td_status status, tdi_packet *answer) {
+static void on_counters_deposited(tdi_exchange *exchange, td_status status, tdi_packet *answer) {
 	tdi_session *session = TDI_OWNER(exchange, tdi_session, exchange);
 	if (status != TD_OK) {
 		tdi_session_restart(session, status);
@@ -192,7 +192,7 @@ static void on_connected(tdi_exchange *exchange, td_status status, tdi_packet *a
 	if (status == TD_OK) {
 		tdi_packet_take(answer, 0);
 		session->state = TDI_SESSION_DEPOSITING;
-		exchange->done = on_deposited;
+		exchange->done = on_counters_deposited;
 		status = tdi_exchange_start(exchange, &session->endpoint->socket_path, 'D', (tdi_span){0},
 		                            session->endpoint->counters_segment->fd);
 	}

@@ -7,9 +7,9 @@
 
 static void review(tdi_timer *timer);
 
-static tdi_timer timer = {.fire = review};
-static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
-static enum { NOBODY_WAITS, WAITING, SHORT } state;
+static tdi_timer shortage_timer = {.fire = review};
+static pthread_cond_t shortage_found = PTHREAD_COND_INITIALIZER;
+static enum { NOBODY_WAITS, WAITING, SHORT } collector;
 
 // Endpoints that share the ledger share a budget, which counts once.
 static size_t held_bytes(void) {
@@ -65,7 +65,7 @@ static outlook review_endpoint(tdi_endpoint *endpoint) {
 
 static void review(tdi_timer *unused) {
 	(void)unused;
-	if (state != WAITING || held_bytes() <= TDI_SMALL_BYTES) {
+	if (collector != WAITING || held_bytes() <= TDI_SMALL_BYTES) {
 		return;
 	}
 	outlook worst = CALM;
@@ -74,16 +74,16 @@ static void review(tdi_timer *unused) {
 		worst = TDI_MAX(worst, own);
 	}
 	if (worst == IS_SHORT) {
-		state = SHORT;
-		pthread_cond_broadcast(&changed);
+		collector = SHORT;
+		pthread_cond_broadcast(&shortage_found);
 	} else if (worst == MAY_CHANGE) {
 		tdi_shortage_review_soon();
 	}
 }
 
 void tdi_shortage_review_soon(void) {
-	if (state == WAITING && !tdi_timer_set(&timer)) {
-		tdi_timer_by(&timer, tdi_now() + REVIEW_PERIOD);
+	if (collector == WAITING && !tdi_timer_set(&shortage_timer)) {
+		tdi_timer_by(&shortage_timer, tdi_now() + REVIEW_PERIOD);
 	}
 }
 
@@ -97,15 +97,15 @@ void td_await_shortage(void) {
 			link->least_borrowed_bytes = link->borrowed_bytes;
 		}
 	}
-	state = WAITING;
+	collector = WAITING;
 	tdi_shortage_review_soon();
-	while (state == WAITING) {
-		pthread_cond_wait(&changed, &tdi_mutex);
+	while (collector == WAITING) {
+		pthread_cond_wait(&shortage_found, &tdi_mutex);
 	}
 	tdi_unlock();
 }
 
 void tdi_shortage_forked(void) {
-	state = NOBODY_WAITS;
-	changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+	collector = NOBODY_WAITS;
+	shortage_found = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 }

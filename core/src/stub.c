@@ -74,23 +74,25 @@ void td_stub_stop(td_stub *stub) {
 	errno = saved_errno;
 }
 
-static void shut(td_stub *stub) {
+static void shut_stub(td_stub *stub) {
 	enter(stub, TDI_STOPPED);
 	tdi_endpoint_close(&stub->endpoint, TD_UNAVAILABLE, "the stub is stopping");
 	tdi_timer_stop(&stub->review);
 	tdi_event_signal(&stub->progress);
 }
 
-static void on_room(tdi_endpoint *endpoint) { tdi_event_signal(&TDI_OWNER(endpoint, td_stub, endpoint)->progress); }
+static void on_stub_room(tdi_endpoint *endpoint) {
+	tdi_event_signal(&TDI_OWNER(endpoint, td_stub, endpoint)->progress);
+}
 
-static void on_fork(tdi_endpoint *endpoint) {
+static void on_stub_forked(tdi_endpoint *endpoint) {
 	td_stub *stub = TDI_OWNER(endpoint, td_stub, endpoint);
 	tdi_close(&stub->stop_bell); // which would stop the parent
 	tdi_failure_set(&stub->refusal, TD_FAILED_PRECONDITION, "the stub was opened before this process was forked");
-	shut(stub);
+	shut_stub(stub);
 }
 
-static const tdi_role role = {.name = "stub", .serves = true, .room = on_room, .forked = on_fork};
+static const tdi_role role = {.name = "stub", .serves = true, .room = on_stub_room, .forked = on_stub_forked};
 
 void tdi_stub_release(td_stub *stub) {
 	stub->references--;
@@ -152,7 +154,7 @@ td_status td_stub_open(const td_declaration *declaration, const td_options *opti
 	if (status == TD_OK) {
 		*result = stub;
 	} else {
-		shut(stub);
+		shut_stub(stub);
 		tdi_stub_release(stub);
 	}
 	tdi_unlock();
@@ -275,7 +277,7 @@ td_stub_usage td_stub_get_usage(td_stub *stub) {
 
 void td_stub_close(td_stub *stub) {
 	tdi_lock();
-	shut(stub);
+	shut_stub(stub);
 	tdi_unlock();
 }
 
@@ -283,7 +285,7 @@ void td_stub_free(td_stub *stub) {
 	if (stub != NULL) {
 		tdi_lock();
 		tdi_watch_stop(&stub->changed.watch);
-		shut(stub);
+		shut_stub(stub);
 		tdi_stub_release(stub);
 		tdi_unlock();
 	}
