@@ -4,7 +4,7 @@ CFLAGS ?= -O3 -g
 
 ABI      := $(shell sed -n 's/^\#define TD_ABI_VERSION //p' include/tensorduct.h)
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes -Wvla
-REQUIRED := -std=c11 -D_GNU_SOURCE -pthread -fPIC -fvisibility=hidden -Iinclude
+REQUIRED := -std=c11 -D_GNU_SOURCE -pthread -fPIC -fvisibility=hidden -fno-semantic-interposition -fno-plt -Iinclude
 SOURCES  := $(sort $(wildcard src/*.c))
 
 .PHONY: all

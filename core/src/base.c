@@ -59,6 +59,8 @@ static void *or_abort(void *memory) {
 
 void *tdi_alloc(size_t size_bytes) { return or_abort(malloc(TDI_MAX(size_bytes, 1))); }
 
+void tdi_clear(void *memory, size_t size_bytes) { memset(memory, 0, size_bytes); }
+
 void *tdi_duplicate(const void *source, size_t size_bytes) {
 	void *copy = tdi_alloc(size_bytes);
 	tdi_copy(copy, source, size_bytes);

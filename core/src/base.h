@@ -60,6 +60,34 @@ void *tdi_grow(void *array, size_t *capacity, size_t needed, size_t element_byte
 		}                                                                                                              \
 	} while (0)
 
+// Keeps a few freed structures of one size for the next call, which is quicker than malloc. It needs the lock.
+typedef struct tdi_stock {
+	void *items[16];
+	size_t count;
+} tdi_stock;
+
+// A sanitizer must see each structure go.
+#ifdef __SANITIZE_ADDRESS__
+enum { TDI_REUSES_MEMORY = false };
+#else
+enum { TDI_REUSES_MEMORY = true };
+#endif
+
+static inline void *tdi_stock_take(tdi_stock *stock, size_t size_bytes) {
+	return stock->count > 0 ? stock->items[--stock->count] : tdi_alloc(size_bytes);
+}
+
+static inline void tdi_stock_return(tdi_stock *stock, void *item) {
+	if (TDI_REUSES_MEMORY && stock->count < TDI_COUNT(stock->items)) {
+		stock->items[stock->count++] = item;
+	} else {
+		free(item);
+	}
+}
+
+// Is memset to zero. Inlined, that becomes a string instruction that takes several times as long to start.
+void tdi_clear(void *memory, size_t size_bytes) __attribute__((noinline));
+
 // Is memcpy, but takes NULL with a size of 0.
 static inline void tdi_copy(void *target, const void *source, size_t size_bytes) {
 	if (size_bytes > 0) {

@@ -6,11 +6,15 @@
 #include "tensor.h"
 
 static uint64_t forks;
+static tdi_stock spare_buffers, spare_views;
 static tdi_list mapped_views = TDI_EMPTY_LIST(mapped_views);
 
 static tdi_buffer *new_buffer(tdi_segment *segment, size_t size) {
-	tdi_buffer *buffer = tdi_alloc(sizeof *buffer);
-	*buffer = (tdi_buffer){.segment = tdi_segment_retain(segment), .size = size, .forks = forks};
+	tdi_buffer *buffer = tdi_stock_take(&spare_buffers, sizeof *buffer);
+	tdi_clear(buffer, sizeof *buffer);
+	buffer->segment = tdi_segment_retain(segment);
+	buffer->size = size;
+	buffer->forks = forks;
 	return buffer;
 }
 
@@ -43,7 +47,7 @@ void tdi_buffer_release(tdi_buffer *buffer) {
 		tdi_block_free(buffer->block);
 	}
 	tdi_segment_release(buffer->segment);
-	free(buffer);
+	tdi_stock_return(&spare_buffers, buffer);
 }
 
 void tdi_buffer_end_loan(tdi_buffer *buffer) {
@@ -63,7 +67,7 @@ bool tdi_may_change(const tdi_buffer *buffer, td_promise promise, uint64_t job) 
 }
 
 td_view *tdi_view_in_place(tdi_buffer *buffer, size_t offset, size_t size, bool shared) {
-	td_view *view = tdi_alloc(sizeof *view);
+	td_view *view = tdi_stock_take(&spare_views, sizeof *view);
 	*view = (td_view){
 		.kind = TDI_IN_PLACE,
 		.data = buffer->segment->data + offset,
@@ -85,7 +89,7 @@ td_status tdi_view_map(const td_view *source, tdi_mapping_kind kind, uint64_t jo
 	if (status != TD_OK) {
 		return status;
 	}
-	td_view *view = tdi_alloc(sizeof *view);
+	td_view *view = tdi_stock_take(&spare_views, sizeof *view);
 	*view = (td_view){
 		.kind = TDI_MAPPED,
 		.data = mapping->data + skew,
@@ -134,7 +138,7 @@ void tdi_view_free(td_view *view) {
 	if (view->buffer != NULL) {
 		tdi_buffer_release(view->buffer);
 	}
-	free(view);
+	tdi_stock_return(&spare_views, view);
 }
 
 bool tdi_view_locate(const td_tensor *tensor, size_t *offset) {
@@ -209,7 +213,7 @@ td_status td_region_open(int fd, size_t size_bytes, td_view **view) {
 	}
 	tdi_handle_forks();
 	tdi_lock();
-	tdi_segment *segment;
+	tdi_segment *segment = NULL;
 	td_status status = tdi_segment_open_region(own, size_bytes, &segment);
 	if (status == TD_OK) {
 		*view = tdi_view_in_place(new_buffer(segment, size_bytes), 0, size_bytes, true);

@@ -4,10 +4,11 @@
 #include "model.h"
 #include "tensor.h"
 
+static tdi_stock spare_calls;
+
 td_call *tdi_call_new(td_model *model, tdi_call_kind kind, int64_t timeout_ns) {
-	static const td_call empty; // copying it is quicker than the string instruction that would clear a call
-	td_call *call = tdi_alloc(sizeof *call);
-	*call = empty;
+	td_call *call = tdi_stock_take(&spare_calls, sizeof *call);
+	tdi_clear(call, sizeof *call);
 	model->references++;
 	call->model = model;
 	call->kind = kind;
@@ -70,7 +71,7 @@ void tdi_call_free(td_call *call) {
 	}
 	tdi_failure_clear(&call->failure);
 	tdi_model_release(call->model);
-	free(call);
+	tdi_stock_return(&spare_calls, call);
 }
 
 void td_call_free(td_call *call) {

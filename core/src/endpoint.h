@@ -23,6 +23,7 @@
 
 #include "counters.h"
 #include "heap.h"
+#include "ring.h"
 #include "settings.h"
 
 typedef struct tdi_link tdi_link;
@@ -55,6 +56,7 @@ typedef struct tdi_pacing {
 typedef struct tdi_mark {
 	const tdi_word *word;
 	uint64_t value;
+	const tdi_ring *ring; // if the word is its tail
 } tdi_mark;
 
 struct tdi_endpoint {
@@ -165,10 +167,11 @@ void tdi_event_signal_one(tdi_event *event);
 void tdi_event_expect(tdi_endpoint *endpoint, tdi_event *event, int64_t start, int64_t usual);
 
 typedef struct tdi_wait_plan {
-	int64_t until;        // as from tdi_until
-	bool spins;           // the signal may well come within microseconds
-	bool only_spins;      // and the wait ends with the spin
-	size_t payload_bytes; // that the peer is expected to read or write first
+	int64_t until;         // as from tdi_until
+	bool spins;            // the signal may well come within microseconds
+	bool only_spins;       // and the wait ends with the spin
+	size_t payload_bytes;  // that the peer is expected to read or write first
+	int64_t *signalled_at; // unless this is NULL, a spin that sees the signal stores its latest reading of the clock
 } tdi_wait_plan;
 
 // Lets go of the lock until a signal. Call it in a loop on a condition. It returns TD_OK, TD_AGAIN or TD_INTERRUPTED.

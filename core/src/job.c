@@ -7,6 +7,8 @@
 // How long a stream's reader may keep a stub's only thread from other callers.
 #define RIVAL_LIMIT TDI_SECOND
 
+tdi_stock tdi_spare_jobs;
+
 void tdi_job_release(td_job *job) {
 	job->references--;
 	if (job->references > 0) {
@@ -20,7 +22,7 @@ void tdi_job_release(td_job *job) {
 	tdi_failure_clear(&job->cause);
 	tdi_peer_release(job->peer);
 	tdi_stub_release(job->stub);
-	free(job);
+	tdi_stock_return(&tdi_spare_jobs, job);
 }
 
 static td_status check_deadline(const td_job *job) {

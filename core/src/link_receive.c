@@ -163,7 +163,7 @@ td_status tdi_link_find_segment(tdi_link *link, uint32_t id, tdi_segment **segme
 }
 
 static td_status receive_release(tdi_link *link, tdi_header header) {
-	tdi_lease *lease;
+	tdi_lease *lease = NULL;
 	td_status status = tdi_link_find_lease(link, header.id, &lease);
 	if (status == TD_OK) {
 		tdi_link_end_lease(link, lease, (header.flags & TDI_ABANDON) != 0);
@@ -208,8 +208,8 @@ static td_status read_records(tdi_link *link) {
 	// arming, so they bring a wake of their own.
 	size_t most = link->reader.ring.size / TDI_FRAME_ALIGN + 1;
 	for (size_t count = 0; count < most; count++) {
-		const uint8_t *record;
-		size_t size;
+		const uint8_t *record = NULL;
+		size_t size = 0;
 		uint64_t epoch = link->epoch;
 		td_status status = tdi_reader_next(&link->reader, &record, &size);
 		if (status == TD_OK) {

@@ -12,12 +12,7 @@ enum {
 	KEPT_ENTRIES = 16, // by a message that waits to be used again
 };
 
-// A sanitizer must see each message go.
-#ifdef __SANITIZE_ADDRESS__
-enum { MAX_SPARES = 0 };
-#else
-enum { MAX_SPARES = 64 };
-#endif
+enum { MAX_SPARES = TDI_REUSES_MEMORY ? 64 : 0 };
 
 struct tdi_chunk {
 	tdi_chunk *earlier;
@@ -132,10 +127,9 @@ static void *scratch_copy(td_message *message, const void *source, size_t size) 
 }
 
 tdi_entry *tdi_message_push(td_message *message) {
-	static const tdi_entry empty; // copying it is quicker than the string instruction that would clear an entry
 	TDI_RESERVE(message->entries, message->capacity, message->count + 1);
 	tdi_entry *entry = &message->entries[message->count++];
-	*entry = empty;
+	tdi_clear(entry, sizeof *entry);
 	return entry;
 }
 

@@ -110,9 +110,8 @@ static void note_shared_inputs(td_job *job) {
 }
 
 static td_job *new_job(tdi_peer *peer, tdi_header header, const tdi_plan *plan, td_message *inputs) {
-	static const td_job empty; // copying it is quicker than the string instruction that would clear a job
-	td_job *job = tdi_alloc(sizeof *job);
-	*job = empty;
+	td_job *job = tdi_stock_take(&tdi_spare_jobs, sizeof *job);
+	tdi_clear(job, sizeof *job);
 	job->references = 1;
 	job->stub = peer->stub;
 	job->peer = peer;

@@ -279,7 +279,7 @@ static size_t choose(td_stub *stub, size_t capacity, int64_t *look_again) {
 	return 0;
 }
 
-size_t tdi_queue_take(td_stub *stub, td_job **jobs, size_t capacity, int64_t *look_again) {
+size_t tdi_queue_take(td_stub *stub, td_job **jobs, size_t capacity, int64_t now, int64_t *look_again) {
 	tdi_queue_review(stub);
 	size_t count = choose(stub, capacity == 0 ? SIZE_MAX : capacity, look_again);
 	if (count == 0 || capacity == 0) {
@@ -291,7 +291,7 @@ size_t tdi_queue_take(td_stub *stub, td_job **jobs, size_t capacity, int64_t *lo
 		tdi_queue_remove(jobs[i]);
 		rows += jobs[i]->rows;
 	}
-	int64_t now = tdi_now();
+	now = now == 0 ? tdi_now() : now;
 	for (size_t i = 0; i < count; i++) {
 		tdi_job_begin_running(jobs[i], now, (uint32_t)count, (uint32_t)rows);
 	}

@@ -106,6 +106,8 @@ td_message *td_request_new(td_model *model) {
 	return request;
 }
 
+static const td_call_options no_options;
+
 static void take_options(td_call *call, const td_call_options *options) {
 	call->options = *options;
 	const char **outputs =
@@ -168,7 +170,7 @@ static td_status submit(td_message *request, const td_call_options *options, td_
 
 td_status td_request_submit(td_message *request, const td_call_options *options, td_call **call) {
 	tdi_lock();
-	td_status status = submit(request, options != NULL ? options : &(td_call_options){0}, call);
+	td_status status = submit(request, options != NULL ? options : &no_options, call);
 	if (status == TD_OK) {
 		tdi_endpoint_request_tick(&(*call)->model->endpoint); // in case nobody waits for the reply
 	}
@@ -177,7 +179,7 @@ td_status td_request_submit(td_message *request, const td_call_options *options,
 }
 
 td_status td_request_call(td_message *request, const td_call_options *given, td_message **result) {
-	td_call_options options = given != NULL ? *given : (td_call_options){0};
+	td_call_options options = *(given != NULL ? given : &no_options);
 	options.single = true;
 	td_call *call = NULL;
 	tdi_lock();

@@ -62,6 +62,12 @@ void tdi_writer_publish(tdi_writer *writer) {
 	}
 }
 
+void tdi_ring_prefetch(const tdi_ring *ring, uint64_t from, uint64_t to) {
+	for (uint64_t ahead = 0; ahead < TDI_MIN(to - from, PREFETCH_BYTES); ahead += TDI_FRAME_ALIGN) {
+		__builtin_prefetch(at_cursor(ring, from + ahead));
+	}
+}
+
 static td_status see_tail(tdi_reader *reader) {
 	uint64_t tail = tdi_load(reader->ring.tail);
 	uint64_t unread = tail - reader->read;
@@ -73,9 +79,7 @@ static td_status see_tail(tdi_reader *reader) {
 		                     tail, reader->read, reader->ring.size);
 	}
 	reader->seen_tail = tail;
-	for (uint64_t ahead = 0; ahead < TDI_MIN(unread, PREFETCH_BYTES); ahead += TDI_FRAME_ALIGN) {
-		__builtin_prefetch(at_cursor(&reader->ring, reader->read + ahead));
-	}
+	tdi_ring_prefetch(&reader->ring, reader->read, tail);
 	return TD_OK;
 }
 

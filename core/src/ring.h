@@ -17,6 +17,9 @@ typedef struct tdi_ring {
 // Such a frame fits an empty ring wherever the cursors stand.
 static inline size_t tdi_ring_max_record(const tdi_ring *ring) { return ring->size / 2 - TDI_FRAME_HEADER_BYTES; }
 
+// Starts fetching the first frames between two cursors, which need not be valid.
+void tdi_ring_prefetch(const tdi_ring *ring, uint64_t from, uint64_t to);
+
 typedef struct tdi_writer {
 	tdi_ring ring;
 	uint64_t reserved, published;

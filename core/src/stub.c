@@ -187,17 +187,20 @@ static td_status await_jobs(td_stub *stub, int64_t until, td_job **jobs, size_t 
 		stub->endpoint.used = true;
 		tdi_endpoint_request_tick(&stub->endpoint);
 	}
+	int64_t now = 0;
 	for (;;) {
 		td_status status = check_state(stub);
 		if (status != TD_OK) {
 			return status;
 		}
 		int64_t look_again = stub->state == TDI_DRAINING ? stub->drain_end : TD_FOREVER;
-		*count = tdi_queue_take(stub, jobs, capacity, &look_again);
+		*count = tdi_queue_take(stub, jobs, capacity, now, &look_again);
 		if (*count > 0) {
 			return TD_OK;
 		}
+		now = 0;
 		tdi_wait_plan plan = {.until = TDI_MIN(until, look_again),
+		                      .signalled_at = &now,
 		                      .spins = tdi_list_empty(&stub->held),
 		                      .payload_bytes = stub->last_bytes};
 		status = tdi_wait(&stub->endpoint, &stub->changed, plan);
@@ -257,7 +260,7 @@ td_status td_poller_watch_stub(td_poller *poller, td_stub *stub, uint64_t tag) {
 	if (status == TD_OK) {
 		int64_t look_again = stub->state == TDI_DRAINING ? stub->drain_end : TD_FOREVER;
 		bool drained = stub->state == TDI_DRAINING && tdi_list_empty(&stub->peers);
-		if (stub->state == TDI_STOPPED || drained || tdi_queue_take(stub, NULL, 0, &look_again) > 0) {
+		if (stub->state == TDI_STOPPED || drained || tdi_queue_take(stub, NULL, 0, 0, &look_again) > 0) {
 			tdi_event_signal_one(&stub->changed);
 		} else {
 			tdi_timer_by(&stub->review, look_again);

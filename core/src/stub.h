@@ -157,14 +157,17 @@ void tdi_queue_resume(td_job *job);
 // Takes a job out of the queue, or from among those held, if it is there.
 void tdi_queue_remove(td_job *job);
 // Moves the jobs that are to run next to `jobs`, and returns their number. With none, *look_again is when
-// there will be some, even if nothing is signalled. A capacity of 0 only asks whether there are any.
-size_t tdi_queue_take(td_stub *stub, td_job **jobs, size_t capacity, int64_t *look_again);
+// there will be some, even if nothing is signalled. A capacity of 0 only asks whether there are any. `now` is 0
+// unless the clock has just been read.
+size_t tdi_queue_take(td_stub *stub, td_job **jobs, size_t capacity, int64_t now, int64_t *look_again);
 // Reports whether a job must make no more outputs for now, because of the replies that its caller holds.
 bool tdi_queue_holds_back(td_job *job);
 // Lets held jobs go on, or fails them, and fails those that have waited for too long.
 void tdi_queue_review(td_stub *stub);
 
 // job.c
+
+extern tdi_stock tdi_spare_jobs;
 
 void tdi_job_release(td_job *job);
 // Is td_job_check, with no look at the link.

@@ -19,7 +19,7 @@
 #define LONE_YIELD (10 * TDI_MICROSECOND)
 
 enum { MAX_SPIN_SKIPS = 128 };
-enum { LOOKS_PER_READING = 128 }; // of rings, between two readings of the clock
+enum { LOOKS_PER_READING = 512 }; // of rings, between two readings of the clock
 
 typedef enum place {
 	ELSEWHERE,  // it has the lock
@@ -140,9 +140,9 @@ static size_t mark_links(tdi_endpoint *endpoint) {
 		tdi_link *link = TDI_OWNER(node, tdi_link, node);
 		tdi_link_release_room(link);
 		TDI_RESERVE(endpoint->marks, endpoint->mark_capacity, count + 2);
-		endpoint->marks[count++] = (tdi_mark){link->reader.ring.tail, link->reader.read};
+		endpoint->marks[count++] = (tdi_mark){link->reader.ring.tail, link->reader.read, &link->reader.ring};
 		if (!tdi_list_empty(&link->backlog)) {
-			endpoint->marks[count++] = (tdi_mark){link->writer.ring.head, link->writer.seen_head};
+			endpoint->marks[count++] = (tdi_mark){link->writer.ring.head, link->writer.seen_head, NULL};
 		}
 	}
 	return count;
@@ -158,7 +158,11 @@ static void watch_marks(const tdi_endpoint *endpoint, const tdi_mark *marks, siz
 	for (;;) {
 		for (size_t looks = 0; looks < LOOKS_PER_READING; looks += count + 1) {
 			for (size_t i = 0; i < count; i++) {
-				if (tdi_load(marks[i].word) != marks[i].value) {
+				uint64_t value = tdi_load(marks[i].word);
+				if (value != marks[i].value) {
+					if (marks[i].ring != NULL) {
+						tdi_ring_prefetch(marks[i].ring, marks[i].value, value);
+					}
 					return;
 				}
 			}
@@ -336,6 +340,9 @@ static td_status wait_for_signal(tdi_waiter *waiter, tdi_wait_plan plan) {
 		int64_t now = spin(waiter, endpoint->spin_ns + pass_time(plan.payload_bytes), plan.until, &endpoint->eager);
 		if (waiter->signalled) {
 			note_wait_end(endpoint, now);
+			if (plan.signalled_at != NULL) {
+				*plan.signalled_at = now;
+			}
 			return TD_OK;
 		}
 		may_be_interrupted = true;
