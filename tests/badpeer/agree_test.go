@@ -105,29 +105,27 @@ func (d *decoder) decode(encode func(record) []byte) (outcome, []byte) {
 	return got, sent
 }
 
-func TestGoAndPythonDecodeAlike(t *testing.T) {
-	for _, role := range roles {
-		t.Run(role, func(t *testing.T) {
-			t.Parallel()
-			inGo, inPython := decoder{world: newWorld(t, "go", role)}, decoder{world: newWorld(t, "python", role)}
-			verdicts := map[string]int{}
-			compare := func(name string, encode func(record) []byte) {
-				a, sent := inGo.decode(encode)
-				b, _ := inPython.decode(encode)
-				if verdicts[a.verdict]++; a.verdict != b.verdict || a.verdict == accepted && a != b {
-					t.Errorf("%s\nGo %s: %s\nPython %s: %s\nrecord: %x", name, a.verdict, a.text, b.verdict, b.text, sent)
-				}
+func TestEveryLanguageDecodesAlike(t *testing.T) {
+	againstEach(t, languages[1:], roles, func(t *testing.T, w *world) {
+		inGo, inOther := decoder{world: newWorld(t, "go", w.role)}, decoder{world: w}
+		verdicts := map[string]int{}
+		compare := func(name string, encode func(record) []byte) {
+			a, sent := inGo.decode(encode)
+			b, _ := inOther.decode(encode)
+			verdicts[a.verdict]++
+			if a.verdict != b.verdict || a.verdict == accepted && a != b {
+				t.Errorf("%s\ngo %s: %s\n%s %s: %s\nrecord: %x", name, a.verdict, a.text, w.language, b.verdict, b.text, sent)
 			}
-			for name, encode := range corners {
-				compare(name, encode)
-			}
-			for i := range cases(t) {
-				compare(fmt.Sprint("case ", i), func(r record) []byte { return mutated(r, seeded(t, i)) })
-			}
-			t.Log(verdicts)
-			for _, verdict := range []string{accepted, callFailed, linkEnded} {
-				assert.Greater(t, verdicts[verdict], cases(t)/10, "Go %s", verdict)
-			}
-		})
-	}
+		}
+		for name, encode := range corners {
+			compare(name, encode)
+		}
+		for i := range cases(t) {
+			compare(fmt.Sprint("case ", i), func(r record) []byte { return mutated(r, seeded(t, i)) })
+		}
+		t.Log(verdicts)
+		for _, verdict := range []string{accepted, callFailed, linkEnded} {
+			assert.Greater(t, verdicts[verdict], cases(t)/10, "Go %s", verdict)
+		}
+	})
 }

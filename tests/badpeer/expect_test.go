@@ -20,13 +20,15 @@ func (m *mock) takeCallAfterAPause() {
 }
 
 func TestAStubThatOffersTheFeatureIsToldOfACallAhead(t *testing.T) {
-	m := newWorld(t, "go", "backend").connectOffering(featureExpect)
-	spins := runtime.NumCPU() > 1
-	m.await("the stub is told, unless the backend has one core", func() bool {
-		m.takeCallAfterAPause()
-		return m.kinds[kindExpect] > 0 == spins
+	againstEach(t, []string{"go", "c"}, roles[1:], func(t *testing.T, w *world) {
+		m := w.connectOffering(featureExpect)
+		spins := runtime.NumCPU() > 1
+		m.await("the stub is told, unless the backend has one core", func() bool {
+			m.takeCallAfterAPause()
+			return m.kinds[kindExpect] > 0 == spins
+		})
+		assert.LessOrEqual(t, m.kinds[kindExpect], m.kinds[kindCall])
 	})
-	assert.LessOrEqual(t, m.kinds[kindExpect], m.kinds[kindCall])
 }
 
 func TestAStubWithoutTheFeatureIsNeverToldOfACallAhead(t *testing.T) {

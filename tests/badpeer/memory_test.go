@@ -88,7 +88,7 @@ func TestAHeldBlockNeverChanges(t *testing.T) {
 func TestABlockThatWasLentOnNeverChanges(t *testing.T) {
 	for i, language := range languages {
 		t.Run(language+" relay", func(t *testing.T) {
-			w := emptyWorld(t, languages[1-i], "backend")
+			w := emptyWorld(t, languages[(i+1)%len(languages)], "backend")
 			w.real = w.start(w.language, "backend", "relay")
 			relay := w.start(language, "relay")
 			m := w.connect()

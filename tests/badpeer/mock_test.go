@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	messageHello, messageWake, messageSegment, messageBye, messageRegion = 1, 2, 3, 4, 5
+	messageHello, messageWake, messageSegment, messageBye, messageRegion, messageBell = 1, 2, 3, 4, 5, 6
 
 	tailAt, headAt, sleepAt, wantRoomAt, ringAt = 128, 256, 384, 392, 512
 
@@ -39,11 +39,14 @@ type mock struct {
 	farSocket *os.File // a backend's copy of the stub's end, until the handshake is over
 	table     *counters.Table
 	own, heap segment
-	leave     func() // ends a stub's registration
+	bell      *os.File // that it rings, if it has sent one
+	leave     func()   // ends a stub's registration
 
 	peer, peerTable segment
 	mapped          map[uint32]segment
 	held            []segment
+	peerBell        *os.File
+	wakes           int // that came on the socket
 
 	features              byte // that it offers
 	plan                  uint32
@@ -105,7 +108,7 @@ func (m *mock) free() {
 	delete(m.mocks, m)
 	m.leave()
 	m.table.Close()
-	_, _ = m.socket.Close(), m.farSocket.Close()
+	_, _, _, _ = m.socket.Close(), m.farSocket.Close(), m.bell.Close(), m.peerBell.Close()
 	for _, s := range m.held {
 		_, _ = unix.Munmap(s.memory), s.Close()
 	}
@@ -146,6 +149,10 @@ func (m *mock) listen(limit time.Duration) {
 			m.peer, m.peerTable = m.open(files[0], unix.PROT_READ), m.open(files[1], unix.PROT_READ)
 		case messageSegment:
 			m.mapped[le.Uint32(message[4:])] = m.open(files[0], unix.PROT_READ)
+		case messageBell:
+			m.peerBell = files[0]
+		case messageWake:
+			m.wakes++
 		case messageBye:
 			m.bye = string(message[1:n])
 		}
@@ -175,7 +182,12 @@ func (m *mock) awaitEnd() string {
 func (m *mock) wake() {
 	if epoch := m.peer.word(sleepAt).Load(); epoch != 0 && epoch != m.woken {
 		m.woken = epoch
-		m.post([]byte{messageWake})
+		if m.bell == nil {
+			m.post([]byte{messageWake})
+			return
+		}
+		_, err := m.bell.Write(make([]byte, 8))
+		require.NoError(m.t, err)
 	}
 }
 

@@ -24,7 +24,7 @@ const (
 	budgetBytes = 32 << 20            // of every real process
 )
 
-var languages, roles = []string{"go", "python"}, []string{"stub", "backend"}
+var languages, roles = []string{"go", "python", "c"}, []string{"stub", "backend"}
 
 func setting(t *testing.T, name string, usual int) int {
 	value, err := strconv.Atoi(cmp.Or(os.Getenv("TENSORDUCT_TEST_"+name), strconv.Itoa(usual)))
@@ -68,6 +68,10 @@ func newWorld(t *testing.T, language, role string) *world {
 
 // against runs a test with a real process in each language and each of some roles.
 func against(t *testing.T, roles []string, test func(*testing.T, *world)) {
+	againstEach(t, languages, roles, test)
+}
+
+func againstEach(t *testing.T, languages, roles []string, test func(*testing.T, *world)) {
 	for _, role := range roles {
 		for _, language := range languages {
 			t.Run(language+" "+role, func(t *testing.T) {
@@ -95,10 +99,16 @@ func (w *world) context() context.Context {
 
 func (w *world) start(language string, args ...string) *testkit.Process {
 	command := python(w.t, "peer/peer.py")
-	if language == "go" {
+	switch language {
+	case "go":
 		command = testkit.Build(w.t, "tests/badpeer/peer", "")
+	case "c":
+		command = testkit.BuildC(w.t, "badpeer")
 	}
-	return testkit.Start(w.t, w.path, append([]string{"env", "TENSORDUCT_BUDGET=" + strconv.Itoa(budgetBytes)}, command...), args...)
+	t := w.t
+	p := testkit.Start(t, w.path, append([]string{"env", "TENSORDUCT_BUDGET=" + strconv.Itoa(budgetBytes)}, command...), args...)
+	t.Cleanup(func() { testkit.RequireNoFinding(t, p.Output()) })
+	return p
 }
 
 // connect returns a mock that has made a proper link, and announced its heap as segment 1.

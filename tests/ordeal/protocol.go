@@ -1,6 +1,6 @@
 // Package ordeal tests real processes through kills, stops, long runs and limits.
 //
-// The tests steer peers, written in Go (./peer) and in Python (ordeal_peer.py), with one
+// The tests steer peers, written in Go (./peer), Python (ordeal_peer.py) and C (core/tests/ordeal), with one
 // [Command] on each line of their input. A peer runs its commands concurrently,
 // prints a [Reply] for each, and exits if it ever sees a wrong byte.
 //
@@ -48,6 +48,6 @@ type Reply struct {
 
 	Right, Expired, Cancelled, Lost int     // how the hammer's calls have ended
 	OldestSeconds                   float64 // the age of its oldest call in flight
-	Tasks                           int     // goroutines, or Python's threads
+	Tasks                           int     // goroutines, or threads
 	Objects                         int     // live ones on the language's heap
 }

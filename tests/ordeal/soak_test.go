@@ -46,6 +46,8 @@ func TestSoak(t *testing.T) {
 			{in: golang, serves: "echo", odds: 4}, {in: python, serves: "echo", odds: 1},
 			{in: golang, serves: "stream", odds: 3}, {in: python, serves: "stream", odds: 1},
 			{in: golang, serves: "quick", odds: 3}, {in: golang, odds: 6}, {in: python, odds: 2},
+			{in: clang, serves: "echo"}, {in: clang},
+			{in: clang, serves: "echo", odds: 2}, {in: clang, serves: "stream", odds: 2}, {in: clang, odds: 3},
 		},
 	}
 	for _, seat := range s.seats {
@@ -134,7 +136,7 @@ func (s *soak) awaitLinks() {
 
 func (s *soak) startHammer(seat *seat) {
 	models := slices.Clone(soakModels)
-	if seat.in == golang {
+	if seat.in != python {
 		models = append(models, slices.Repeat([]string{"echo", "quick", "quick"}, 12)...)
 	}
 	seat.hammer = seat.send(Command{Op: "hammer", Models: models, Seed: s.random.Uint64()})

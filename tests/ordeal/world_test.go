@@ -27,7 +27,7 @@ var (
 	seed      = flag.Uint64("seed", 1, "the seed of the soak's random choices")
 	kills     = flag.Int("kills", 12, "the least number of kills in the soak")
 	calls     = flag.Int("calls", 50_000, "the least number of checked calls in the soak")
-	full      = flag.Bool("full", false, "check every byte of 5 GiB, which takes 10 GiB of memory, and pair each language with itself too")
+	full      = flag.Bool("full", false, "check every byte of 5 GiB, which takes 10 GiB of memory, and pair each language with every language")
 	hangLimit = flag.Duration("hang", testkit.Timeout, "how long a peer may take over one command or call")
 )
 
@@ -44,14 +44,15 @@ type language string
 const (
 	golang language = "go"
 	python language = "python"
+	clang  language = "c"
 )
 
-// eachPair runs a test with each language in each role.
+// eachPair runs a test with each language in each role, against Go. With -full it runs every pair.
 func eachPair(t *testing.T, test func(t *testing.T, backend, stub language)) {
 	t.Parallel()
-	for _, backend := range []language{golang, python} {
-		for _, stub := range []language{golang, python} {
-			if backend != stub || *full {
+	for _, backend := range []language{golang, python, clang} {
+		for _, stub := range []language{golang, python, clang} {
+			if (backend == golang) != (stub == golang) || *full {
 				t.Run(fmt.Sprint(backend, "_calls_", stub), func(t *testing.T) { test(t, backend, stub) })
 			}
 		}
@@ -84,6 +85,7 @@ func (w *world) end() {
 	}
 	for p := range w.running {
 		<-p.exited
+		testkit.RequireNoFinding(w, p.log.String())
 		if ended := p.cmd.ProcessState.String(); ended != "signal: killed" {
 			w.Errorf("a process ended with %s: %s", ended, p)
 		} else if w.Failed() && p.log.Len() > 0 {
@@ -110,8 +112,11 @@ func (w *world) startDaemon() {
 // peer starts one, with a budget in bytes unless that is zero.
 func (w *world) peer(in language, budget int, args ...string) *process {
 	command, env := testkit.Build(w, "tests/ordeal/peer", ""), []string(nil)
-	if in == python {
+	switch in {
+	case python:
 		command = []string{interpreter(), "ordeal_peer.py"}
+	case clang:
+		command = testkit.BuildC(w, "ordeal")
 	}
 	if budget > 0 {
 		env = []string{fmt.Sprint("TENSORDUCT_BUDGET=", budget)}

@@ -1,4 +1,4 @@
-// The peer is the real side of a link to the mock. peer.py plays the same roles.
+// The peer is the real side of a link to the mock. peer.py and core/tests/badpeer.c play the same roles.
 package main
 
 import (
