@@ -33,16 +33,16 @@ EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e %/super
 PORTABLE := ./tensor ./shm ./ringbuf $(addprefix ./internal/,wire lease poll pool reuse link)
 SUITES := modules go python clients oldest install faults emulated graphs environments released
 
-.PHONY: test $(SUITES:%=test-%) test-torch qemu compilers core module modules lint lint-examples generate dist soak fuzz conformance compare
+.PHONY: test $(SUITES:%=test-%) test-torch qemu compilers pythons core module modules lint lint-examples generate dist soak fuzz conformance compare
 
 # Two at a time, since much of each is waiting.
 test:
-	@$(MAKE) --no-print-directory qemu compilers
+	@$(MAKE) --no-print-directory qemu compilers pythons
 	@scripts/need curl curl --version
 	@scripts/need openssl openssl version
 	@scripts/need spin spin -V
 	@scripts/need bash-completion test -r /usr/share/bash-completion/bash_completion
-	@$(MAKE) --no-print-directory $(VENV)/installed $(ZIG_ENV)/installed $(LOCAL)
+	@$(MAKE) --no-print-directory $(ZIG_ENV)/installed $(LOCAL)
 	@$(MAKE) --no-print-directory -j2 --output-sync $(SUITES:%=test-%)
 
 qemu:
@@ -54,6 +54,12 @@ compilers:
 	@scripts/need build-essential sh -c 'cc --version && c++ --version'
 	@scripts/need pkg-config pkg-config --version
 	@scripts/need cargo cargo --version
+
+# For Debian's interpreters of each processor, and for the C parts of the released package.
+pythons: $(VENV)/installed
+	@scripts/need python3-venv /usr/bin/python3 -c 'import ensurepip'
+	@scripts/need debian-archive-keyring test -f /usr/share/keyrings/debian-archive-keyring.gpg
+	@scripts/need python3-dev $(VENV)/bin/python -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
 
 core: compilers
 	$(MAKE) --silent -C core all test-programs
@@ -96,14 +102,10 @@ test-clients: qemu $(CLIENTS)/installed $(LOCAL)
 test-graphs: $(CLIENTS)/installed $(LOCAL)
 	$(WITH_PACKAGE) $(CLIENTS)/bin/pytest -q tests/graphs
 
-test-environments: qemu compilers $(VENV)/installed $(LOCAL)
-	@scripts/need python3-venv /usr/bin/python3 -c 'import ensurepip'
-	@scripts/need debian-archive-keyring test -f /usr/share/keyrings/debian-archive-keyring.gpg
+test-environments: qemu compilers pythons $(LOCAL)
 	$(VENV)/bin/pytest -q tests/environments
 
-# The released package has C parts, which need Python's headers.
-test-released: compilers $(VENV)/installed $(CLIENTS)/installed $(LOCAL)
-	@scripts/need python3-dev $(VENV)/bin/python -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
+test-released: compilers pythons $(CLIENTS)/installed $(LOCAL)
 	$(WITH_PACKAGE) $(CLIENTS)/bin/pytest -q tests/released
 
 test-install: qemu compilers $(VENV)/installed $(ZIG_ENV)/installed

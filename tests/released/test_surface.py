@@ -6,12 +6,11 @@ import re
 import shutil
 import subprocess
 
-import numpy as np
 import pytest
-import tensorduct as td
-from daemon import ROOT, Daemon
+from daemon import PATIENCE_SECONDS, ROOT, Daemon
 from models import add_model
 from repository import declare
+from tritonclient.grpc import service_pb2
 from versions import CACHE, HERE
 
 APIDIFF = "v0.0.0-20261211212107-2c960c75c82f"
@@ -100,8 +99,9 @@ def triton_surface(version):
         config = 'backend: "python"\n' + declare("input", "x", "UINT8") + declare("output", "json", "UINT8")
         shutil.copy(HERE / "surface.py", add_model(daemon, "surface", config) / "model.py")
         daemon.serve()
-        with td.connect("surface", socket=daemon.socket) as model:
-            return json.loads(model.call({"x": np.zeros(1, np.uint8)})["json"].tobytes())
+        request = service_pb2.ModelInferRequest(model_name="surface", raw_input_contents=[b"\0"])
+        request.inputs.add(name="x", datatype="UINT8", shape=[1])
+        return json.loads(daemon.rpc.ModelInfer(request, timeout=PATIENCE_SECONDS).raw_output_contents[0])
 
 
 @pytest.mark.parametrize("surface, example", [(package_surface, "Model.call"), (triton_surface, "Tensor.as_numpy")])
