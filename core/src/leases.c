@@ -102,6 +102,7 @@ void tdi_link_borrow(tdi_link *link, size_t size) {
 
 void tdi_link_repay(tdi_link *link, uint64_t lease_id, size_t size, bool abandon) {
 	link->borrowed_bytes -= size;
+	link->least_borrowed_bytes = TDI_MIN(link->least_borrowed_bytes, link->borrowed_bytes);
 	if (tdi_link_open(link)) {
 		tdi_header release = {.kind = TDI_RELEASE, .flags = abandon ? TDI_ABANDON : 0, .id = lease_id};
 		tdi_header_put(tdi_link_reserve(link, TDI_HEADER_BYTES), release);

@@ -46,7 +46,7 @@ bool tdi_proto_next_varint(tdi_span *in, uint64_t *value) {
 	for (int shift = 0; shift < 64 && take_bytes(in, 1, &byte); shift += 7) {
 		*value |= (uint64_t)(byte.data[0] & 0x7F) << shift;
 		if (byte.data[0] < 0x80) {
-			return true;
+			return shift < 63 || byte.data[0] <= 1;
 		}
 	}
 	return false;
@@ -54,7 +54,7 @@ bool tdi_proto_next_varint(tdi_span *in, uint64_t *value) {
 
 bool tdi_proto_next(tdi_span *in, tdi_field *field) {
 	uint64_t tag, size;
-	if (!tdi_proto_next_varint(in, &tag)) {
+	if (!tdi_proto_next_varint(in, &tag) || tag >> 3 == 0 || tag >> 3 > INT32_MAX) {
 		return false;
 	}
 	*field = (tdi_field){.id = (uint32_t)(tag >> 3)};

@@ -154,6 +154,11 @@ typedef struct decoded_name {
 static decoded_name decode_name(tdi_span bytes) {
 	decoded_name name = {""};
 	tdi_copy(name.text, bytes.data, TDI_MIN(bytes.size, sizeof name.text - 1));
+	for (size_t i = 0; i < TDI_MIN(bytes.size, sizeof name.text - 1); i++) {
+		if (name.text[i] == 0) {
+			name.text[i] = 1; // which no valid name has either, and which does not cut the name short
+		}
+	}
 	return name;
 }
 

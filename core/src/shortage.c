@@ -43,7 +43,6 @@ static outlook review_caller(tdi_link *link) {
 	uint64_t calls = tdi_load(&link->row[TDI_ROW_CALLS]);
 	bool silent = calls == link->seen_calls && tdi_load(&link->row[TDI_ROW_IN_FLIGHT]) == 0;
 	link->seen_calls = calls;
-	link->least_borrowed_bytes = TDI_MIN(link->least_borrowed_bytes, link->borrowed_bytes);
 	if (link->borrowed_bytes <= link->least_borrowed_bytes + TDI_SMALL_BYTES) {
 		return CALM;
 	}
@@ -90,17 +89,17 @@ void tdi_shortage_review_soon(void) {
 void td_await_shortage(void) {
 	tdi_handle_forks();
 	tdi_lock();
-	// What has outlasted a collection is not garbage.
+	collector = WAITING;
+	tdi_shortage_review_soon();
+	while (collector == WAITING) {
+		pthread_cond_wait(&shortage_found, &tdi_mutex);
+	}
+	// Each release lowers this again, so it comes to what has outlasted the collection, and is not garbage.
 	TDI_EACH (node, &tdi_endpoints) {
 		TDI_EACH (link_node, &TDI_OWNER(node, tdi_endpoint, node)->links) {
 			tdi_link *link = TDI_OWNER(link_node, tdi_link, node);
 			link->least_borrowed_bytes = link->borrowed_bytes;
 		}
-	}
-	collector = WAITING;
-	tdi_shortage_review_soon();
-	while (collector == WAITING) {
-		pthread_cond_wait(&shortage_found, &tdi_mutex);
 	}
 	tdi_unlock();
 }
