@@ -115,10 +115,8 @@ bool tdi_mapping_unwritten(const tdi_mapping *mapping) {
 
 // Makes every page of a private mapping a copy. A write that another thread makes meanwhile is kept.
 static void copy_pages(tdi_mapping *mapping) {
-	if (madvise(mapping->data, mapping->size, MADV_POPULATE_WRITE) == 0) {
-		return;
-	}
-	// Linux before 5.14 refuses that, and so does gVisor.
+	// This only saves faults. Linux before 5.14 and gVisor refuse it, and qemu reports success and does nothing.
+	madvise(mapping->data, mapping->size, MADV_POPULATE_WRITE);
 	for (size_t at = 0; at < mapping->size; at += tdi_page_bytes()) {
 		volatile _Atomic uint32_t *word = (volatile _Atomic uint32_t *)(void *)(mapping->data + at);
 		uint32_t value = atomic_load(word);
