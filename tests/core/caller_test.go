@@ -2,28 +2,35 @@ package core
 
 import (
 	"context"
+	"os"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensorduct/tensorduct/stub"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
-var labScenarios = []string{"sizes", "bad-input", "giving-up", "crowd", "ownership", "region", "budget", "forking", "leaves-nothing"}
+func labScenarios() []string {
+	scenarios := []string{"sizes", "bad-input", "giving-up", "crowd", "ownership", "budget", "leaves-nothing"}
+	switch os.Getenv("TENSORDUCT_TEST_C") {
+	case "s390x": // qemu also garbles the address of a big-endian SIGBUS
+		return scenarios
+	case "arm64": // qemu cannot start a thread in the child of a process that has several
+		return append(scenarios, "region")
+	}
+	return append(scenarios, "region", "forking")
+}
 
 func (w *world) passes(scenario string) {
-	caller := w.startC("caller", scenario)
-	require.Zero(w, caller.Wait(w.T), "%s: %s", scenario, caller.Output())
-	assert.Contains(w, caller.Output(), "passed")
+	requirePasses(w.T, w.startC("caller", scenario))
 }
 
 func TestCCallsGo(t *testing.T) {
 	w := newWorld(t)
 	w.startGo("lab-stub")
 	w.open("lab")
-	for _, scenario := range labScenarios {
+	for _, scenario := range labScenarios() {
 		w.passes(scenario)
 	}
 }
@@ -33,7 +40,7 @@ func TestCCallsC(t *testing.T) {
 	w.startC("stub", "lab")
 	w.startC("stub", "count")
 	w.open("lab")
-	for _, scenario := range labScenarios {
+	for _, scenario := range labScenarios() {
 		w.passes(scenario)
 	}
 	w.passes("streams")

@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 pytest.register_assert_rewrite("daemon")
@@ -26,5 +28,8 @@ def command(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def go_model(tmp_path_factory):
-    return go_build(ROOT, "./tests/graphs/gomodel", tmp_path_factory.mktemp("bin") / "gomodel")
+def compiled(tmp_path_factory):
+    """The command of the generic model in each compiled language."""
+    in_c = subprocess.run([ROOT / "core/tests/build", "graphs"], stdout=subprocess.PIPE, text=True, check=True)
+    in_go = go_build(ROOT, "./tests/graphs/gomodel", tmp_path_factory.mktemp("bin") / "gomodel")
+    return {"go": [in_go], "c": in_c.stdout.splitlines()}

@@ -15,7 +15,7 @@ A model gets its program as JSON in the input "p0", so one repository serves any
     keep    holds `registers` after the call. Later calls check them, and `scribble` on them if that is set
     reverse, take   reorder the list of inputs, and take each in turn, in a Go model
 
-gomodel/ runs the same steps in Go.
+gomodel/ runs the same steps in Go, and core/tests/graphs in C.
 """
 
 import json

@@ -21,7 +21,7 @@ INLINE_ELEMENTS = 512 // 4
 ENSEMBLES = 12
 MAX_LEAVES = 5
 CLIENT = Model("client", "client", "client", rank=-1)
-GO_WAYS = ["share", "share", "share", "copy", "copy", "alloc", "swapped"]
+COMPILED_WAYS = ["share", "share", "share", "copy", "copy", "alloc", "swapped"]
 
 
 def random_models(seed):
@@ -40,6 +40,7 @@ def random_models(seed):
     for rank, model in enumerate(rng.sample(python, len(python))):
         model.rank = rank
     models = [*python, Model("go", "go", "unary"), Model("go_stream", "go", "stream", instances=2)]
+    models += [Model("c", "c", "unary", instances=2), Model("c_stream", "c", "stream")]
     for number in range(ENSEMBLES):
         # Batches are where one tensor most easily gets two owners, so a third of the ensembles start with one.
         first = python[1] if number % 3 == 0 else rng.choice(models)
@@ -132,7 +133,7 @@ class Choices:
         if not isinstance(model, Ensemble):
             responses = self.rng.randint(1, 3) if model.decoupled else 1
             self.used.append(model)
-            writer = self.writer(model, rank if model.api == "go" else model.rank, inputs)
+            writer = self.writer(model, rank if model.is_compiled else model.rank, inputs)
             return [writer.write(outputs, responses)], responses
         programs, responses = [], 1
         for step in model.steps:
@@ -158,9 +159,9 @@ class Writer:
         self.unfinished = []
 
     def write(self, outputs, responses):
-        if self.model.api == "go" and self.habit("reverse"):
+        if self.model.is_compiled and self.habit("reverse"):
             self.add("reverse")
-        if self.model.api == "go" and self.chance(0.15):
+        if self.model.is_compiled and self.chance(0.15):
             self.add("take")
         if self.model is CLIENT or self.habit("call at once"):
             self.start()
@@ -236,7 +237,7 @@ class Writer:
     def slice(self, length=None):
         source = self.pick()
         start = self.rng.choice([0, 0, 1, 2, 1024, self.rng.randrange(100)])
-        stride = self.rng.choice([1, 1, 1, 1, 1, 2, -1]) if self.model.api != "go" and length is None else 1
+        stride = self.rng.choice([1, 1, 1, 1, 1, 2, -1]) if not self.model.is_compiled and length is None else 1
         into = self.register(self.families[source])
         self.add("slice", into=into, of=source, start=start, length=length or self.choices.length(), stride=stride)
         return into
@@ -263,14 +264,14 @@ class Writer:
         return outputs
 
     def ways(self, registers):
-        return {"ways": [self.rng.choice(GO_WAYS) for _ in registers]} if self.model.api == "go" else {}
+        return {"ways": [self.rng.choice(COMPILED_WAYS) for _ in registers]} if self.model.is_compiled else {}
 
     def send(self, outputs, drop):
         self.add("send", outputs=outputs, drop=drop, recall=self.chance(0.3), **self.ways(outputs))
         self.forget(drop)
 
     def how(self, callee):
-        if self.model.api == "go":
+        if self.model.is_compiled:
             return "submit"
         if self.model.api == "triton":
             waiting = "async_exec" if self.model.code.startswith("Async") and self.chance(0.8) else "exec"
@@ -288,10 +289,10 @@ class Writer:
         return [self.new(callee) if self.chance(fresh) or not self.families else self.pick() for _ in range(count)]
 
     def appeal(self, callee):
-        """Batching and Go models are few, but have rules of their own. Those of a low rank can call many others."""
+        """Batching and compiled models are few, but have rules of their own. Those of a low rank can call many others."""
         if isinstance(callee, Ensemble):
             return 2 if self.model is CLIENT else 1
-        if is_batching(callee.name) or callee.api == "go":
+        if is_batching(callee.name) or callee.is_compiled:
             return 5
         if self.choices.threshold == ALLOCATOR_BYTES and callee.code == "Plain":
             return 15  # only such a model's outputs are made by the allocator

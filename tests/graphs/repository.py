@@ -16,7 +16,7 @@ class Model:
     """A model whose name starts with "batch" batches. `code` picks a class, a function or a handler of its `api`."""
 
     name: str
-    api: str  # "triton", "function" or "go"
+    api: str  # "triton", "function", "go" or "c"
     code: str
     instances: int = 1
     read_only: bool = False
@@ -28,6 +28,10 @@ class Model:
     @property
     def decoupled(self):
         return self.code in ("Stream", "ThreadStream", "AsyncStream", "generator", "stream")
+
+    @property
+    def is_compiled(self):
+        return self.api in ("go", "c")
 
     @property
     def leaves(self):
@@ -115,7 +119,7 @@ def write_executable(path, *command):
     path.chmod(0o755)
 
 
-def write_repository(root, models, go_model):
+def write_repository(root, models, compiled):
     for model in models:
         version = root / model.name / "1"
         version.mkdir(parents=True)
@@ -131,6 +135,6 @@ def write_repository(root, models, go_model):
         elif model.api == "function":
             write_executable(version / "model", sys.executable, HERE / "function_model.py", model.name, model.code)
         else:
-            write_executable(version / "model", go_model, model.name, model.code)
+            write_executable(version / "model", *compiled[model.api], model.name, model.code)
         config += f"instance_group {{ count: {model.instances} kind: KIND_CPU }}\n"
         (version.parent / "config.pbtxt").write_text(config)

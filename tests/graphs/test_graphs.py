@@ -94,18 +94,19 @@ class Run:
 
 
 @pytest.mark.parametrize("environment", ENVIRONMENTS, ids=lambda environment: environment.name)
-def test_random_graphs(command, go_model, pytestconfig, seed, environment):
+def test_random_graphs(command, compiled, pytestconfig, seed, environment):
     count, only = pytestconfig.getoption("graphs"), pytestconfig.getoption("graph")
     first = count * ENVIRONMENTS.index(environment)
     numbers = range(first, first + count) if only is None else [only] * count
     models = random_models(seed)
     with Daemon(command, **environment.variables) as daemon:
-        write_repository(daemon.repository, models, go_model)
+        write_repository(daemon.repository, models, compiled)
         daemon.serve("--allow-client-shm", launcher=environment.launcher)
         run = Run(daemon, environment, seed, models)
         with ThreadPoolExecutor(GRAPHS_AT_ONCE) as pool:
             list(pool.map(run.graph, numbers))
         print(daemon.complaints())
+        assert not re.search("Sanitizer|: runtime error: ", daemon.log()), "a sanitizer has stopped a C model"
     if run.failures:
         shortest = sorted(run.failures, key=lambda text: text.count("\n"))[:SHOWN_FAILURES]
         pytest.fail(f"{len(run.failures)} graphs failed. The shortest:\n\n" + "\n\n".join(shortest), pytrace=False)

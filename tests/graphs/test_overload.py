@@ -19,9 +19,9 @@ RANDOM_BUDGET_BYTES = 32 * MIB
 
 
 class Server:
-    def __init__(self, daemon, models, go_model, budget_bytes):
+    def __init__(self, daemon, models, compiled, budget_bytes):
         self.daemon, self.models = daemon, models
-        write_repository(daemon.repository, models, go_model)
+        write_repository(daemon.repository, models, compiled)
         daemon.serve("--budget", str(budget_bytes))
 
     def drain(self, flood, label):
@@ -71,9 +71,9 @@ class Server:
 
 
 @pytest.fixture
-def serve(command, go_model):
+def serve(command, compiled):
     with Daemon(command) as daemon:
-        yield lambda models, budget_bytes: Server(daemon, models, go_model, budget_bytes)
+        yield lambda models, budget_bytes: Server(daemon, models, compiled, budget_bytes)
 
 
 def stage(times=1, seconds=0):
