@@ -32,7 +32,7 @@ func TestBellsStandInForWakes(t *testing.T) {
 		m.await("the bell arrives", func() bool { return m.peerBell != nil })
 		epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 		require.NoError(t, err)
-		defer unix.Close(epoll)
+		defer func() { assert.NoError(t, unix.Close(epoll)) }()
 		events := []unix.EpollEvent{{Events: unix.EPOLLIN | unix.EPOLLET}}
 		require.NoError(t, unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, int(m.peerBell.Fd()), &events[0]))
 		rings := 0

@@ -289,7 +289,7 @@ class Writer:
         return [self.new(callee) if self.chance(fresh) or not self.families else self.pick() for _ in range(count)]
 
     def appeal(self, callee):
-        """Batching and compiled models are few, but have rules of their own. Those of a low rank can call many others."""
+        """Batching and compiled models are few, but have their own rules. Those of a low rank can call many others."""
         if isinstance(callee, Ensemble):
             return 2 if self.model is CLIENT else 1
         if is_batching(callee.name) or callee.is_compiled:
