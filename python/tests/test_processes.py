@@ -67,6 +67,24 @@ def test_a_code_is_grpcs_own_wherever_that_is_installed():
     assert run(WITHOUT_GRPC + listing) == str([(code.name, code.value) for code in grpc.StatusCode])
 
 
+def test_a_code_can_be_read_with_no_descriptor_left_to_import_grpc():
+    program = """
+        import resource, tensorduct as td
+
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        try:
+            td.connect("lab", socket="/dev/null/none")
+        except td.Error as error:
+            failure, early = error, error.code
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        import grpc
+        assert failure.code is grpc.StatusCode.RESOURCE_EXHAUSTED
+        print(early == failure.code, early in {failure.code}, early == grpc.StatusCode.OK)
+    """
+    assert run(textwrap.dedent(program)) == "True True False"
+
+
 def test_both_roles_work_without_grpc(world):
     program = """
         import pickle, threading, tensorduct as td

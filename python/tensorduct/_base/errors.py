@@ -35,14 +35,36 @@ class Code(enum.IntEnum):
     UNAUTHENTICATED = 16
 
 
+class _LikeGrpc(enum.Enum):
+    """A member equals gRPC's of the same name, since a process that is short of descriptors may meet both."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, enum.Enum) and (self.name, self.value) == (other.name, other.value)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
 @functools.cache
+def _own_status_codes() -> Any:
+    values = {code.name: (code.value, code.name.lower().replace("_", " ")) for code in Code}
+    return _LikeGrpc("StatusCode", values, module="tensorduct")  # type: ignore[call-arg]
+
+
+@functools.cache
+def _installed_status_codes() -> Any:
+    try:
+        return late("grpc").StatusCode
+    except (ModuleNotFoundError, AttributeError):
+        return _own_status_codes()
+
+
 def status_codes() -> Any:
     """Returns `grpc.StatusCode`, or without gRPC an enum with the same names and values."""
     try:
-        return late("grpc").StatusCode
-    except (ImportError, AttributeError):
-        values = {code.name: (code.value, code.name.lower().replace("_", " ")) for code in Code}
-        return enum.Enum("StatusCode", values, module="tensorduct")
+        return _installed_status_codes()
+    except (ImportError, OSError):  # which may be the very shortage that an error reports, and may pass
+        return _own_status_codes()
 
 
 def _code_of(code: object) -> Code:

@@ -12,7 +12,6 @@ import socket
 import sys
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -106,7 +105,7 @@ def _serve(
         )
     executor = Executor(model, declaration, instance["Name"])
     try:
-        warm_up(config["model_warmup"], Path(job["directory"]), declaration, executor)
+        warm_up(config["model_warmup"], job["directory"], declaration, executor)
         restore_settings()
         answer(loaded=True, has_is_ready=executor.has_readiness())
         if executor.has_readiness():

@@ -1,9 +1,9 @@
 """Runs a config's model_warmup samples."""
 
 import math
+import os
 import threading
 from collections.abc import Collection, Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,7 @@ class _WarmupExchange(Exchange):
         self.deliver(invalid("the model dropped the request without a response or its final flag"), True)
 
 
-def warm_up(samples: list[dict[str, Any]], directory: Path, declaration: Declaration, executor: Executor) -> None:
+def warm_up(samples: list[dict[str, Any]], directory: str, declaration: Declaration, executor: Executor) -> None:
     for sample in samples:
         log.debug("running the warm-up sample %r", sample["name"])
         try:
@@ -56,7 +56,7 @@ def warm_up(samples: list[dict[str, Any]], directory: Path, declaration: Declara
             raise invalid(f"model_warmup {sample['name']!r}: {error}") from None
 
 
-def _run(sample: dict[str, Any], directory: Path, declaration: Declaration, executor: Executor) -> None:
+def _run(sample: dict[str, Any], directory: str, declaration: Declaration, executor: Executor) -> None:
     """A batch is that many requests of one row each."""
     if sample["batch_size"] > (most := max(declaration.max_batch_size, 1)):
         raise invalid(f"batch_size is {sample['batch_size']}, above {most}")
@@ -91,7 +91,7 @@ def _check_form(spec: Spec, code: int, shape: tuple[int, ...]) -> None:
         raise invalid(f"shape is {show_shape(shape)}, but the model declares {show_shape(declared)}")
 
 
-def _array(name: str, source: dict[str, Any], directory: Path, declaration: Declaration) -> Array:
+def _array(name: str, source: dict[str, Any], directory: str, declaration: Declaration) -> Array:
     code, shape = (
         parse_datatype(datatype_of(source["data_type"])),
         (*[1] * (declaration.max_batch_size > 0), *source["dims"]),
@@ -102,7 +102,8 @@ def _array(name: str, source: dict[str, Any], directory: Path, declaration: Decl
             raise invalid("its dims must all be given")
         _check_form(declaration.schema.inputs[name], code, shape)
         if "input_data_file" in source:
-            data = (directory / "warmup" / source["input_data_file"]).read_bytes()
+            with open(os.path.join(directory, "warmup", source["input_data_file"]), "rb") as file:
+                data = file.read()
             if code == BYTES:
                 return decode_strings(data, shape)
             if len(data) < count * dtype.itemsize:

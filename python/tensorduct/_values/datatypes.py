@@ -4,12 +4,11 @@ import functools
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._base.errors import invalid
 from .._base.imports import late
 
-Array: TypeAlias = NDArray[Any]
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 DType: TypeAlias = "np.dtype[Any]"
 
 BYTES, BF16 = 13, 14
