@@ -171,7 +171,36 @@ typedef struct td_declaration {
 	bool decoupled; // a call gets any number of responses
 } td_declaration;
 
-// How a stub queues its calls. All zeros is first come, first served, one call at a time, with no limit.
+// The limits on the calls that wait at one priority level. The fields are as in td_queue_policy.
+typedef struct td_level_policy {
+	uint64_t level;
+	size_t max_calls;
+	int64_t max_wait_ns;
+	bool caller_timeouts;
+	bool delay;
+} td_level_policy;
+
+// Keeps the calls of each sequence in one instance, where they run one at a time, in order. A caller names a
+// sequence with the parameter "sequence_id", an integer or a string, and sets "sequence_start" on the first
+// call and "sequence_end" on the last. If the model has max_batch_rows, each call must have one row.
+typedef struct td_sequence_policy {
+	size_t seats;        // the most live sequences, up to 65,536; others wait for a seat. 0 for no sequences
+	int64_t max_idle_ns; // a sequence expires this long after its last call has ended; 0 for never
+	// A batch is the calls that wait and have the first one's shapes, in the order of their seats. Without
+	// this, sequences' calls are batched like any others. It needs td_queue_policy.batches.
+	bool direct;
+	// A direct batch waits for up to batch_delay_ns until this fraction of the seats have a call.
+	double least_utilization;
+	// Each sequence is one call, which may run many times: see td_job_reschedule. The stub numbers a call
+	// that has no id.
+	bool iterative;
+} td_sequence_policy;
+
+// How a model's calls wait. All instances share one queue: a call goes to whichever is free first, and an
+// instance counts as having as many workers as it has had threads waiting for jobs or running them. Order and
+// limits are exact among the calls of one handle.
+//
+// All zeros is first come, first served, one call at a time, with no limit.
 typedef struct td_queue_policy {
 	// If this is not 0, the first dimension of every input counts rows. A call's inputs must agree on it,
 	// and have from 1 to this many.
@@ -186,6 +215,14 @@ typedef struct td_queue_policy {
 	size_t max_calls;     // a call that finds this many waiting fails with TD_UNAVAILABLE
 	int64_t max_wait_ns;  // and so does a call that has waited for this long
 	bool caller_timeouts; // or for the microseconds of its parameter "timeout", if that is shorter
+	bool delay;           // such a call goes behind the others of its level, and does not fail
+	// A call's parameter "priority" chooses a level from 1, the most urgent, to priority_levels. Any other
+	// call has default_priority, which must be one of them.
+	uint64_t priority_levels, default_priority;
+	const td_level_policy *level_policies; // each replaces the four limits above for its level
+	size_t level_policy_count;
+	bool preserve_ordering; // a handle's calls end in the order in which they were made
+	td_sequence_policy sequences;
 } td_queue_policy;
 
 // Start from td_default_options. Wherever options are taken, NULL means the defaults.
@@ -374,7 +411,7 @@ typedef struct td_call_options {
 	bool donate;   // gives the model the views of the inputs that go by reference; free them only after this call
 	bool timed;    // asks an ordinary model for a td_response_timing
 	bool single;   // fails with TD_FAILED_PRECONDITION if the model is decoupled
-	bool in_order; // never overtakes an earlier call that has this set
+	bool in_order; // never overtakes an earlier call of its priority that has this set
 } td_call_options;
 
 // Calls an ordinary model, and waits for its response, through any signal. It frees the request even if it fails.
@@ -435,7 +472,7 @@ TD_API td_status td_stub_next(td_stub *stub, int64_t timeout_ns, td_job **job);
 // Returns from 1 to capacity jobs that are to run together, by the stub's td_queue_policy.
 TD_API td_status td_stub_next_batch(td_stub *stub, int64_t timeout_ns, td_job **jobs, size_t capacity, size_t *count);
 
-// Leaves the daemon's list and asks the callers to stop. Go on serving until td_stub_next returns TD_END.
+// Takes no new calls, but those of live sequences. Go on serving until td_stub_next returns TD_END.
 // A signal's handler may call this.
 TD_API void td_stub_stop(td_stub *stub);
 
@@ -465,10 +502,24 @@ typedef struct td_job_info {
 	uint64_t caller;     // the id of the caller's link
 	td_text id;          // the caller's name for the call, which lasts as long as the job
 	int64_t deadline_ns; // since the Unix epoch, or 0 for none
-	bool resumed;        // the job has come back from td_job_requeue
+	bool resumed;        // the job has come back from td_job_requeue or td_job_reschedule
 } td_job_info;
 
 TD_API td_job_info td_job_get_info(const td_job *job);
+
+// A job's place in its sequence.
+typedef struct td_sequence_info {
+	uint64_t number; // the id, unless it is a string
+	td_text text;    // the id, or else empty; it lasts as long as the job
+	bool start, end; // both are false once the job has been rescheduled
+	size_t seat;     // below td_sequence_policy.seats
+	// Differs for each start of a sequence in this stub. Keep a sequence's state by its seat, and drop the
+	// state when the seat has a job of another generation: a sequence that expires has no last call.
+	uint64_t generation;
+} td_sequence_info;
+
+// Returns false if the stub has no sequences.
+TD_API bool td_job_get_sequence(const td_job *job, td_sequence_info *info);
 
 // Reports whether the caller requested an output.
 TD_API bool td_job_wants(const td_job *job, const char *output);
@@ -499,7 +550,12 @@ TD_API td_status td_job_await_reader(td_job *job, size_t backlog_bytes, int64_t 
 // another response, or has cancelled. The job stays yours to free.
 TD_API void td_job_requeue(td_job *job);
 
-// Says that no thread is working on the job for now, so that it does not count as running.
+// Puts a job that has not ended at the back of the queue, to run again, in a batch with any others. It keeps
+// its place in its sequence, and stays yours to free. A job that is cancelled meanwhile comes back too.
+TD_API void td_job_reschedule(td_job *job);
+
+// Says that no thread is working on the job for now, so that it does not count as running. The next call
+// of its sequence may then start, as it may once the job has ended.
 TD_API void td_job_set_aside(td_job *job);
 
 // Each of these ends a job, and does nothing to a job that has ended. td_job_finish is for a decoupled
