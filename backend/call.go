@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"container/list"
 	"io"
 	"iter"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/poll"
 	"github.com/tensorduct/tensorduct/internal/pool"
+	"github.com/tensorduct/tensorduct/internal/schema"
 	"github.com/tensorduct/tensorduct/internal/wire"
 )
 
@@ -22,14 +24,26 @@ type call struct {
 	model  *Model
 	waiter *poll.Waiter
 
-	generation uint64 // advances when the Call ends
-	conn       *conn  // nil once the call is no longer in flight
-	id         uint64
-	plan       *plan
+	generation uint64   // advances when the Call ends
+	request    *request // until the call ends, since it may have to be sent again
+	order      uint64   // among the handle's calls
 	decoupled  bool
-	sentBytes  int
 	origin     *pool.Origin // the running call that makes this call, if any
 	watch      contextWatch
+
+	place    place
+	element  *list.Element // in the line, or in its sequence
+	ticket   ticket
+	sequence *sequence     // nil unless it has a sequence id
+	opens    bool          // it starts a sequence
+	turn     *list.Element // in model.unfinished, or nil
+
+	// Of the latest sending.
+	conn      *conn // nil unless the call is in flight
+	id        uint64
+	plan      *plan
+	sentBytes int
+	answered  bool // a response has come
 
 	credit   int   // responses that the stub may still send
 	taken    int   // responses read since the last credit
@@ -38,10 +52,33 @@ type call struct {
 	unread   [wire.Window + 1]*response
 }
 
-func (m *Model) newCall() *call {
+// place is where a call is.
+//
+//	                    ┌──────────────── handed back, or the link ends ───────────────┐
+//	                    ▼                            ▼                                 │
+//	nowhere ──▶ behindInSequence ── opens one ──▶ inLine ── an instance has room ──▶ inFlight
+//
+// A call skips the places that it has no need of, and is nowhere again once it has ended.
+type place uint8
+
+const (
+	nowhere place = iota
+	behindInSequence
+	inLine
+	inFlight
+)
+
+// newCall takes over a request.
+func (m *Model) newCall(r *request, declared *schema.Model) *call {
 	c := m.calls.Get()
 	if c.model == nil {
 		c.model, c.waiter = m, m.endpoint.Poller.NewWaiter()
+	}
+	r.generation.Add(1)
+	m.callsMade++
+	c.request, c.order, c.decoupled, c.origin = r, m.callsMade, declared.Decoupled, r.origin
+	if declared.Scheduling.PreserveOrdering {
+		c.turn = m.unfinished.PushBack(c)
 	}
 	return c
 }
@@ -152,9 +189,11 @@ func (h Call) cancel(cause error) {
 // awaitResponse returns the next response with the plan that it must obey, or else how the call ended.
 func (h Call) awaitResponse() (*response, *plan, error) {
 	c := h.call
-	for h.current() && c.n == 0 && c.end == nil {
+	for h.current() && (c.n == 0 && c.end == nil || c.awaitsTurn()) {
 		c.model.prepareResponse()
-		c.conn.expectReply(c)
+		if c.conn != nil {
+			c.conn.expectReply(c)
+		}
 		c.waiter.Wait(c.sentBytes)
 	}
 	switch {
@@ -170,7 +209,10 @@ func (h Call) awaitResponse() (*response, *plan, error) {
 func (c *call) retire() {
 	c.generation++
 	c.forgetContext()
-	c.plan, c.end, c.taken = nil, nil, 0
+	c.plan, c.end, c.taken, c.answered = nil, nil, 0, false
+	if c.ticket.madeAt != 0 {
+		c.ticket, c.opens = ticket{}, false
+	}
 	c.model.calls.Put(c)
 }
 
@@ -182,6 +224,7 @@ func (c *call) push(r *response) {
 	c.unread[at] = r
 	c.n++
 	c.credit--
+	c.answered = true
 }
 
 // pop returns the oldest unread response, and lets the stub send more.
@@ -202,21 +245,48 @@ func (c *call) pop() *response {
 	return r
 }
 
-// detach ends the call's time in flight.
+// detach ends a call that is in flight, or that has left its place in the handle.
 func (c *call) detach(end error) {
-	c.conn, c.end = nil, end
+	reached := c.place == inFlight
+	c.place, c.conn, c.end = nowhere, nil, end
 	c.waiter.Signal()
+	if c.request != nil {
+		c.request.reuse()
+		c.request = nil
+	}
+	if s := c.sequence; s != nil {
+		c.sequence = nil
+		s.leave(c, reached)
+	}
+	if c.turn != nil && !c.awaitsTurn() {
+		c.passTurn()
+	}
+	if !reached {
+		c.model.notify() // the handle may have been saturated
+	}
 }
 
 // abort gives up on the call. Its slot and its inputs stay the stub's until the
 // stub says otherwise.
 func (c *call) abort(cause error) {
-	if k := c.conn; k != nil {
-		k.slots[wire.Header{ID: c.id}.Slot()].call = nil
-		k.link.Notify(wire.Header{Kind: wire.KindCancel, ID: c.id})
+	m := c.model
+	waited := m.waiting() > 0
+	switch c.place {
+	case inFlight:
+		c.conn.slots[wire.Header{ID: c.id}.Slot()].call = nil
+		c.conn.link.Notify(wire.Header{Kind: wire.KindCancel, ID: c.id})
+	case inLine, behindInSequence:
+		m.endpoint.Table.Line.Cancelled.Add(1)
+		c.leavePlace()
 	}
 	c.forgetContext()
 	c.detach(cause)
+	if c.turn != nil {
+		c.passTurn()
+	}
+	if waited {
+		m.advance()
+	}
 	for c.n > 0 {
 		c.pop().recycle()
 	}

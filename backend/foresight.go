@@ -20,7 +20,10 @@ const longestForetold = 20 * time.Millisecond
 func (m *Model) foretell(r *request) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	k := m.leastBusy(nil)
+	if m.schema.Scheduling.Sequences && len(m.conns) > 1 {
+		return // the instance follows from the sequence
+	}
+	k := m.best(nil)
 	if k == nil || k.inFlight > 0 || !k.link.Has(wire.FeatureExpect) || !k.link.PeerAsleep() {
 		return
 	}

@@ -1,14 +1,17 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/retry"
 	"github.com/tensorduct/tensorduct/internal/schema"
+	"github.com/tensorduct/tensorduct/internal/wire"
 	controlpb "github.com/tensorduct/tensorduct/proto"
 	"github.com/tensorduct/tensorduct/shm"
 )
@@ -40,7 +43,7 @@ func (m *Model) watch() error {
 		var event *controlpb.WatchEvent
 		event, err = stream.Recv()
 		if err == nil {
-			m.list(event.GetInstanceIds())
+			m.list(event.GetInstanceIds(), event.GetOtherInstanceIds())
 		}
 	}
 	return err
@@ -48,11 +51,12 @@ func (m *Model) watch() error {
 
 // list takes in the daemon's list. An instance that drops off it keeps its link:
 // the daemon may only have restarted.
-func (m *Model) list(instances []uint64) {
+func (m *Model) list(instances, others []uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.listed = map[uint64]bool{}
-	for _, id := range instances {
+	defer m.reviewConns()
+	m.listed, m.others = map[uint64]bool{}, others
+	for _, id := range slices.Concat(instances, others) {
 		m.listed[id] = true
 		if !m.keepers[id] {
 			m.keepers[id] = true
@@ -60,6 +64,32 @@ func (m *Model) list(instances []uint64) {
 			m.background.Go(func() { m.keepLinked(id) })
 		}
 	}
+}
+
+// reviewConns follows a change in which links there are, or in which of them take calls.
+func (m *Model) reviewConns() {
+	var conns []*conn // a new slice, since a loop may be ranging over the old
+	for k := range m.linked {
+		if m.listed[k.instance] {
+			k.other = slices.Contains(m.others, k.instance)
+		}
+		if k.takesCalls() {
+			conns = append(conns, k)
+		}
+	}
+	// Every handle prefers the same instances, so that their calls meet in one batch.
+	slices.SortFunc(conns, func(a, b *conn) int { return cmp.Compare(a.instance, b.instance) })
+	m.conns = conns
+	if m.lastResort != nil && m.lastResort.state == retired {
+		m.lastResort = nil
+	}
+	shared := len(conns) > 1 || len(conns) == 1 && conns[0].schema.Scheduling.CallersHold
+	shared = shared && !slices.ContainsFunc(conns, func(k *conn) bool { return !k.link.Has(wire.FeatureQueue) })
+	for _, k := range conns {
+		k.share(shared)
+	}
+	m.notify()
+	m.advance()
 }
 
 // keepLinked replaces an instance's link whenever it ends, while the instance is listed.
@@ -73,7 +103,7 @@ func (m *Model) keepLinked(instance uint64) {
 		if err != nil {
 			m.linkErr = fmt.Errorf("cannot link to model %q: %w", m.name, fault.From(err))
 		}
-		m.notify()
+		m.reviewConns()
 		m.mu.Unlock()
 		if err == nil {
 			<-k.ended
@@ -131,11 +161,14 @@ func (m *Model) openLink(instance uint64) (k *conn, err error) {
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	l.Start(k)
-	if !k.unusable {
-		m.linked[k] = struct{}{}
-		m.conns, m.schema, m.linkErr = append(m.conns, k), k.schema, nil
+	m.linked[k], m.linkErr = struct{}{}, nil
+	k.other = slices.Contains(m.others, instance)
+	if !k.other || m.schema == nil {
+		m.schema = k.schema
 	}
+	l.OnEnding = k.rescue
+	l.Start(k)
+	m.reviewConns()
 	return k, nil
 }
 

@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"container/list"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"github.com/tensorduct/tensorduct/internal/pool"
 	"github.com/tensorduct/tensorduct/internal/reuse"
 	"github.com/tensorduct/tensorduct/internal/schema"
+	seq "github.com/tensorduct/tensorduct/internal/sequence"
 	"github.com/tensorduct/tensorduct/internal/settings"
 	"github.com/tensorduct/tensorduct/internal/wire"
 	"github.com/tensorduct/tensorduct/tensor"
@@ -46,6 +48,7 @@ type Model struct {
 	conns    []*conn            // that take calls
 	linked   map[*conn]struct{} // all that have not ended
 	listed   map[uint64]bool    // instances that the daemon lists; nil while it is away
+	others   []uint64           // of those, the ones that are listed only for their sequences
 	keepers  map[uint64]bool    // instances that a goroutine keeps a link to
 	opening  int                // links being opened
 	watchErr error              // why the daemon's list last broke off
@@ -53,6 +56,14 @@ type Model struct {
 	schema   *schema.Model      // of the newest link
 	changed  chan struct{}      // closed when a blocked call might go ahead; nil if none is
 	closed   bool
+
+	line       line
+	sequences  sequences
+	unfinished list.List // of calls, if the model preserves ordering
+	lastResort *conn     // the last instance, which drains, and takes the calls that were already waiting
+	callsMade  uint64
+	latestSent uint64 // the order of the youngest call that has left the line
+	reviewDue  bool
 
 	calls         reuse.Stack[call] // each with a waiter of this handle's poller
 	spareResponse *response
@@ -72,7 +83,7 @@ type Metadata struct {
 // of the model, until ctx ends or, if ctx has no deadline, for 30 seconds
 // ([WithWaitLimit]). ctx has no effect once Open has returned.
 func Open(ctx context.Context, name string, opts ...Option) (*Model, error) {
-	o := options{settings.Default(), wire.FeatureUrge | wire.FeatureExpect | wire.FeatureBell | wire.FeatureQuietReleases}
+	o := options{settings.Default(), wire.FeatureUrge | wire.FeatureExpect | wire.FeatureBell | wire.FeatureQueue | wire.FeatureQuietReleases}
 	for _, opt := range opts {
 		opt(&o)
 	}
@@ -80,6 +91,7 @@ func Open(ctx context.Context, name string, opts ...Option) (*Model, error) {
 		return nil, err
 	}
 	m := &Model{name: name, waitLimit: o.WaitLimit, features: o.features, keepers: map[uint64]bool{}, linked: map[*conn]struct{}{}}
+	m.sequences = sequences{byID: map[seq.ID]*sequence{}, due: map[*sequence]struct{}{}}
 	var err error
 	m.control, err = control.NewClient(o.Socket)
 	if err != nil {
@@ -132,6 +144,7 @@ func (m *Model) Close() {
 	m.closeOnce.Do(func() {
 		m.mu.Lock()
 		m.closed = true
+		m.failWaiting()
 		m.notify()
 		m.mu.Unlock()
 		m.stop()
@@ -141,6 +154,21 @@ func (m *Model) Close() {
 		m.pool.Close()
 		m.endpoint.Close()
 	})
+}
+
+func (m *Model) failWaiting() {
+	for _, c := range m.waitingCalls() {
+		if c.end == nil {
+			m.endpoint.Table.Line.Cancelled.Add(1)
+			c.leavePlace()
+			c.detach(m.errClosed())
+		}
+	}
+	m.publishLine()
+}
+
+func (m *Model) errGaveUp() error {
+	return fault.New(codes.Unavailable, "gave up after %s: %w", m.waitLimit, m.obstacle())
 }
 
 func (m *Model) errClosed() error {
@@ -173,7 +201,7 @@ func (m *Model) await(ctx context.Context, try func() (done bool, err error)) er
 		if m.saturated() {
 			start = time.Now() // the model is there, only busy
 		} else if !hasDeadline && time.Since(start) >= m.waitLimit {
-			return fault.New(codes.Unavailable, "gave up after %s: %w", m.waitLimit, m.obstacle())
+			return m.errGaveUp()
 		}
 		if m.changed == nil {
 			m.changed = make(chan struct{})
@@ -189,14 +217,13 @@ func (m *Model) await(ctx context.Context, try func() (done bool, err error)) er
 	}
 }
 
-// saturated reports whether there are links, all with as many calls as they can carry.
+// saturated reports whether there are links, and as many calls as they can carry.
 func (m *Model) saturated() bool {
+	calls := m.waiting()
 	for _, k := range m.conns {
-		if k.inFlight < wire.MaxCalls {
-			return false
-		}
+		calls += k.inFlight
 	}
-	return len(m.conns) > 0
+	return len(m.conns) > 0 && calls >= wire.MaxCalls*len(m.conns)
 }
 
 // obstacle says what a call is waiting for.
@@ -211,7 +238,9 @@ func (m *Model) obstacle() error {
 		return fmt.Errorf("the daemon does not list model %q: %w", m.name, m.watchErr)
 	case m.listed == nil:
 		return fmt.Errorf("the daemon has not answered about model %q", m.name)
-	case len(m.listed) == 0:
+	case len(m.listed) == len(m.others) && m.linkErr != nil:
+		return fmt.Errorf("model %q has no running instance: %s", m.name, m.linkErr.Error())
+	case len(m.listed) == len(m.others):
 		return fmt.Errorf("model %q has no running instance", m.name)
 	case m.linkErr != nil:
 		return m.linkErr

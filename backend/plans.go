@@ -155,4 +155,5 @@ func (k *conn) addPlan(p *plan) {
 	p.lastUsed = k.serial + 1
 	k.plans.ready[p.Plan], k.plans.latest.plan = p, nil
 	k.model.notify()
+	k.model.advance()
 }

@@ -10,7 +10,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/tensorduct/tensorduct/internal/counters"
 	"github.com/tensorduct/tensorduct/internal/custody"
@@ -27,19 +26,14 @@ type service struct {
 	health     *health.Server
 	log        *slog.Logger
 	supervisor custody.Supervisor // nil if there is none
+	serving    context.Context
+	settling   sync.WaitGroup // of instances that have left
 
-	mu        sync.Mutex
-	instances map[uint64]*instance
-	watchers  map[*watcher]struct{}
-	listed    map[string]bool // the names that had instances at the last updateHealth
-}
-
-// watcher is a backend's handle on a model.
-type watcher struct {
-	model    string
-	pid      int32
-	counters *counters.Table // nil if it sent none
-	changed  chan struct{}
+	mu         sync.Mutex
+	instances  map[uint64]*instance
+	watchers   map[*watcher]struct{}
+	listed     map[string]bool // the names that had instances at the last updateHealth
+	statistics statistics
 }
 
 // Register lists an instance for as long as its stream lasts.
@@ -61,17 +55,18 @@ func (s *service) Register(stream controlpb.Control_RegisterServer) error {
 	if err != nil {
 		return err
 	}
-	defer table.Close()
 	inst := newInstance(registration.GetInstanceId(), callerPID(stream.Context()), model, table)
-	if err = s.admit(inst); err == nil {
+	err = s.admit(inst)
+	if err == nil {
 		err = s.add(inst)
 	}
 	if err != nil {
+		table.Close()
 		s.log.Warn("instance refused", "model", model.Name, "pid", inst.pid, "reason", err)
 		return err
 	}
 	defer s.remove(inst)
-	return inst.relay(stream)
+	return inst.relay(stream, func() bool { return s.retire(inst) })
 }
 
 // admit lets the supervisor name a stub that it started.
@@ -99,16 +94,17 @@ func (s *service) add(inst *instance) error {
 		return fault.New(codes.Unavailable, "instance %016x is still registered", inst.id)
 	}
 	if inst.ward != nil {
-		inst.names = inst.ward.Names()
+		inst.names, inst.title = inst.ward.Names(), inst.ward.Title()
 	}
 	for _, name := range inst.names {
-		if others := s.instancesOf(name); len(others) > 0 && !proto.Equal(others[0].model.Proto(), inst.model.Proto()) {
+		if others := s.instancesOf(name); len(others) > 0 && !others[0].model.Interchangeable(inst.model) {
 			return fault.New(codes.AlreadyExists,
 				"model %q is already served, by pid %d, with other inputs, outputs or mode; all its instances must declare the same",
 				name, others[0].pid)
 		}
 	}
 	s.instances[inst.id] = inst
+	inst.account = s.statistics.openAccount(inst.title, func() *controlpb.Statistics { return readStub(inst.counters) })
 	s.changed(inst, true)
 	s.log.Info("instance registered", "model", inst.model.Name, "pid", inst.pid)
 	return nil
@@ -118,8 +114,24 @@ func (s *service) remove(inst *instance) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.instances, inst.id)
-	s.changed(inst, false)
+	if inst.retired {
+		s.announce(inst, nil)
+	} else {
+		s.changed(inst, false)
+	}
+	s.settling.Go(func() { s.settle(inst) })
 	s.log.Info("instance left", "model", inst.model.Name, "pid", inst.pid)
+}
+
+// retire takes an instance off the list, and reports whether handles may yet come for its sequences.
+func (s *service) retire(inst *instance) (expected bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !inst.retired && s.instances[inst.id] == inst {
+		inst.retired = true
+		s.changed(inst, false)
+	}
+	return inst.ward == nil || inst.ward.Successor() != ""
 }
 
 func (s *service) changed(inst *instance, listed bool) {
@@ -129,9 +141,7 @@ func (s *service) changed(inst *instance, listed bool) {
 		independent := func(other *instance) bool { return other.ward == nil }
 		s.supervisor.Independent(inst.model.Name, slices.ContainsFunc(s.instancesOf(inst.model.Name), independent))
 	}
-	for _, name := range inst.names {
-		s.announce(name)
-	}
+	s.announce(inst, inst.names)
 	s.updateHealth()
 }
 
@@ -139,18 +149,14 @@ func (s *service) changed(inst *instance, listed bool) {
 func (s *service) relist() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var changed []string
 	for _, inst := range s.instances {
 		if inst.ward == nil {
 			continue
 		}
 		if names := inst.ward.Names(); !slices.Equal(names, inst.names) {
-			changed, inst.names = append(append(changed, inst.names...), names...), names
+			s.announce(inst, slices.Concat(inst.names, names))
+			inst.names = names
 		}
-	}
-	slices.Sort(changed)
-	for _, name := range slices.Compact(changed) {
-		s.announce(name)
 	}
 	s.updateHealth()
 }
@@ -163,6 +169,9 @@ func (s *service) updateHealth() {
 	}
 	s.listed = map[string]bool{}
 	for _, inst := range s.instances {
+		if inst.retired {
+			continue
+		}
 		ready := inst.ward == nil || inst.ward.Ready()
 		for _, name := range inst.names {
 			s.listed[name] = true
@@ -178,67 +187,16 @@ func (s *service) updateHealth() {
 	}
 }
 
-// announce tells watchers that a model's instances have changed.
-func (s *service) announce(model string) {
-	for w := range s.watchers {
-		if w.model == model {
-			select {
-			case w.changed <- struct{}{}:
-			default:
-			}
-		}
-	}
-}
-
 // instancesOf returns a model's instances in order of pid. The caller holds s.mu.
 func (s *service) instancesOf(model string) []*instance {
 	var found []*instance
 	for _, inst := range s.instances {
-		if slices.Contains(inst.names, model) {
+		if slices.Contains(inst.names, model) && !inst.retired {
 			found = append(found, inst)
 		}
 	}
 	slices.SortFunc(found, func(a, b *instance) int { return cmp.Or(cmp.Compare(a.pid, b.pid), cmp.Compare(a.id, b.id)) })
 	return found
-}
-
-// Watch sends a model's instances now and after every change.
-func (s *service) Watch(request *controlpb.WatchRequest, stream controlpb.Control_WatchServer) error {
-	w := &watcher{model: request.GetModel(), pid: callerPID(stream.Context()), changed: make(chan struct{}, 1)}
-	if ticket := request.GetCountersTicket(); len(ticket) > 0 {
-		var err error
-		if w.counters, err = s.claimCounters(ticket); err != nil {
-			return err
-		}
-		defer w.counters.Close()
-	}
-	if err := schema.CheckModelName(w.model); err != nil {
-		return err
-	}
-	s.mu.Lock()
-	s.watchers[w] = struct{}{}
-	s.mu.Unlock()
-	defer func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.watchers, w)
-	}()
-	for {
-		event := new(controlpb.WatchEvent)
-		s.mu.Lock()
-		for _, inst := range s.instancesOf(w.model) {
-			event.InstanceIds = append(event.InstanceIds, inst.id)
-		}
-		s.mu.Unlock()
-		if err := stream.Send(event); err != nil {
-			return err
-		}
-		select {
-		case <-w.changed:
-		case <-stream.Context().Done():
-			return fault.From(stream.Context().Err())
-		}
-	}
 }
 
 // GetModel returns the metadata that a model's instances share.

@@ -19,9 +19,12 @@ type instance struct {
 	id       uint64
 	pid      int32
 	model    *schema.Model
-	names    []string        // that it is listed under; service.mu guards them
+	names    []string // that it is listed under; service.mu guards them
+	title    string   // of its model's statistics
+	retired  bool     // it is listed only for its sequences; service.mu guards this
+	account  *account
 	ward     custody.Ward    // nil unless it is supervised
-	counters *counters.Table // mapped while the instance is listed
+	counters *counters.Table // mapped until its account is closed
 
 	commands chan *controlpb.StubCommand
 	gone     chan struct{}
@@ -33,20 +36,21 @@ type instance struct {
 
 func newInstance(id uint64, pid int32, model *schema.Model, table *counters.Table) *instance {
 	return &instance{
-		id: id, pid: pid, model: model, names: []string{model.Name}, counters: table,
+		id: id, pid: pid, model: model, names: []string{model.Name}, title: model.Name, counters: table,
 		commands: make(chan *controlpb.StubCommand),
 		gone:     make(chan struct{}),
 		pending:  map[uint64]chan *controlpb.CommandResult{},
 	}
 }
 
-// relay carries commands and their results until the stub's stream ends.
-func (inst *instance) relay(stream controlpb.Control_RegisterServer) error {
+// relay carries commands and their results until the stub's stream ends, or the stub
+// retires and retire says that nobody will come for it.
+func (inst *instance) relay(stream controlpb.Control_RegisterServer, retire func() (expected bool)) error {
 	go func() {
 		defer close(inst.gone)
 		for {
 			message, err := stream.Recv()
-			if err != nil {
+			if err != nil || message.GetRetirement() != nil && !retire() {
 				return
 			}
 			if waiting := inst.takePending(message.GetResult().GetCommandId()); waiting != nil {

@@ -66,7 +66,12 @@ func (s *Server) Serve(ctx context.Context) error {
 		log:        slog.Default(),
 		instances:  map[uint64]*instance{},
 		watchers:   map[*watcher]struct{}{},
+		statistics: statistics{open: map[*account]struct{}{}, closed: map[string]*controlpb.Statistics{}},
 	}
+	var stopServing context.CancelFunc
+	service.serving, stopServing = context.WithCancel(ctx)
+	defer service.settling.Wait()
+	defer stopServing()
 	framing, stopFraming := context.WithCancel(ctx)
 	service.broker.framed = &framedServer{ctx: framing, service: service}
 	if s.supervisor != nil {

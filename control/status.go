@@ -19,9 +19,12 @@ func (s *service) Status(context.Context, *controlpb.StatusRequest) (*controlpb.
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	response.Statistics = s.statistics.report()
 	names := map[string]bool{}
 	for _, inst := range s.instances {
-		names[inst.names[0]] = true
+		if !inst.retired {
+			names[inst.names[0]] = true
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(names)) {
 		instances := s.instancesOf(name)

@@ -41,6 +41,10 @@ func TestStatusReadsTheCounters(t *testing.T) {
 
 	assert.EqualExportedValues(t, &controlpb.StatusResponse{
 		DaemonPid: ownPID,
+		Statistics: map[string]*controlpb.Statistics{ // as estimated for a stub that keeps none
+			"blur": {},
+			"zoom": {ComputeNs: 4, FailedInModel: 2, Pending: 3, Executions: map[uint32]*controlpb.Executions{1: {Count: 2, Ns: 4}}},
+		},
 		Models: []*controlpb.ModelStatus{
 			{Model: newModel("blur"), Instances: []*controlpb.InstanceStatus{{InstanceId: 2, Pid: ownPID, Counters: &controlpb.Counters{}}}},
 			{Model: newModel("zoom"), Instances: []*controlpb.InstanceStatus{{InstanceId: 1, Pid: ownPID, Counters: &controlpb.Counters{

@@ -14,6 +14,8 @@ type options struct {
 	concurrency    int
 	drainTimeout   time.Duration
 	lenientOutputs bool
+	queue          Queue
+	sequences      *sequences
 }
 
 func newOptions(opts []Option) options {
@@ -48,6 +50,7 @@ func WithWaitLimit(limit time.Duration) Option { return func(o *options) { o.Wai
 // WithConcurrency sets the most handlers that run at once. The default is 4,096.
 // With 1, calls run one after another, in order of arrival. A handler that waits in
 // [Call.Send] counts, so a stream beyond the limit starts only when an earlier one ends.
+// A call beyond the limit goes to whichever instance of the model is free first.
 func WithConcurrency(handlers int) Option { return func(o *options) { o.concurrency = handlers } }
 
 // WithDrainTimeout sets how long calls in flight may take to finish once Serve's

@@ -35,6 +35,10 @@ type peer struct {
 	stall    pool.Stall // while there are any
 	urgesAll bool
 	closed   bool
+
+	shared     bool   // its calls may be handed back
+	owesAnswer bool   // to an invitation
+	received   uint64 // the sizes of the calls that came while it was shared
 }
 
 type numberedPlan struct {
@@ -57,7 +61,7 @@ func (s *server) acceptLink(command *controlpb.AcceptLink) (id uint64, err error
 	}
 	p.row.PeerPID.Store(uint64(p.pid))
 	p.row.LinkID.Store(p.id)
-	features := wire.FeatureUrge | wire.FeatureBell | wire.FeatureQuietReleases
+	features := wire.FeatureUrge | wire.FeatureBell | wire.FeatureQueue | wire.FeatureQuietReleases
 	if s.endpoint.Poller.Spins() {
 		features |= wire.FeatureExpect
 	}
@@ -74,6 +78,9 @@ func (s *server) acceptLink(command *controlpb.AcceptLink) (id uint64, err error
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.peers[p.id] = p
+	if s.draining() {
+		p.link.Notify(wire.Header{Kind: wire.KindDrain})
+	}
 	p.link.Start(p)
 	return p.id, nil
 }
@@ -112,6 +119,7 @@ func (p *peer) Receive(h wire.Header, body link.Body) error {
 	case wire.KindCancel:
 		if c != nil {
 			c.cancel(errCancelled)
+			p.server.reviewRoom()
 		}
 	case wire.KindCredit:
 		if c != nil {
@@ -127,6 +135,8 @@ func (p *peer) Receive(h wire.Header, body link.Body) error {
 	case wire.KindForget:
 		delete(p.plans, h.Arg)
 		p.latest = numberedPlan{}
+	case wire.KindShare, wire.KindOffer, wire.KindAnswer:
+		p.receiveSharing(h)
 	case wire.KindExpect:
 		p.server.sentry.Expect(poll.Now(), time.Duration(h.Arg))
 	default:
@@ -168,23 +178,43 @@ func (p *peer) admit(h wire.Header, c *call) error {
 	c.outputs.Serial, c.urged = p.server.arrivals, p.urgesAll
 	p.slots[h.Slot()] = c
 	p.countInFlight(1)
-	p.server.enqueue(c)
+	c.noteArrival()
+	p.queue(c)
 	return nil
 }
 
-// dismiss frees a call's slot. It comes before the final reply, after which the
-// backend may use the slot again.
+// queue may end the call at once.
+func (p *peer) queue(c *call) {
+	s, size := p.server, uint64(1)
+	if s.sequences == nil {
+		s.enqueue(c)
+	} else if !s.sequences.admit(c) {
+		size = 0
+	}
+	s.reviewRoom()
+	if p.shared {
+		p.received += size
+		p.row.Received.Store(p.received)
+	}
+}
+
+// dismiss counts a call that has ended, and frees its slot.
 func (p *peer) dismiss(c *call, failed bool) {
 	table := p.server.endpoint.Table
-	p.slots[wire.Header{ID: c.id}.Slot()] = nil
-	p.countInFlight(-1)
 	p.row.Calls.Add(1)
 	table.Calls.Add(1)
 	if failed {
 		table.Failed.Add(1)
 	}
+	p.freeSlot(c)
+}
+
+// freeSlot comes before the final reply, after which the backend may use the slot again.
+func (p *peer) freeSlot(c *call) {
+	p.slots[c.slot()] = nil
+	p.countInFlight(-1)
 	if p.closed && p.inFlight == 0 {
-		table.CloseRow(p.row)
+		p.server.endpoint.Table.CloseRow(p.row)
 	}
 }
 
@@ -201,18 +231,18 @@ func (p *peer) Closed(cause error) {
 		s.log.Warn("closed a backend's link", "pid", p.pid, "reason", cause)
 	}
 	p.closed = true
+	p.stopSharing()
 	if p.inFlight == 0 {
 		s.endpoint.Table.CloseRow(p.row)
 	}
 	cause = fault.New(codes.Canceled, "lost the link to the backend (pid %d): %w", p.pid, cause)
-	for _, c := range p.slots {
-		if c != nil {
+	for slot := range p.slots { // cancelling one call of a sequence may end others
+		if c := p.slots[slot]; c != nil {
 			c.cancel(cause)
 		}
 	}
 	delete(s.peers, p.id)
-	if s.unlinked != nil && len(s.peers) == 0 {
-		close(s.unlinked)
-	}
+	s.noteIfDrained()
+	s.reviewRoom()
 	p.pool.Close()
 }

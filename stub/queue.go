@@ -1,7 +1,10 @@
 package stub
 
 // callQueue is a list of calls that have not started, in order of arrival. A call may leave from any place.
-type callQueue struct{ head, tail *call }
+type callQueue struct {
+	head, tail *call
+	length     int
+}
 
 func (q *callQueue) push(c *call) {
 	c.previous, c.queue = q.tail, q
@@ -11,6 +14,7 @@ func (q *callQueue) push(c *call) {
 		q.tail.next = c
 	}
 	q.tail = c
+	q.length++
 }
 
 func (q *callQueue) pushFront(c *call) {
@@ -21,6 +25,7 @@ func (q *callQueue) pushFront(c *call) {
 		q.head.previous = c
 	}
 	q.head = c
+	q.length++
 }
 
 func (q *callQueue) remove(c *call) {
@@ -35,4 +40,5 @@ func (q *callQueue) remove(c *call) {
 		c.next.previous = c.previous
 	}
 	c.previous, c.next, c.queue = nil, nil, nil
+	q.length--
 }

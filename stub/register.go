@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"strings"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -32,10 +33,9 @@ func (s *server) stayRegistered(ctx context.Context) error {
 // newID returns a random id that is not zero.
 func newID() uint64 { return rand.Uint64() | 1 }
 
-// register obeys a daemon's commands until its stream ends.
+// register obeys a daemon's commands until its stream ends, or ctx does. A stub that has sequences
+// then retires, and obeys until the control channel is closed.
 func (s *server) register(ctx context.Context, id uint64) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	notice := time.AfterFunc(quietWait, func() { s.log.Info("waiting for the daemon", "reason", s.control.Unreachable()) })
 	err := s.control.WaitReady(ctx, "")
 	notice.Stop()
@@ -47,20 +47,58 @@ func (s *server) register(ctx context.Context, id uint64) error {
 		s.log.Warn("cannot register", "reason", err)
 		return err
 	}
-	stream, err := s.control.Register(ctx)
+	streamCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stopCancelling := context.AfterFunc(ctx, cancel)
+	stream, err := s.control.Register(streamCtx)
+	stopCancelling()
 	if err != nil {
+		cancel()
 		return err
 	}
-	message := &controlpb.StubMessage{Message: &controlpb.StubMessage_Registration{
-		Registration: &controlpb.Registration{InstanceId: id, Model: s.model.Proto(), CountersTicket: ticket},
-	}}
-	for {
+	var sending sync.Mutex
+	send := func(message *controlpb.StubMessage) {
+		sending.Lock()
+		defer sending.Unlock()
 		_ = stream.Send(message) // Recv has the reason for any failure
+	}
+	send(&controlpb.StubMessage{Message: &controlpb.StubMessage_Registration{
+		Registration: &controlpb.Registration{InstanceId: id, Model: s.model.Proto(), CountersTicket: ticket},
+	}})
+	ended := make(chan error, 1)
+	s.setRegistered(true)
+	s.retirement.Go(func() {
+		defer cancel()
+		err := s.obeyAll(stream, send)
+		s.setRegistered(false)
+		ended <- err
+	})
+	select {
+	case err = <-ended:
+		return err
+	case <-ctx.Done():
+	}
+	if s.sequences != nil {
+		send(&controlpb.StubMessage{Message: &controlpb.StubMessage_Retirement{Retirement: new(controlpb.Retirement)}})
+		return nil
+	}
+	cancel()
+	return <-ended
+}
+
+func (s *server) setRegistered(registered bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.registered = registered
+	s.noteIfDrained()
+}
+
+func (s *server) obeyAll(stream controlpb.Control_RegisterClient, send func(*controlpb.StubMessage)) error {
+	for {
 		command, err := stream.Recv()
 		if err != nil {
 			return err
 		}
-		message = &controlpb.StubMessage{Message: &controlpb.StubMessage_Result{Result: s.obey(command)}}
+		send(&controlpb.StubMessage{Message: &controlpb.StubMessage_Result{Result: s.obey(command)}})
 	}
 }
 

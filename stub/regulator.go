@@ -37,6 +37,7 @@ func (s *server) holdBack(c *call) bool {
 	p.held.push(c)
 	s.holding[p] = struct{}{}
 	s.regulateSoon()
+	s.reviewRoom()
 	return true
 }
 
@@ -63,6 +64,7 @@ func (s *server) regulate() {
 	if leader := s.leader(); leader != nil {
 		leader.origin.Urge()
 	}
+	s.reviewRoom()
 	if len(s.holding)+len(s.nesting) > 0 {
 		s.regulateSoon()
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/tensorduct/tensorduct/internal/poll"
 	"github.com/tensorduct/tensorduct/internal/pool"
 	"github.com/tensorduct/tensorduct/internal/schema"
+	seq "github.com/tensorduct/tensorduct/internal/sequence"
 	"github.com/tensorduct/tensorduct/internal/wire"
 )
 
@@ -37,6 +38,7 @@ type call struct {
 	plan     *schema.Plan
 	deadline time.Time
 	timed    bool
+	mark     seq.Mark
 
 	// The handler's.
 	inputs      link.Message
@@ -45,12 +47,16 @@ type call struct {
 	made        schema.Set    // the outputs of the next response, wanted or not
 	unsentBytes int           // of its large outputs
 	failure     error         // why the handler did not run, or what it failed with
+	handled     bool          // the handler has seen the call
 
 	// Guarded by server.mu.
 	previous, next *call
-	queue          *callQueue   // that it waits in, if it has not started
-	urged          bool         // it is never held back for memory
-	origin         *pool.Origin // made with ctx
+	queue          *callQueue    // that it waits in, if it has not started
+	arrivedAt      time.Duration // zero until it is dated
+	sequence       *sequence     // nil unless it is in one
+	baton          *seq.Baton    // while it runs, if it has a sequence id and is for another model's sequence
+	urged          bool          // it is never held back for memory
+	origin         *pool.Origin  // made with ctx
 	credit         int64
 	cause          error           // why it was cancelled
 	ctx            context.Context // made when the handler asks
@@ -83,7 +89,8 @@ func (c *call) run(start time.Duration) {
 		}
 	}()
 	c.failure = c.validate()
-	if c.failure == nil {
+	c.handled = c.failure == nil
+	if c.handled {
 		c.failure = c.handle(start)
 	}
 	returned = true
@@ -135,6 +142,8 @@ func (c *call) validate() error {
 // serial orders the calls by arrival.
 func (c *call) serial() uint64 { return c.outputs.Serial }
 
+func (c *call) slot() int { return wire.Header{ID: c.id}.Slot() }
+
 func (c *call) expired() bool { return !c.deadline.IsZero() && !time.Now().Before(c.deadline) }
 
 func (c *call) explainPanic(value any) error {
@@ -168,6 +177,14 @@ func (c *call) finish() {
 	s, err := c.server, c.failure
 	c.generation.Add(1) // before the reply, so that whoever sees the reply finds the Call ended
 	c.peer.dismiss(c, err != nil)
+	if c.sequence != nil {
+		s.sequences.leave(c, c.gap())
+	}
+	s.reviewRoom() // before the reply, which its caller may follow with another call
+	if c.baton != nil {
+		c.baton.Leave()
+		c.baton = nil
+	}
 	if c.ctx != nil {
 		c.endCtx(errCallEnded)
 		delete(s.nesting, c)
@@ -185,6 +202,44 @@ func (c *call) finish() {
 	c.recycle()
 }
 
+// gap returns why a call that has started leaves a gap in its sequence, or nil. A later call that is not valid
+// is only refused, as a door would have refused it.
+func (c *call) gap() error {
+	if !c.handled && (c.mark.Start || c.mark.End || c.expired()) {
+		return c.failure
+	}
+	return nil
+}
+
+// takeTurn reports whether a call may start, which it may unless its backend has withdrawn it.
+func (c *call) takeTurn() bool {
+	if c.peer.link.TakeTurn(c.slot()) != nil {
+		return false
+	}
+	c.server.endpoint.Table.Statistics.Waiting.Add(-1)
+	return true
+}
+
+// passTurn comes before the reply to a call that never starts.
+func (c *call) passTurn() {
+	c.server.endpoint.Table.Statistics.Waiting.Add(-1)
+	if !c.peer.closed {
+		c.peer.link.PassTurn(c.slot())
+	}
+}
+
+// drop fails a call that is in no queue, and has not started. The caller holds server.mu.
+func (c *call) drop(cause error) {
+	c.countDrop(cause)
+	if c.sequence != nil {
+		c.server.sequences.leave(c, cause)
+	}
+	c.passTurn()
+	c.peer.dismiss(c, true)
+	c.replyError(cause)
+	c.recycle()
+}
+
 func (c *call) replyError(err error) {
 	c.outputs.Reset()
 	c.outputs.SetErrorText(err.Error())
@@ -199,9 +254,7 @@ func (c *call) cancel(cause error) {
 	}
 	if c.queue != nil {
 		c.queue.remove(c)
-		c.peer.dismiss(c, true)
-		c.replyError(cause)
-		c.recycle()
+		c.drop(cause)
 		return
 	}
 	// A caller cancels at its deadline too. The context then ends by its own timer,
@@ -224,6 +277,9 @@ func (c *call) context() context.Context {
 	c.ctx, c.origin = pool.WithOrigin(context.Background(), c.serial(), handle.beginNesting)
 	if c.urged {
 		c.origin.Urge()
+	}
+	if c.baton != nil {
+		c.ctx = seq.WithBaton(c.ctx, c.baton)
 	}
 	c.ctx, c.endCtx = context.WithCancelCause(c.ctx)
 	if !c.deadline.IsZero() {

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"google.golang.org/grpc/codes"
 
@@ -17,7 +16,7 @@ import (
 	"github.com/tensorduct/tensorduct/internal/pool"
 	"github.com/tensorduct/tensorduct/internal/reuse"
 	"github.com/tensorduct/tensorduct/internal/schema"
-	"github.com/tensorduct/tensorduct/internal/wire"
+	seq "github.com/tensorduct/tensorduct/internal/sequence"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
@@ -37,34 +36,35 @@ type Model struct {
 // status error, or else Internal.
 type Handler func(call Call) error
 
-// cancelGrace is how long Serve waits for handlers that it has cancelled.
-const cancelGrace = time.Second
-
-var errStopping = fault.New(codes.Unavailable, "the stub is stopping")
-
 // server is one instance of a model.
 type server struct {
 	lenientOutputs bool
 
-	model    *schema.Model
-	handler  Handler
-	log      *slog.Logger
-	control  *control.Client
-	endpoint *link.Endpoint
-	discards *pool.Pool // for outputs that nobody wants, out of every backend's sight
-	workers  sync.WaitGroup
-	sentry   *poll.Waiter // of the one free worker that waits for calls
+	model      *schema.Model
+	handler    Handler
+	log        *slog.Logger
+	control    *control.Client
+	endpoint   *link.Endpoint
+	discards   *pool.Pool // for outputs that nobody wants, out of every backend's sight
+	workers    sync.WaitGroup
+	retirement sync.WaitGroup // of the registration that outlasts Serve's context
+	sentry     *poll.Waiter   // of the one free worker that waits for calls
 
 	unsentBytes atomic.Int64 // of the large outputs that handlers are making
 
-	mu        sync.Mutex // the endpoint's; guards what follows, every peer, and the shared part of every call
-	peers     map[uint64]*peer
-	unlinked  chan struct{} // once stopping, closed when the last peer has gone
-	arrivals  uint64
-	calls     reuse.Stack[call]
-	queue     callQueue
-	scheduler scheduler
+	mu         sync.Mutex // the endpoint's; guards what follows, every peer, and the shared part of every call
+	peers      map[uint64]*peer
+	drained    chan struct{} // nil until the stub drains, and closed when it has
+	registered bool          // with the daemon, for the sake of its sequences
+	running    int           // handlers that have yet to reply
+	sequences  *sequences    // nil unless the model has them
+	arrivals   uint64
+	calls      reuse.Stack[call]
+	queue      callQueue
+	scheduler  scheduler
+	relay      seq.Relay
 	regulator
+	sharing
 }
 
 // Serve runs one instance of a model until ctx ends. It waits for the daemon if
@@ -86,6 +86,10 @@ func Serve(ctx context.Context, model Model, handler Handler, opts ...Option) er
 	if err != nil {
 		return err
 	}
+	s.model.Scheduling, err = o.scheduling()
+	if err != nil {
+		return err
+	}
 	s.control, err = control.NewClient(o.Socket)
 	if err != nil {
 		return err
@@ -99,49 +103,19 @@ func Serve(ctx context.Context, model Model, handler Handler, opts ...Option) er
 	s.lenientOutputs = o.lenientOutputs
 	s.scheduler = scheduler{limit: o.concurrency}
 	s.regulator = regulator{holding: map[*peer]struct{}{}, nesting: map[*call]struct{}{}}
+	s.offers, s.sequences = map[*peer]struct{}{}, o.sequences
+	if s.sequences != nil {
+		s.sequences.server, s.sequences.byID = s, map[seq.ID]*sequence{}
+	}
+	s.endpoint.Table.Statistics.Kept.Store(1)
+	s.publishIdleRoom()
 
 	refusal := s.stayRegistered(ctx)
-	_ = s.control.Close() // it fails only the second time
+	if s.sequences == nil {
+		_ = s.control.Close() // it fails only the second time
+	}
 	s.drain(o.drainTimeout)
+	_ = s.control.Close()
+	s.retirement.Wait()
 	return errors.Join(refusal, s.stop())
-}
-
-// drain asks every backend to stop calling. Each closes its link after its last reply.
-func (s *server) drain(timeout time.Duration) {
-	unlinked := make(chan struct{})
-	s.mu.Lock()
-	s.unlinked = unlinked
-	if len(s.peers) == 0 {
-		close(unlinked)
-	}
-	for _, p := range s.peers {
-		p.link.Notify(wire.Header{Kind: wire.KindDrain})
-	}
-	s.mu.Unlock()
-	select {
-	case <-unlinked:
-	case <-time.After(timeout):
-	}
-}
-
-// stop cancels what is left, and frees everything once the handlers have returned.
-func (s *server) stop() error {
-	s.endpoint.Poller.Close(errStopping)
-	s.mu.Lock()
-	s.scheduler.sentry = dismissed
-	s.sentry.Signal()
-	s.mu.Unlock()
-	freed := make(chan struct{})
-	go func() {
-		s.workers.Wait()
-		s.discards.Close()
-		s.endpoint.Close()
-		close(freed)
-	}()
-	select {
-	case <-freed:
-		return nil
-	case <-time.After(cancelGrace):
-		return fault.New(codes.DeadlineExceeded, "model %q: a handler is still running %s after its call was cancelled", s.model.Name, cancelGrace)
-	}
 }

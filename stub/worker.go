@@ -4,7 +4,9 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/tensorduct/tensorduct/internal/link"
 	"github.com/tensorduct/tensorduct/internal/poll"
+	seq "github.com/tensorduct/tensorduct/internal/sequence"
 )
 
 // Everything in this file needs server.mu, unless it takes that lock.
@@ -13,6 +15,7 @@ import (
 type worker struct {
 	server    *server
 	call      *call         // whose handler it is in, if any
+	tally     tally         // of that call
 	turn      uint64        // of that call
 	clock     time.Duration // a recent reading, or zero
 	lastBytes int           // of the last call's inputs; the next call is likely to be like it
@@ -71,15 +74,25 @@ func (w *worker) standSentry() {
 // whether the worker is still needed.
 func (w *worker) runNext() (needed bool) {
 	s, c := w.server, w.server.queue.head
-	s.queue.remove(c)
-	s.endpoint.Table.Running.Add(1)
-	var next action
-	w.call, w.lastBytes = c, c.inputs.PayloadBytes()
-	w.turn, next = s.scheduler.began(s.queue.head != nil)
-	s.perform(next)
 	if w.clock == 0 {
 		w.clock = poll.Now()
 	}
+	s.dateArrivals(w.clock)
+	s.queue.remove(c)
+	if !c.takeTurn() {
+		c.drop(link.ErrClosed)
+		return true
+	}
+	if c.sequence == nil && c.inputs.HasExtensions() {
+		c.baton = s.relay.Join(c.inputs.Param(seq.IDParam))
+	}
+	s.running++
+	s.endpoint.Table.Running.Add(1)
+	s.reviewRoom()
+	var next action
+	w.call, w.lastBytes, w.tally = c, c.inputs.PayloadBytes(), c.countStart(w.clock)
+	w.turn, next = s.scheduler.began(s.queue.head != nil)
+	s.perform(next)
 	if s.scheduler.watchesRings() {
 		s.endpoint.Poller.Await(func() { c.run(w.clock) })
 	} else {
@@ -97,12 +110,14 @@ func (w *worker) runUnlocked(c *call) {
 // finish answers the call whose handler has ended, and reports whether the worker is still needed.
 func (w *worker) finish() (needed bool) {
 	s := w.server
+	s.running--
 	s.endpoint.Table.Running.Add(-1)
+	w.call.countEnd(&w.tally)
 	w.call.finish()
 	start := w.clock
 	w.call, w.clock = nil, poll.Now()
 	took := w.clock - start
-	s.endpoint.Table.BusyNanos.Add(int64(took))
+	s.countTime(w.tally, took, w.clock)
 	if took > slowHandler {
 		s.endpoint.Poller.Poll() // calls that came meanwhile show that calls overlap
 	}

@@ -28,15 +28,18 @@ const (
 	runningOffset  = 304
 	ringFullOffset = 312
 
-	rowsOffset   = 4096
-	rowBytes     = 2048
-	segmentBytes = rowsOffset + MaxLinks*rowBytes
+	rowsOffset    = 4096
+	rowBytes      = 2048
+	releasedBytes = rowsOffset + MaxLinks*rowBytes // the least that any peer has
 )
 
 // Table is a mapped counters segment. The owner adds to its exported words, and
 // to those of its rows, under a lock of its own.
 type Table struct {
 	InFlight, Calls, Failed, BusyNanos, Running word.Word
+	Line                                        Line
+	Vacancy
+	Statistics Statistics
 
 	segment *shm.Segment
 
@@ -50,13 +53,13 @@ type Row struct {
 	Index                                              int
 	open                                               word.Word
 	PeerPID, Calls, InFlight, LentBytes, BorrowedBytes word.Word
-	LinkID, PayloadBytes, OldestLease                  word.Word
+	LinkID, PayloadBytes, OldestLease, Received        word.Word
 	histogram                                          []byte
 }
 
 // Create makes this process's table.
 func Create() (*Table, error) {
-	segment, err := shm.Create(segmentBytes, shm.ReadOnly)
+	segment, err := shm.Create(fullBytes, shm.ReadOnly)
 	if err != nil {
 		return nil, err
 	}
@@ -69,9 +72,9 @@ func Open(file *os.File) (*Table, error) {
 	if err != nil {
 		return nil, fmt.Errorf("counters segment: %w", err)
 	}
-	if size := len(segment.Bytes()); size < segmentBytes {
+	if size := len(segment.Bytes()); size < releasedBytes {
 		segment.Close()
-		return nil, fmt.Errorf("counters segment has %d bytes, fewer than %d", size, segmentBytes)
+		return nil, fmt.Errorf("counters segment has %d bytes, fewer than %d", size, releasedBytes)
 	}
 	return newTable(segment), nil
 }
@@ -80,6 +83,8 @@ func newTable(segment *shm.Segment) *Table {
 	t := &Table{segment: segment}
 	t.InFlight, t.Calls = t.word(inFlightOffset), t.word(callsOffset)
 	t.Failed, t.BusyNanos, t.Running = t.word(failedOffset), t.word(busyOffset), t.word(runningOffset)
+	t.mapQueue()
+	t.mapStatistics()
 	return t
 }
 
@@ -128,7 +133,8 @@ func (t *Table) Row(index int) Row {
 	at := func(field int) word.Word { return t.word(rowsOffset + index*rowBytes + 8*field) }
 	return Row{
 		Index: index, open: at(0), PeerPID: at(1), Calls: at(2), InFlight: at(3), LentBytes: at(4), BorrowedBytes: at(5),
-		LinkID: at(6), PayloadBytes: at(7), OldestLease: at(8), histogram: t.segment.Bytes()[rowsOffset+index*rowBytes+bucketsOffset:][:8*buckets],
+		LinkID: at(6), PayloadBytes: at(7), OldestLease: at(8), Received: at(9),
+		histogram: t.segment.Bytes()[rowsOffset+index*rowBytes+bucketsOffset:][:8*buckets],
 	}
 }
 

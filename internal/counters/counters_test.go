@@ -91,7 +91,7 @@ func TestRowsAreBoundedAndReusedClean(t *testing.T) {
 }
 
 func TestOpenRefusesASmallSegment(t *testing.T) {
-	small, err := shm.Create(segmentBytes-1, shm.ReadOnly)
+	small, err := shm.Create(releasedBytes-1, shm.ReadOnly)
 	require.NoError(t, err)
 	defer small.Close()
 	file := duplicate(t, small.File())

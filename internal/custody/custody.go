@@ -21,6 +21,10 @@ type Supervisor interface {
 type Ward interface {
 	// Names lists what backends may call it by. Status shows it under the first.
 	Names() []string
+	// Title is its "name:version", under which its statistics are summed.
+	Title() string
+	// Successor is the title of the version that a reload has put in its place, or "".
+	Successor() string
 	// Listed reports that it has joined or left the daemon's list.
 	Listed(bool)
 	// Ready reports whether health checks of its model should pass. Calls reach it either way.

@@ -119,6 +119,7 @@ func TestTheSupervisorsErrorsKeepTheirMeaning(t *testing.T) {
 
 func TestInferenceGoesToTheHeldVersionAndIsCounted(t *testing.T) {
 	version := newVersion("m", true)
+	version.Address = "m:3" // the name under which a real supervisor has an instance counted
 	client := open(t, &fakeSupervisor{versions: map[string]*fakeVersion{"m": version}})
 	client.serveEcho(version.Address)
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"sync"
 	"sync/atomic"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/tensorduct/tensorduct/backend"
 	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/sequence"
 	"github.com/tensorduct/tensorduct/stub"
 )
 
@@ -22,6 +24,7 @@ type run struct {
 	fail   context.CancelCauseFunc // the first failure ends every step
 	params map[string]any
 	id     string
+	baton  *sequence.Baton // keeps the calls of a sequence in order at each step
 
 	mu   sync.Mutex // guards the making of responses
 	call stub.Call
@@ -36,15 +39,17 @@ type frame struct {
 }
 
 type value struct {
-	made sync.WaitGroup // done once kept is final
-	kept *backend.Kept  // nil if it was left out
-	uses atomic.Int32   // still to come
+	made  sync.WaitGroup // done once kept is final
+	kept  *backend.Kept  // nil if it was left out
+	marks map[string]any // what its maker's response says of the sequence, for the steps that take it
+	uses  atomic.Int32   // still to come
 }
 
 func (s *server) handle(call stub.Call) error {
 	r := &run{server: s, plan: s.graph.plan(call.Wants), params: call.Params(), id: call.ID(), call: call}
 	r.ctx, r.fail = context.WithCancelCause(call.Context())
 	defer r.fail(nil)
+	r.baton = sequence.BatonOf(r.ctx)
 	f := r.newFrame(nil, nil)
 	f.last = true
 	for _, in := range s.graph.inputs {
@@ -158,7 +163,16 @@ func (r *run) runStep(f *frame, s *step) error {
 			return fault.New(codes.InvalidArgument, "its input %q needs the ensemble's optional input %q, which was not given", e.as.Name, e.name)
 		}
 	}
-	if f.lacks(s) != nil {
+	skipped := f.lacks(s) != nil
+	baton := r.baton
+	if f.scope != nil {
+		baton = nil // a step may run for any number of a decoupled step's responses, or for none
+	}
+	if baton.Await(r.ctx, s) != nil {
+		return nil // the call fails with the cause
+	}
+	if skipped {
+		baton.Pass(s)
 		return nil
 	}
 	// Places are taken in the steps' order, with every input at hand, so no two calls wait for each other.
@@ -171,7 +185,7 @@ func (r *run) runStep(f *frame, s *step) error {
 	}
 	request := r.handles[s.model.Address].NewRequest()
 	defer request.Release()
-	err := r.addExtras(request, s)
+	err := r.addExtras(request, f, s)
 	for _, e := range s.inputs {
 		if v := f.await(e.node); v.kept != nil && err == nil {
 			err = v.share(e, func(name string, k *backend.Kept) error { return request.Share(r.ctx, name, k) })
@@ -179,15 +193,21 @@ func (r *run) runStep(f *frame, s *step) error {
 	}
 	if err != nil {
 		return err
-	} else if s.model.Decoupled {
-		return r.runStream(f, s, request)
 	}
-	response, err := request.Call(r.ctx)
+	call, err := request.Submit(r.ctx)
+	if err != nil {
+		return err
+	}
+	baton.Pass(s)
+	if s.model.Decoupled {
+		return r.runStream(f, s, call)
+	}
+	response, err := call.Wait()
 	f.keep(s, response)
 	return err
 }
 
-func (r *run) addExtras(request backend.Request, s *step) (err error) {
+func (r *run) addExtras(request backend.Request, f *frame, s *step) (err error) {
 	for _, e := range s.outputs {
 		if r.uses[e.index] > 0 {
 			request.Want(e.as.Name)
@@ -195,6 +215,11 @@ func (r *run) addExtras(request backend.Request, s *step) (err error) {
 	}
 	for key, value := range r.params {
 		err = errors.Join(err, request.SetParam(key, value))
+	}
+	for _, e := range s.inputs {
+		for key, value := range f.await(e.node).marks {
+			err = errors.Join(err, request.SetParam(key, value))
+		}
 	}
 	if r.id != "" {
 		err = errors.Join(err, request.SetID(r.id))
@@ -204,8 +229,7 @@ func (r *run) addExtras(request backend.Request, s *step) (err error) {
 
 // runStream takes a decoupled step's responses through the later steps one by one,
 // which keeps their order, and holds the step back for a slow reader.
-func (r *run) runStream(f *frame, s *step, request backend.Request) error {
-	call, err := request.Submit(r.ctx)
+func (r *run) runStream(f *frame, s *step, call backend.Call) (err error) {
 	defer call.Cancel()
 	for err == nil && r.ctx.Err() == nil {
 		var response backend.Response
@@ -224,7 +248,12 @@ func (r *run) runStream(f *frame, s *step, request backend.Request) error {
 
 // keep takes a step's outputs, and releases its response.
 func (f *frame) keep(s *step, response backend.Response) {
+	marks := response.Params()
+	maps.DeleteFunc(marks, func(key string, _ any) bool {
+		return key != sequence.IDParam && key != sequence.StartParam && key != sequence.EndParam
+	})
 	for _, e := range s.outputs {
+		f.values[e.index].marks = marks
 		f.values[e.index].kept, _ = response.Keep(e.as.Name) // it may not be wanted, or be left out
 	}
 	response.Release()

@@ -62,7 +62,7 @@ func Serve(ctx context.Context, jobJSON io.Reader) (err error) {
 	}
 	declared := s.graph.declared
 	model := stub.Model{Name: declared.Name, Inputs: declared.Inputs.Specs, Outputs: schema.CloneSpecs(declared.Outputs.Specs), Decoupled: s.graph.Decoupled()}
-	options := []stub.Option{stub.WithDrainTimeout(job.DrainTimeout)}
+	options := []stub.Option{stub.WithDrainTimeout(job.DrainTimeout), stub.WithQueue(stub.Queue{MaxBatchRows: int(config.GetMaxBatchSize())})}
 	if !job.StrictOutputs { // a step's output may depart from its config
 		options = append(options, stub.WithLenientOutputs())
 		for i := range model.Outputs {

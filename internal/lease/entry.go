@@ -14,6 +14,7 @@ type Entry struct {
 	// Index is the tensor's position in the model's list. Sending needs it.
 	Index int
 	hold  hold
+	lease uint64 // that the hold has become, or 0
 }
 
 // hold is one holder's range of a buffer.

@@ -21,9 +21,8 @@ func (ts *Tensors) GiveBorrowed(b *Buffer, offset, sizeBytes int, shared bool) e
 // buffer. The range is within the lease. The hold stands even if this fails.
 func (ts *Tensors) GiveReturned(l *Lease, offset, sizeBytes int, shared bool) error {
 	b := l.buffer
-	if !shared && l.weight == ordinaryHold {
-		l.weight = spentHold
-		b.others.Add(spentHold - ordinaryHold)
+	if !shared {
+		l.spend()
 	}
 	b.retain()
 	// Any other holder, such as an earlier response, sees the memory too.

@@ -10,6 +10,7 @@ type Lease struct {
 	buffer *Buffer // nil in a free slot
 	weight int64   // of its hold on the buffer
 	shared bool
+	unused bool   // the peer will never touch the range
 	since  int64  // Unix nanoseconds, or 0 until it is dated
 	serial uint64 // of the message that it was sent in
 }
@@ -34,13 +35,37 @@ func (t *Table) Grant(e *Entry, shared bool, serial uint64) (id uint64) {
 	} else {
 		t.slots = append(t.slots, Lease{})
 	}
-	t.serial++
+	t.serial = max(t.serial+1, 1) // so that no id is zero
 	l := &t.slots[slot]
 	l.Offset, l.SizeBytes = e.hold.offset, len(e.hold.data)
 	l.id, l.buffer, l.weight = uint64(t.serial)<<32|uint64(slot), e.hold.buffer, ordinaryHold
-	l.shared, l.since, l.serial = shared, 0, serial
-	e.hold.buffer = nil
+	l.shared, l.unused, l.since, l.serial = shared, false, 0, serial
+	e.hold.buffer, e.lease = nil, l.id
 	return l.id
+}
+
+// TakeBack gives a tensor its hold again, if that has become a lease which the peer will never use.
+func (t *Table) TakeBack(e *Entry) error {
+	if e.lease == 0 {
+		return nil
+	}
+	l, err := t.Find(e.lease)
+	if err != nil {
+		return err
+	}
+	l.spend()
+	l.unused = true
+	l.buffer.retain()
+	e.hold.buffer, e.lease = l.buffer, 0
+	return nil
+}
+
+// spend notes that the peer no longer sees the memory through the lease.
+func (l *Lease) spend() {
+	if l.weight == ordinaryHold {
+		l.weight = spentHold
+		l.buffer.others.Add(spentHold - ordinaryHold)
+	}
 }
 
 // Find fails with a violation unless the lease is open. The result lasts until the table changes.
@@ -65,7 +90,7 @@ func (t *Table) End(l *Lease, abandon bool) {
 func (t *Table) AbandonAll() {
 	for i := range t.slots {
 		if t.slots[i].buffer != nil {
-			t.End(&t.slots[i], true)
+			t.End(&t.slots[i], !t.slots[i].unused)
 		}
 	}
 	*t = Table{}

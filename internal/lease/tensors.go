@@ -46,6 +46,7 @@ func (ts *Tensors) releaseAll() {
 	}
 	for i := range ts.Entries {
 		ts.Entries[i].release()
+		ts.Entries[i].lease = 0
 		ts.Entries[i].Data = nil // it may be a copy, which a message that waits for reuse must not pin
 	}
 	if len(ts.listed) > 0 {

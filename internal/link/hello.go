@@ -1,6 +1,7 @@
 package link
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -89,6 +90,9 @@ func (l *Link) mapPeer(message []byte, files []*os.File) error {
 		return err
 	}
 	l.features &= hello.Features
+	if l.Has(wire.FeatureQueue) && !l.peerTable.HasQueue() {
+		return errors.New("the counters segment is too small for the feature queue")
+	}
 	l.peerRow = l.peerTable.Row(hello.Row)
 	return nil
 }

@@ -34,6 +34,9 @@ type Handler interface {
 
 // Link is one end of a backend-stub pair. A method needs the endpoint's lock unless it says otherwise.
 type Link struct {
+	// OnEnding, if it is set before [Link.Start], comes before [Handler.Closed], while the leases are still open.
+	OnEnding func(cause error)
+
 	// Fixed by the handshake. The mappings and the socket are closed when the link ends, so
 	// they are used only under tx while err is nil, or under the endpoint's lock.
 	endpoint       *Endpoint
@@ -117,6 +120,9 @@ func (l *Link) End(cause error) {
 	l.announced.stopAll()
 	l.tx.Unlock()
 
+	if l.OnEnding != nil {
+		l.OnEnding(cause)
+	}
 	l.leases.AbandonAll()
 	for _, u := range unsent {
 		u.done()

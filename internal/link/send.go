@@ -28,7 +28,8 @@ func (l *Link) Send(h wire.Header, m, spent *Message) error {
 	err := l.prepare(m, size)
 	if err == nil {
 		l.encode(l.reserve(size), h, m)
-		if !m.AllInline() {
+		mayComeBack := h.Kind == wire.KindCall && l.Has(wire.FeatureQueue)
+		if !m.AllInline() && !mayComeBack {
 			l.giveBack(m)
 		}
 	}

@@ -20,7 +20,6 @@ func (m *Model) reviewFeatures() {
 		name           string
 		set, tolerable bool
 	}{
-		{"sequence_batching", c.GetSequenceBatching() != nil, false},
 		{"model_warmup of an ensemble", m.IsEnsemble() && len(c.GetModelWarmup()) > 0, true},
 		{"batch_input", len(c.GetBatchInput()) > 0, m.IsEnsemble()},
 		{"batch_output", len(c.GetBatchOutput()) > 0, m.IsEnsemble()},
@@ -33,9 +32,6 @@ func (m *Model) reviewFeatures() {
 		{"metric_tags", len(c.GetMetricTags()) > 0, true},
 		{"model_metrics", c.GetModelMetrics() != nil, true},
 		{"model_operations", c.GetModelOperations() != nil, true},
-		{"dynamic_batching.priority_levels", batching.GetPriorityLevels() > 1, true},
-		{"dynamic_batching.priority_queue_policy", len(batching.GetPriorityQueuePolicy()) > 0, true},
-		{"timeout_action: DELAY", batching.GetDefaultQueuePolicy().GetTimeoutAction() == tritonpb.ModelQueuePolicy_DELAY, true},
 		{"instance_group.rate_limiter", anyGroup(func(g *tritonpb.ModelInstanceGroup) bool { return g.GetRateLimiter() != nil }), true},
 		{"instance_group.host_policy", anyGroup(func(g *tritonpb.ModelInstanceGroup) bool { return g.GetHostPolicy() != "" }), true},
 		{"instance_group.profile", anyGroup(func(g *tritonpb.ModelInstanceGroup) bool { return len(g.GetProfile()) > 0 }), true},
@@ -43,6 +39,7 @@ func (m *Model) reviewFeatures() {
 		{"a passive instance of an executable", executable && anyGroup((*tritonpb.ModelInstanceGroup).GetPassive), false},
 		{"input and output of an executable", executable && len(c.GetInput())+len(c.GetOutput()) > 0, true},
 		{"batching of an executable", executable && (batching != nil || c.GetMaxBatchSize() > 0), true},
+		{"sequence_batching of an executable, which declares its sequences itself,", executable && c.GetSequenceBatching() != nil, true},
 		{"model_warmup of an executable", executable && len(c.GetModelWarmup()) > 0, true},
 	} {
 		if feature.set && feature.tolerable {

@@ -39,6 +39,12 @@ func WithDefaults(config *tritonpb.ModelConfig) *tritonpb.ModelConfig {
 	if batching := config.GetDynamicBatching(); batching != nil && len(batching.GetPreferredBatchSize()) == 0 && config.GetMaxBatchSize() > 0 {
 		batching.PreferredBatchSize = []int32{config.GetMaxBatchSize()}
 	}
+	if sequences := config.GetSequenceBatching(); sequences != nil {
+		sequences.MaxSequenceIdleMicroseconds = cmp.Or(sequences.GetMaxSequenceIdleMicroseconds(), 1_000_000)
+		if oldest := sequences.GetOldest(); oldest != nil && len(oldest.GetPreferredBatchSize()) == 0 && config.GetMaxBatchSize() > 0 {
+			oldest.PreferredBatchSize = []int32{config.GetMaxBatchSize()}
+		}
+	}
 	pinned := &tritonpb.ModelOptimizationPolicy_PinnedMemoryBuffer{Enable: true}
 	if config.Optimization == nil {
 		config.Optimization = new(tritonpb.ModelOptimizationPolicy)

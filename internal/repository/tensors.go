@@ -26,12 +26,7 @@ func CheckTensors(c *tritonpb.ModelConfig) error {
 	} else if c.GetMaxBatchSize() < 0 {
 		err = errors.Join(err, fmt.Errorf("max_batch_size %d is negative", c.GetMaxBatchSize()))
 	}
-	for _, size := range c.GetDynamicBatching().GetPreferredBatchSize() {
-		if size < 1 || size > c.GetMaxBatchSize() {
-			err = errors.Join(err, fmt.Errorf("preferred_batch_size %d is not from 1 to max_batch_size, %d", size, c.GetMaxBatchSize()))
-		}
-	}
-	return err
+	return errors.Join(err, checkScheduling(c))
 }
 
 // Schema returns the tensors that a config declares, as callers see them.

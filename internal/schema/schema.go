@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
 	controlpb "github.com/tensorduct/tensorduct/proto"
@@ -31,6 +32,7 @@ type Model struct {
 	Name            string
 	Inputs, Outputs List
 	Decoupled       bool
+	Scheduling      Scheduling
 }
 
 // List is a model's inputs or its outputs.
@@ -185,12 +187,24 @@ func (l *List) quote(set Set) string {
 
 // FromProto validates metadata from the control channel.
 func FromProto(model *controlpb.Model) (*Model, error) {
-	return New(model.GetName(), specsFromProto(model.GetInputs()), specsFromProto(model.GetOutputs()), model.GetDecoupled())
+	m, err := New(model.GetName(), specsFromProto(model.GetInputs()), specsFromProto(model.GetOutputs()), model.GetDecoupled())
+	if err != nil {
+		return nil, err
+	}
+	m.Scheduling = schedulingFromProto(model.GetScheduling())
+	return m, nil
 }
 
 // Proto returns the model as the control channel carries it.
 func (m *Model) Proto() *controlpb.Model {
-	return &controlpb.Model{Name: m.Name, Inputs: m.Inputs.proto(), Outputs: m.Outputs.proto(), Decoupled: m.Decoupled}
+	return &controlpb.Model{Name: m.Name, Inputs: m.Inputs.proto(), Outputs: m.Outputs.proto(), Decoupled: m.Decoupled, Scheduling: m.Scheduling.proto()}
+}
+
+// Interchangeable reports whether two instances can serve under one name.
+func (m *Model) Interchangeable(other *Model) bool {
+	ours, theirs := m.Proto(), other.Proto()
+	ours.Scheduling, theirs.Scheduling = nil, nil
+	return proto.Equal(ours, theirs) && m.Scheduling.Sequences == other.Scheduling.Sequences
 }
 
 func specsFromProto(messages []*controlpb.TensorSpec) []tensor.Spec {

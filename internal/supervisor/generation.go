@@ -150,7 +150,7 @@ func (s *Supervisor) retireAll() {
 // publish gives the versions their public names. The newest version also gets the model's bare name.
 func (g *generation) publish() {
 	for i, v := range g.versions {
-		names := []string{g.model.Name + ":" + v.Number, v.Address}
+		names := []string{v.title(), v.Address}
 		if i == 0 {
 			names = slices.Insert(names, 0, g.model.Name)
 		}

@@ -27,6 +27,8 @@ type Version struct {
 // Describe returns what the version is.
 func (v *Version) Describe() *roster.Version { return &v.Version }
 
+func (v *Version) title() string { return v.Model.Name + ":" + v.Number }
+
 // Release ends a [Supervisor.Hold].
 func (v *Version) Release() { v.generation.holds.Done() }
 

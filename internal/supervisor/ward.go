@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -41,6 +42,21 @@ func (p *process) watchCounters(lent *os.File) error {
 
 // Names implements [custody.Ward].
 func (p *process) Names() []string { return *p.version.names.Load() }
+
+// Title implements [custody.Ward].
+func (p *process) Title() string { return p.version.title() }
+
+// Successor implements [custody.Ward].
+func (p *process) Successor() string {
+	v, s := p.version, p.version.supervisor
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next := cmp.Or(s.served(v.Model.Name, v.Number), s.served(v.Model.Name, ""))
+	if next == nil || next.generation.number <= v.generation.number {
+		return ""
+	}
+	return next.title()
+}
 
 // Listed implements [custody.Ward].
 func (p *process) Listed(listed bool) {

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"iter"
 	"math"
 	"reflect"
@@ -24,9 +25,11 @@ const (
 	extensionParameter = 3
 	extensionError     = 4
 	extensionTiming    = 5
+	extensionQueued    = 6
 
 	extensionHeaderBytes = 8
 	maxExtensionBytes    = 64 << 10 // of the parameters and id that a user adds
+	queuedBytes          = 16
 	maxErrorBytes        = 16 << 10
 )
 
@@ -166,6 +169,24 @@ func (e *Extensions) Timing() Timing {
 	return Timing{}
 }
 
+// SetQueued states how long a call has waited in its handle, and how much longer it may wait, or 0 for any time.
+func (e *Extensions) SetQueued(waited, left time.Duration) {
+	body := e.last(extensionQueued)
+	if body == nil {
+		body = e.extend(extensionQueued, queuedBytes)
+	}
+	le.PutUint64(body, uint64(waited))
+	le.PutUint64(body[8:], uint64(left))
+}
+
+// Waited returns how long a call has waited in its handle.
+func (e *Extensions) Waited() time.Duration {
+	if body := e.last(extensionQueued); len(body) >= queuedBytes {
+		return max(time.Duration(le.Uint64(body)), 0)
+	}
+	return 0
+}
+
 // SetRequestID adds the caller's own name for a call.
 func (e *Extensions) SetRequestID(id string) error {
 	if !utf8.ValidString(id) {
@@ -235,26 +256,44 @@ func (e *Extensions) SetParam(key string, value any) error {
 // values. It returns nil if there are none.
 func (e *Extensions) Params() (params map[string]any) {
 	for body := range e.each(extensionParameter) {
-		number, keyEnd := le.Uint64(body[8:]), parameterHeaderBytes+int(le.Uint32(body[4:]))
-		var value any
-		switch le.Uint32(body) {
-		case parameterBool:
-			value = number != 0
-		case parameterInt:
-			value = int64(number)
-		case parameterUint:
-			value = number
-		case parameterFloat:
-			value = math.Float64frombits(number)
-		case parameterString:
-			value = string(body[keyEnd:])
-		default:
+		value := paramValue(body)
+		if value == nil {
 			continue
 		}
 		if params == nil {
 			params = map[string]any{}
 		}
-		params[string(body[parameterHeaderBytes:keyEnd])] = value
+		params[string(paramKey(body))] = value
 	}
 	return params
+}
+
+// Param returns one of [Extensions.Params], or nil.
+func (e *Extensions) Param(key string) (value any) {
+	for body := range e.each(extensionParameter) {
+		if string(paramKey(body)) == key {
+			value = cmp.Or(paramValue(body), value)
+		}
+	}
+	return value
+}
+
+func paramKey(body []byte) []byte { return body[parameterHeaderBytes:][:le.Uint32(body[4:])] }
+
+// paramValue returns nil for an unknown type.
+func paramValue(body []byte) any {
+	number := le.Uint64(body[8:])
+	switch le.Uint32(body) {
+	case parameterBool:
+		return number != 0
+	case parameterInt:
+		return int64(number)
+	case parameterUint:
+		return number
+	case parameterFloat:
+		return math.Float64frombits(number)
+	case parameterString:
+		return string(body[parameterHeaderBytes+len(paramKey(body)):])
+	}
+	return nil
 }

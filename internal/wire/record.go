@@ -32,6 +32,13 @@ const (
 	// KindExpect says that a call is being made. Arg: nanoseconds until the call is likely to
 	// be sent. It needs [FeatureExpect].
 	KindExpect Kind = 129
+
+	// These need [FeatureQueue].
+	KindShare  Kind = 130 // Arg: 1 if the stub may hand calls back, 0 if no longer
+	KindOffer  Kind = 131 // the backend holds calls
+	KindInvite Kind = 132 // Arg: the stub's room
+	KindAnswer Kind = 133 // Arg: calls sent for the invitation
+	KindSeated Kind = 134 // ID: a call that has opened its sequence
 )
 
 // Feature returns the feature that a skippable kind needs, or none if the kind is unknown.
@@ -41,16 +48,19 @@ func (k Kind) Feature() Features {
 		return FeatureUrge
 	case KindExpect:
 		return FeatureExpect
+	case KindShare, KindOffer, KindInvite, KindAnswer, KindSeated:
+		return FeatureQueue
 	}
 	return 0
 }
 
 // Flags of a header.
 const (
-	FlagTimed    = 1 // call: the response is to have a timing
-	FlagFinal    = 1 // reply: the call's last
-	FlagResponse = 2 // reply: it holds a response, perhaps one with no tensors
-	FlagAbandon  = 1 // release: a process that is out of reach may still hold the block
+	FlagTimed      = 1 // call: the response is to have a timing
+	FlagFinal      = 1 // reply: the call's last
+	FlagResponse   = 2 // reply: it holds a response, perhaps one with no tensors
+	FlagHandedBack = 4 // reply: the call has not started, and is the backend's again
+	FlagAbandon    = 1 // release: a process that is out of reach may still hold the block
 )
 
 // Limits of the protocol.

@@ -37,6 +37,8 @@ const (
 	FeatureExpect Features = 8
 	// FeatureBell allows [MessageBell].
 	FeatureBell Features = 16
+	// FeatureQueue allows all of docs/queue-protocol.md.
+	FeatureQueue Features = 32
 	// FeatureQuietReleases lets a release put off its wake. An end that offers the feature reads
 	// its rings while it waits for memory.
 	FeatureQuietReleases Features = 64

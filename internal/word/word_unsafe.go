@@ -28,6 +28,9 @@ func (w Word) Store(value uint64) { atomic.StoreUint64(w.at, littleEndian(value)
 // value, in no particular order with other words; no barrier is paid for.
 func (w Word) Add(delta int64) { *w.at = littleEndian(littleEndian(*w.at) + uint64(delta)) }
 
+// Set is [Word.Add] for a word that is not a sum.
+func (w Word) Set(value uint64) { *w.at = littleEndian(value) }
+
 func littleEndian(value uint64) uint64 {
 	if cpu.IsBigEndian {
 		return bits.ReverseBytes64(value)

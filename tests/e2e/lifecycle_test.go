@@ -69,6 +69,7 @@ func TestADeadStubFailsItsCallsAndItsSuccessorServes(t *testing.T) {
 	model := w.open("lab")
 	held := w.call(w.request(model, large, 7))
 	blocked := w.submit(w.with(w.request(model, large, 0), "block", true))
+	testkit.Eventually(t, "the call starts", func() bool { return w.counters("lab").GetRunning() == 1 })
 	first.Kill()
 	_, err := blocked.Wait()
 	w.fails(err, codes.Unavailable, `"lab"`, fmt.Sprint("pid ", first.PID()), "died")

@@ -36,7 +36,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	entries, status, _ := c.door.Index(context.Background()) // without a status, the rest still stands
 	for _, entry := range entries {
 		if entry.Loaded {
-			c.collectModel(out, entry, stats.Running(status, entry))
+			c.collectModel(out, entry)
 		}
 	}
 	processes := map[[3]string][]*controlpb.Counters{}
@@ -75,7 +75,7 @@ func (s series) gauge(name, help string, value uint64) {
 	s.send(prometheus.GaugeValue, name, help, float64(value))
 }
 
-func (c collector) collectModel(out chan<- prometheus.Metric, entry roster.Entry, running uint64) {
+func (c collector) collectModel(out chan<- prometheus.Metric, entry roster.Entry) {
 	figures := c.door.Stats.Of(entry.Name, entry.Version)
 	report, failures := figures.Read()
 	s, times := series{out, prometheus.Labels{"model": entry.Name, "version": entry.Version}}, report.GetInferenceStats()
@@ -87,7 +87,7 @@ func (c collector) collectModel(out chan<- prometheus.Metric, entry roster.Entry
 	s.counter("nv_inference_compute_input_duration_us", "Their time being read and checked", times.GetComputeInput().GetNs()/1000)
 	s.counter("nv_inference_compute_infer_duration_us", "Their time in the model", times.GetComputeInfer().GetNs()/1000)
 	s.counter("nv_inference_compute_output_duration_us", "Their time being encoded", times.GetComputeOutput().GetNs()/1000)
-	s.gauge("nv_inference_pending_request_count", "Requests that wait for the model", uint64(max(figures.Pending.Load()-int64(running), 0)))
+	s.gauge("nv_inference_pending_request_count", "Requests that wait for the model", figures.Waiting())
 	s.counter("tensorduct_restarts_total", "Stubs that were started in place of one that died", uint64(entry.Restarts))
 	for reason, count := range failures {
 		s.labels["reason"] = stats.Reason(reason).String()

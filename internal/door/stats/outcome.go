@@ -44,8 +44,6 @@ func (o *Outcome) reason() Reason {
 		return canceled
 	case o.Code == codes.Unavailable || o.Code == codes.ResourceExhausted:
 		return rejected
-	case !o.Answered.IsZero():
-		return inBackend
 	}
 	return other
 }

@@ -1,12 +1,10 @@
-// Package stats keeps the figures of Triton's statistics extension for each version of each
-// model: counts and times of the requests that came through the door, and of calls from other
-// models.
+// Package stats has the figures of Triton's statistics extension for each version of each model.
+// A model's instances count every caller's calls. The door adds what only the door sees: the requests
+// that it refused, and its own time before and after a call.
 package stats
 
 import (
-	"cmp"
 	"maps"
-	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,7 +12,9 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/tensorduct/tensorduct/internal/supervisor/roster"
 	"github.com/tensorduct/tensorduct/internal/tritonpb"
+	controlpb "github.com/tensorduct/tensorduct/proto"
 )
 
 // Registry has the figures of all models. The figures outlast a reload. The zero Registry is
@@ -35,100 +35,91 @@ func (r *Registry) Of(model, number string) *Version {
 	}
 	key := versionKey{model, number}
 	if r.versions[key] == nil {
-		r.versions[key] = &Version{versionKey: key, batches: map[int64]*batchStats{}}
+		r.versions[key] = &Version{versionKey: key}
 	}
 	return r.versions[key]
+}
+
+// RecordInner takes in what the instances of an entry's version have counted.
+func (r *Registry) RecordInner(status *controlpb.StatusResponse, entry roster.Entry) {
+	counted := status.GetStatistics()[entry.Name+":"+entry.Version]
+	if independent := status.GetStatistics()[entry.Name]; entry.Version == roster.IndependentVersion && counted == nil {
+		counted = independent
+	}
+	v := r.Of(entry.Name, entry.Version)
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.counted = counted
 }
 
 // Version has the figures of one version of a model. A Version is safe for concurrent use.
 type Version struct {
 	versionKey
-	Pending atomic.Int64 // requests that are sent, with no response yet
+	Pending atomic.Int64
 
 	mu            sync.Mutex
-	last          time.Time
-	succeeded     uint64
-	failed        Failures
-	rows          uint64
-	success, fail time.Duration
-	queue         time.Duration
-	phases
-	batches map[int64]*batchStats // by rows
-
-	callers, stubs readings // the latest readings; see inner.go
+	counted       *controlpb.Statistics // the latest reading, or nil
+	refused       Failures
+	refusedTime   time.Duration
+	input, output time.Duration // the door's own, for requests that succeeded
 }
 
-type phases struct{ input, infer, output time.Duration }
-
-// batchStats counts each request as its share of an execution.
-type batchStats struct {
-	executions float64
-	phases
-}
-
-// Record counts a request that has just ended.
+// Record counts the door's part in a request that has just ended.
 func (s *Version) Record(o Outcome) {
 	now := time.Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.last = now
-	away := o.Answered.Sub(o.Submitted)
-	p := phases{o.Submitted.Sub(o.Arrived), min(cmp.Or(o.Timing.Busy, away), away), now.Sub(o.Answered)}
-	if o.Code == codes.OK {
-		s.succeeded++
-		s.rows += uint64(o.Rows)
-		s.success += now.Sub(o.Arrived)
-		s.queue += away - p.infer
-		s.phases = phases{s.input + p.input, s.infer + p.infer, s.output + p.output}
-	} else {
-		reason := o.reason()
-		s.failed[reason]++
-		s.fail += now.Sub(o.Arrived)
-		if reason != inBackend {
-			return // the model did not run
-		}
+	switch {
+	case o.Code == codes.OK:
+		s.input += o.Submitted.Sub(o.Arrived)
+		s.output += now.Sub(o.Answered)
+	case o.Answered.IsZero():
+		s.refused[o.reason()]++
+		s.refusedTime += now.Sub(o.Arrived)
 	}
-
-	rows := min(max(int64(o.Timing.BatchRows), o.Rows), max(o.MaxBatchRows, 1))
-	b, calls := s.batch(rows), max(o.Timing.BatchCalls, 1)
-	b.executions += 1 / float64(calls)
-	b.phases = phases{b.input + p.input, b.infer + p.infer/time.Duration(calls), b.output + p.output}
 }
 
-func (s *Version) batch(rows int64) *batchStats {
-	if s.batches[rows] == nil {
-		s.batches[rows] = new(batchStats)
-	}
-	return s.batches[rows]
+// Waiting returns the calls that have not started, as of the latest reading.
+func (s *Version) Waiting() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.counted.GetPending()
 }
 
 // Read returns the figures as the protocol has them, and the failures by reason.
 func (s *Version) Read() (*tritonpb.ModelStatistics, Failures) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	duration := func(count uint64, total time.Duration) *tritonpb.StatisticDuration {
-		return &tritonpb.StatisticDuration{Count: count, Ns: uint64(total)}
+	duration := func(count, nanos uint64) *tritonpb.StatisticDuration {
+		return &tritonpb.StatisticDuration{Count: count, Ns: nanos}
 	}
+	c, failures := s.counted, s.refused
+	failures[rejected] += c.GetRejected()
+	failures[canceled] += c.GetCancelled()
+	failures[inBackend] += c.GetFailedInModel()
 	var failed uint64
-	for _, count := range s.failed {
+	for _, count := range failures {
 		failed += count
 	}
-	n := s.succeeded
-	report := &tritonpb.ModelStatistics{Name: s.model, Version: s.number, InferenceCount: s.rows, InferenceStats: &tritonpb.InferStatistics{
-		Success: duration(n, s.success), Fail: duration(failed, s.fail), Queue: duration(n, s.queue),
-		ComputeInput: duration(n, s.input), ComputeInfer: duration(n, s.infer), ComputeOutput: duration(n, s.output),
-		CacheHit: duration(0, 0), CacheMiss: duration(0, 0),
-	}}
-	if !s.last.IsZero() {
-		report.LastInference = uint64(s.last.UnixMilli())
+	n, input, output := c.GetSucceeded(), uint64(s.input), uint64(s.output)
+	report := &tritonpb.ModelStatistics{
+		Name: s.model, Version: s.number, InferenceCount: c.GetRows(), LastInference: uint64(c.GetLastCallNs() / 1e6),
+		InferenceStats: &tritonpb.InferStatistics{
+			Success: duration(n, input+c.GetQueueNs()+c.GetComputeNs()+output), Fail: duration(failed, c.GetFailedNs()+uint64(s.refusedTime)),
+			Queue: duration(n, c.GetQueueNs()), ComputeInput: duration(n, input), ComputeInfer: duration(n, c.GetComputeNs()), ComputeOutput: duration(n, output),
+			CacheHit: duration(0, 0), CacheMiss: duration(0, 0),
+		},
 	}
-	for _, rows := range slices.Sorted(maps.Keys(s.batches)) {
-		b := s.batches[rows]
-		n := uint64(math.Round(b.executions))
-		report.ExecutionCount += n
+	for _, e := range c.GetExecutions() {
+		report.ExecutionCount += e.GetCount()
+	}
+	for _, rows := range slices.Sorted(maps.Keys(c.GetExecutions())) {
+		e := c.GetExecutions()[rows]
+		share := float64(e.GetCount()) / float64(report.GetExecutionCount()) // the door does not know a request's batch
 		report.BatchStats = append(report.BatchStats, &tritonpb.InferBatchStatistics{
-			BatchSize: uint64(rows), ComputeInput: duration(n, b.input), ComputeInfer: duration(n, b.infer), ComputeOutput: duration(n, b.output),
+			BatchSize: uint64(rows), ComputeInfer: duration(e.GetCount(), e.GetNs()),
+			ComputeInput: duration(e.GetCount(), uint64(share*float64(input))), ComputeOutput: duration(e.GetCount(), uint64(share*float64(output))),
 		})
 	}
-	return report, s.failed
+	return report, failures
 }

@@ -1,0 +1,111 @@
+package control
+
+import (
+	"slices"
+
+	"github.com/tensorduct/tensorduct/internal/counters"
+	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/schema"
+	controlpb "github.com/tensorduct/tensorduct/proto"
+)
+
+// watcher is a backend's handle on a model.
+type watcher struct {
+	model    string
+	title    string // of the instances that it last met, or else its model's name
+	pid      int32
+	counters *counters.Table // nil if it sent none
+	account  *account        // likewise
+	changed  chan struct{}
+}
+
+// Watch sends a model's instances now and after every change.
+func (s *service) Watch(request *controlpb.WatchRequest, stream controlpb.Control_WatchServer) error {
+	w := &watcher{model: request.GetModel(), title: request.GetModel(), pid: callerPID(stream.Context()), changed: make(chan struct{}, 1)}
+	if ticket := request.GetCountersTicket(); len(ticket) > 0 {
+		var err error
+		w.counters, err = s.claimCounters(ticket)
+		if err != nil {
+			return err
+		}
+		defer w.counters.Close()
+	}
+	if err := schema.CheckModelName(w.model); err != nil {
+		return err
+	}
+	s.addWatcher(w)
+	defer s.removeWatcher(w)
+	for {
+		if err := stream.Send(s.eventFor(w)); err != nil {
+			return err
+		}
+		select {
+		case <-w.changed:
+		case <-stream.Context().Done():
+			return fault.From(stream.Context().Err())
+		}
+	}
+}
+
+func (s *service) addWatcher(w *watcher) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.watchers[w] = struct{}{}
+	if w.counters != nil {
+		w.account = s.statistics.openAccount("", func() *controlpb.Statistics { return readHandle(w.counters) })
+	}
+}
+
+func (s *service) removeWatcher(w *watcher) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.watchers, w)
+	if w.account != nil {
+		s.statistics.closeAccount(w.account, 0)
+	}
+}
+
+func (s *service) eventFor(w *watcher) *controlpb.WatchEvent {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	event, listed := new(controlpb.WatchEvent), s.instancesOf(w.model)
+	for _, inst := range listed {
+		event.InstanceIds = append(event.InstanceIds, inst.id)
+	}
+	if len(listed) > 0 {
+		s.entitle(w, listed[0].title)
+	}
+	for _, inst := range s.instances {
+		if inst.model.Scheduling.Sequences && !slices.Contains(listed, inst) && inst.isKinOf(w.title) {
+			event.OtherInstanceIds = append(event.OtherInstanceIds, inst.id)
+		}
+	}
+	return event
+}
+
+// entitle leaves what a handle has counted with the version that it was calling.
+func (s *service) entitle(w *watcher, title string) {
+	w.title = title
+	if a := w.account; a != nil && a.title != title {
+		s.statistics.closeAccount(a, 0)
+		w.account = s.statistics.openAccount(title, a.read)
+	}
+}
+
+// isKinOf reports whether callers of the version with a title may have sequences in this instance.
+func (inst *instance) isKinOf(title string) bool {
+	return inst.title == title || inst.ward != nil && inst.ward.Successor() == title
+}
+
+// announce tells watchers that an instance has come, gone, or changed its names from or to some.
+// Handles of other names may link to an instance that has sequences. The caller holds s.mu.
+func (s *service) announce(inst *instance, names []string) {
+	for w := range s.watchers {
+		if slices.Contains(names, w.model) || inst.model.Scheduling.Sequences {
+			select {
+			case w.changed <- struct{}{}:
+			default:
+			}
+		}
+	}
+}
