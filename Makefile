@@ -31,9 +31,9 @@ TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}
 EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e %/supervisor %/tests/core,$(TESTED))
 # These lay out shared memory or make raw system calls, so they are vetted for other hosts too.
 PORTABLE := ./tensor ./shm ./ringbuf $(addprefix ./internal/,wire lease poll pool reuse link)
-SUITES := modules go python clients oldest install faults emulated graphs environments released
+SUITES := modules go core-builds python clients oldest install faults emulated graphs environments released
 
-.PHONY: test $(SUITES:%=test-%) test-torch qemu compilers pythons core module modules lint lint-examples generate dist soak fuzz conformance compare
+.PHONY: test $(SUITES:%=test-%) test-core test-torch qemu compilers pythons core module modules lint lint-examples generate dist soak fuzz conformance compare
 
 # Two at a time, since much of each is waiting.
 test:
@@ -52,6 +52,7 @@ qemu:
 
 compilers:
 	@scripts/need build-essential sh -c 'cc --version && c++ --version'
+	@scripts/need libcjson-dev test -r /usr/include/cjson/cJSON.h
 	@scripts/need pkg-config pkg-config --version
 	@scripts/need cargo cargo --version
 
@@ -62,7 +63,7 @@ pythons: $(VENV)/installed
 	@scripts/need python3-dev $(VENV)/bin/python -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
 
 core: compilers
-	$(MAKE) --silent -C core all test-programs
+	$(MAKE) --silent -C core all
 
 MODULES := $(ZIG_ENV)/bin/python python/building/modules.py
 
@@ -74,13 +75,26 @@ module: $(ZIG_ENV)/installed $(HEADERS)/Python.h
 modules: $(ZIG_ENV)/installed $(HEADERS)/Python.h
 	$(MODULES) write $(HEADERS)
 
-test-go: qemu core
+test-go: qemu compilers
 	$(TEST) $(TESTED)
-	CGO_ENABLED=1 $(TEST) -race $(filter-out %/cmd/tensorduct %/examples %/bench %/demo,$(TESTED))
+	CGO_ENABLED=1 $(TEST) -race $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/tests/core,$(TESTED))
 
 test-emulated: qemu
 	GOARCH=s390x $(TEST) -exec qemu-s390x $(EMULATED)
 	GOARCH=arm64 $(TEST) -exec qemu-aarch64 $(EMULATED)
+
+test-core-builds: qemu compilers $(ZIG_ENV)/installed
+	TENSORDUCT_TEST_C=tsan $(TEST) ./tests/core -skip Fuzz
+	TENSORDUCT_TEST_C=s390x $(TEST) ./tests/core
+
+# Every suite that has a C peer, with each build of the C library that "make test" leaves out.
+test-core: qemu compilers $(VENV)/installed $(CLIENTS)/installed $(ZIG_ENV)/installed $(LOCAL)
+	for build in plain tsan; do \
+		export TENSORDUCT_TEST_C=$$build $(WITH_PACKAGE); \
+		$(TEST) -p 1 ./tests/core ./tests/badpeer ./tests/ordeal && $(CLIENTS)/bin/pytest -q tests/graphs/test_graphs.py || exit; \
+	done
+	TENSORDUCT_TEST_C=arm64 $(TEST) ./tests/core
+	TENSORDUCT_TEST_C=arm64 $(TEST) ./tests/badpeer -run '/^c_'
 
 test-modules: $(ZIG_ENV)/installed $(HEADERS)/Python.h
 	$(MODULES) compare $(HEADERS)
@@ -99,7 +113,7 @@ test-torch: $(TORCH)/installed $(LOCAL)
 test-clients: qemu $(CLIENTS)/installed $(LOCAL)
 	$(CLIENTS)/bin/pytest -q tests/clients
 
-test-graphs: $(CLIENTS)/installed $(LOCAL)
+test-graphs: compilers $(CLIENTS)/installed $(LOCAL)
 	$(WITH_PACKAGE) $(CLIENTS)/bin/pytest -q tests/graphs
 
 test-environments: qemu compilers pythons $(LOCAL)
@@ -111,7 +125,7 @@ test-released: compilers pythons $(CLIENTS)/installed $(LOCAL)
 test-install: qemu compilers $(VENV)/installed $(ZIG_ENV)/installed
 	$(VENV)/bin/pytest -q tests/install
 
-test-faults: $(VENV)/installed $(LOCAL)
+test-faults: compilers $(VENV)/installed $(LOCAL)
 	$(WITH_PACKAGE) $(TEST) -p 1 ./tests/ordeal ./tests/badpeer
 	tests/spec/check
 
@@ -144,12 +158,12 @@ lint-examples: compilers
 dist: $(VENV)/installed $(ZIG_ENV)/installed
 	PYTHON=$(VENV)/bin/python scripts/dist
 
-soak: $(CLIENTS)/installed $(LOCAL)
+soak: compilers $(CLIENTS)/installed $(LOCAL)
 	$(WITH_PACKAGE) go test -count=1 -v -timeout 1h ./tests/ordeal -full -kills 1000 -calls 10000000 $(ARGS)
 	$(WITH_PACKAGE) $(CLIENTS)/bin/pytest -v tests/graphs --seeds 6 --graphs 300 --floods 15
 	TENSORDUCT_TEST_SCALE=4 $(CLIENTS)/bin/pytest -v tests/clients/test_overload.py
 
-fuzz: $(VENV)/installed $(LOCAL)
+fuzz: compilers $(VENV)/installed $(LOCAL)
 	$(WITH_PACKAGE) scripts/fuzz $(TIME)
 
 conformance:

@@ -12,7 +12,7 @@ compare: install
 
 install: $(VENV)/installed $(COMMAND)
 	@$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --force-reinstall ../../python
-	@$(MAKE) --silent -C ../../core BUILD=$(CACHE)/compare/core CC="$(ZIG) cc -target $$(uname -m)-linux-gnu.2.28" AR="$(ZIG) ar" CFLAGS=-O2 benchmark
+	@$(MAKE) --silent -C ../../core BUILD=$(CACHE)/compare/core CC="$(ZIG) cc -target $$(uname -m)-linux-gnu.2.28" AR="$(ZIG) ar" CFLAGS='-O3 -g0' benchmark
 	@command -v cargo >/dev/null || { echo "iceoryx2 needs Rust and cargo" >&2; exit 1; }
 	@cd iceoryx2-rust && RUSTFLAGS="-C target-cpu=native" cargo build --release --locked --target-dir $(CACHE)/compare/target
 

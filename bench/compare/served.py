@@ -1,12 +1,12 @@
 """Identity models on real Triton and on tensorduct, one server at a time."""
 
-import csv
 import tempfile
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
-from conformance import models, servers, speed, triton
+from conformance import models, servers, triton
+from conformance.loads import Analyzer
 
 from . import interleaved
 from .results import MIB, Key, Rows
@@ -32,11 +32,9 @@ def in_order(repeat: int) -> list[tuple[str, Starter]]:
 
 def analyze(server: servers.Server, model: str, size: int, shared: bool, seconds: float) -> dict[str, str]:
     """Returns perf_analyzer's report, after a run to warm up."""
-    with tempfile.TemporaryDirectory() as folder:
-        report = Path(folder, "report.csv")
-        for window_ms in 150, max(150, round(2000 * seconds)):
-            speed.measure(server, speed.Row("grpc", size, 0, window_ms, shared=shared, model=model), report)
-        return next(csv.DictReader(report.read_text().splitlines()))
+    warm_up_ms, window_ms = 150, max(150, round(2000 * seconds))
+    Analyzer("grpc", size, warm_up_ms, shared=shared, model=model).report(server)
+    return Analyzer("grpc", size, window_ms, shared=shared, model=model).report(server)
 
 
 def stub_nanos(report: dict[str, str]) -> float:
