@@ -35,6 +35,10 @@ class Analyzer:
         return RATE if self.concurrency > 1 else MICROSECONDS
 
     def measure(self, server: servers.Server) -> float:
+        return float(self.report(server)["Inferences/Second" if self.unit == RATE else "p50 latency"])
+
+    def report(self, server: servers.Server) -> dict[str, str]:
+        """Returns all of perf_analyzer's figures, by their names."""
         program, env = triton.perf_analyzer()
         command = [str(program), "-m", self.model, "-i", self.protocol, "-u", server.address(self.protocol)]
         command += [f"--shape=X:{self.size}", f"--concurrency-range={self.concurrency}"]
@@ -47,8 +51,7 @@ class Analyzer:
             result = subprocess.run([*command, "-f", report], env=env, capture_output=True, text=True, timeout=120)
             if result.returncode or not report.exists():
                 sys.exit(f"{' '.join(command)}\n{result.stdout}{result.stderr}\nperf_analyzer failed; see {server.log}")
-            figures = next(csv.DictReader(report.read_text().splitlines()))
-        return float(figures["Inferences/Second" if self.unit == RATE else "p50 latency"])
+            return next(csv.DictReader(report.read_text().splitlines()))
 
 
 class Connection:
