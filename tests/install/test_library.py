@@ -90,3 +90,13 @@ def test_the_shared_library_exports_the_header_and_nothing_else(install, arch):
     symbols = run("readelf", "--dyn-syms", "--wide", unpacked / "lib/libtensorduct.so").splitlines()
     exported = [line.split()[-1] for line in symbols if " GLOBAL " in line and " UND " not in line]
     assert declared and sorted(exported) == sorted(declared)
+
+
+def test_the_rust_example_has_the_fields_of_the_headers_structs(source):
+    """A missing field would be read from whatever lies beyond the struct, which a run need not show."""
+    header = re.sub("//.*", "", (source / "core/include/tensorduct.h").read_text())
+    structs = re.findall(r"pub struct (\w+) \{(.*?)\}", (source / "examples/rust/src/ffi.rs").read_text(), re.DOTALL)
+    assert structs
+    for name, body in structs:
+        (declared,) = re.findall(rf"typedef struct {name} \{{(.*?)\}}", header, re.DOTALL)
+        assert re.findall(r"pub (\w+):", body) == re.findall(r"(\w+);", declared), name
