@@ -2,12 +2,16 @@
 
 #include "binding.h"
 
+typedef struct reply_sizes {
+	size_t total_bytes;
+	size_t largest_copy_bytes; // of the tensors that were in ordinary memory
+} reply_sizes;
+
 typedef struct reply {
 	PyObject base;
 	_Atomic(td_message *) message; // NULL once it is sent
 	tdpy_job *job;
-	size_t size_bytes;    // of its tensors
-	size_t largest_bytes; // of those that were in ordinary memory
+	reply_sizes sizes;
 } reply;
 
 PyObject *tdpy_job_new(tdpy_server *server, td_job *job) {
@@ -27,12 +31,18 @@ static void dealloc_job(tdpy_job *self) {
 	tdpy_delete(self);
 }
 
-static PyObject *take_inputs(tdpy_job *self, PyObject *Py_UNUSED(none)) {
+static bool receive_inputs(tdpy_job *self, PyObject *arrays) {
 	if (atomic_flag_test_and_set(&self->inputs_taken)) {
-		return tdpy_fail(TD_FAILED_PRECONDITION, "the job's inputs have been taken");
+		tdpy_fail(TD_FAILED_PRECONDITION, "the job's inputs have been taken");
+		return false;
 	}
+	const tdpy_server *server = self->server;
+	return tdpy_receive(td_job_inputs(self->job), server->input_names, server->access, TD_INVALID_ARGUMENT, arrays);
+}
+
+static PyObject *take_inputs(tdpy_job *self, PyObject *Py_UNUSED(none)) {
 	PyObject *arrays = PyDict_New();
-	if (arrays != NULL && !tdpy_receive(td_job_inputs(self->job), self->server->access, TD_INVALID_ARGUMENT, arrays)) {
+	if (arrays != NULL && !receive_inputs(self, arrays)) {
 		Py_CLEAR(arrays);
 	}
 	return arrays;
@@ -89,31 +99,29 @@ static PyObject *empty(tdpy_job *self, PyObject *const *args, Py_ssize_t count) 
 	return tdpy_array_over(status == TD_OK ? tdpy_view_new(view) : tdpy_raise(status), &form, true);
 }
 
-static td_status add_tensor(reply *prepared, const td_tensor *tensor) {
-	td_message *message = atomic_load_explicit(&prepared->message, memory_order_relaxed);
+static td_status add_tensor(td_message *message, const td_tensor *tensor, reply_sizes *sizes) {
 	bool is_quick = tensor->view != NULL || tensor->size_bytes <= TDPY_LARGE_BYTES;
 	td_status status = is_quick ? td_message_add(message, tensor, TD_MAY_CHANGE, 0) : TD_AGAIN;
 	if (status == TD_AGAIN) {
 		TDPY_WAIT(status, td_message_add(message, tensor, TD_MAY_CHANGE, TD_FOREVER));
 	}
-	prepared->size_bytes += tensor->size_bytes;
-	if (tensor->view == NULL && tensor->size_bytes > prepared->largest_bytes) {
-		prepared->largest_bytes = tensor->size_bytes;
+	sizes->total_bytes += tensor->size_bytes;
+	if (tensor->view == NULL && tensor->size_bytes > sizes->largest_copy_bytes) {
+		sizes->largest_copy_bytes = tensor->size_bytes;
 	}
 	return status;
 }
 
-static bool add_output(reply *prepared, PyObject *name, PyObject *value) {
-	tdpy_job *job = prepared->job;
-	const td_spec *spec = tdpy_find_spec(&job->server->declaration, TDPY_OUTPUTS, name);
-	if (spec == NULL || value == Py_None || !td_job_wants(job->job, spec->name)) {
+static bool add_output(tdpy_job *self, td_message *message, PyObject *name, PyObject *value, reply_sizes *sizes) {
+	const td_spec *spec = tdpy_find_spec(&self->server->declaration, TDPY_OUTPUTS, name);
+	if (spec == NULL || value == Py_None || !td_job_wants(self->job, spec->name)) {
 		return spec != NULL;
 	}
 	tdpy_outgoing outgoing;
 	if (!tdpy_describe(name, value, spec->datatype, &outgoing)) {
 		return false;
 	}
-	td_status status = add_tensor(prepared, &outgoing.tensor);
+	td_status status = add_tensor(message, &outgoing.tensor, sizes);
 	if (status != TD_OK) {
 		tdpy_raise(status);
 	}
@@ -121,15 +129,36 @@ static bool add_output(reply *prepared, PyObject *name, PyObject *value) {
 	return status == TD_OK;
 }
 
-static bool add_outputs(reply *prepared, PyObject *outputs) {
-	PyObject *items = PyDict_Items(outputs);
-	bool done = items != NULL;
-	for (Py_ssize_t i = 0; done && i < PyList_Size(items); i++) {
-		PyObject *item = PyList_GetItem(items, i);
-		done = add_output(prepared, PyTuple_GetItem(item, 0), PyTuple_GetItem(item, 1));
+// Returns a reply with the requested outputs, or NULL with an exception set.
+static td_message *fill_reply(tdpy_job *self, PyObject *outputs, reply_sizes *sizes) {
+	PyObject *steady = tdpy_steady_dict(outputs);
+	if (steady == NULL) {
+		return NULL;
 	}
-	Py_XDECREF(items);
-	return done;
+	td_message *message = td_reply_new(self->job);
+	PyObject *name, *value;
+	for (Py_ssize_t at = 0; message != NULL && PyDict_Next(steady, &at, &name, &value);) {
+		Py_INCREF(name); // converting the value runs Python code, which could change the dict
+		Py_INCREF(value);
+		if (!add_output(self, message, name, value, sizes)) {
+			tdpy_blame_model();
+			td_message_free(message);
+			message = NULL;
+		}
+		Py_DECREF(name);
+		Py_DECREF(value);
+	}
+	Py_DECREF(steady);
+	return message;
+}
+
+// The message is still the caller's only after TD_INTERRUPTED.
+static td_status send_message(td_message *message, td_finality finality, reply_sizes sizes) {
+	td_status status = sizes.total_bytes <= TDPY_LARGE_BYTES ? td_reply_send(message, finality, 0) : TD_AGAIN;
+	if (status == TD_AGAIN) {
+		TDPY_WAIT(status, td_reply_send(message, finality, TD_FOREVER));
+	}
+	return status;
 }
 
 static PyObject *prepare(tdpy_job *self, PyObject *outputs) {
@@ -137,12 +166,72 @@ static PyObject *prepare(tdpy_job *self, PyObject *outputs) {
 	if (prepared == NULL) {
 		return NULL;
 	}
-	atomic_init(&prepared->message, td_reply_new(self->job));
 	prepared->job = (tdpy_job *)Py_NewRef(&self->base);
-	if (!add_outputs(prepared, outputs)) {
+	td_message *message = fill_reply(self, outputs, &prepared->sizes);
+	atomic_init(&prepared->message, message);
+	if (message == NULL) {
 		Py_CLEAR(prepared);
 	}
 	return (PyObject *)prepared;
+}
+
+static bool has_views(const td_message *inputs) {
+	for (size_t i = 0; i < td_message_count(inputs); i++) {
+		if (td_message_tensor(inputs, i)->view != NULL) {
+			return true;
+		}
+	}
+	return false;
+}
+
+// Returns a function's result as a dict. It takes the reference to the result, which may be NULL after a failure.
+static PyObject *outputs_of(PyObject *result, PyObject *as_outputs) {
+	if (result == NULL || PyDict_CheckExact(result)) {
+		return result;
+	}
+	PyObject *outputs = PyObject_CallFunctionObjArgs(as_outputs, result, NULL);
+	Py_DECREF(result);
+	return outputs;
+}
+
+static bool add_params(td_message *message, PyObject *given) {
+	return PyDict_Size(given) == 0 || tdpy_set_params(message, given);
+}
+
+// Arrays in shared memory must be dropped before the reply is sent, since one that still lives is the
+// model's, and is copied. If there are none, the caller need not wait for any dropping.
+static PyObject *answer(tdpy_job *self, PyObject *const *args, Py_ssize_t count) {
+	if (!tdpy_check_count(count, 4)) {
+		return NULL;
+	}
+	PyObject *function = args[0], *arguments = args[1], *as_outputs = args[2], *response_params = args[3];
+	if (!PyDict_CheckExact(arguments) || !PyDict_CheckExact(response_params)) {
+		return PyErr_Format(PyExc_TypeError, "expected two dicts");
+	}
+	bool shares_inputs = has_views(td_job_inputs(self->job));
+	PyObject *none = receive_inputs(self, arguments) ? PyTuple_New(0) : NULL;
+	PyObject *outputs = none == NULL ? NULL : outputs_of(PyObject_Call(function, none, arguments), as_outputs);
+	Py_XDECREF(none);
+	reply_sizes sizes = {0};
+	td_message *message = outputs == NULL ? NULL : fill_reply(self, outputs, &sizes);
+	if (message != NULL && !add_params(message, response_params)) {
+		td_message_free(message);
+		message = NULL;
+	}
+	if (message == NULL || shares_inputs || sizes.total_bytes > TDPY_INLINE_BYTES) {
+		PyDict_Clear(arguments);
+		Py_CLEAR(outputs);
+	}
+	if (message == NULL) {
+		return NULL;
+	}
+	td_status status = send_message(message, TD_FINAL, sizes);
+	Py_XDECREF(outputs);
+	if (status == TD_INTERRUPTED) {
+		td_message_free(message);
+		return NULL;
+	}
+	Py_RETURN_NONE;
 }
 
 static PyObject *finish(tdpy_job *self, PyObject *Py_UNUSED(none)) {
@@ -193,6 +282,7 @@ static PyObject *set_aside(tdpy_job *self, PyObject *Py_UNUSED(none)) {
 
 static PyMethodDef job_methods[] = {
 	{"take_inputs", (PyCFunction)take_inputs, METH_NOARGS, NULL},
+	TDPY_FAST("answer", answer),
 	{"wants", (PyCFunction)wants, METH_O, NULL},
 	{"params", (PyCFunction)params, METH_NOARGS, NULL},
 	{"id", (PyCFunction)id, METH_NOARGS, NULL},
@@ -243,10 +333,7 @@ static PyObject *send_reply(reply *self, PyObject *final) {
 	if (message == NULL) {
 		return NULL;
 	}
-	td_status status = self->size_bytes <= TDPY_LARGE_BYTES ? td_reply_send(message, finality, 0) : TD_AGAIN;
-	if (status == TD_AGAIN) {
-		TDPY_WAIT(status, td_reply_send(message, finality, TD_FOREVER));
-	}
+	td_status status = send_message(message, finality, self->sizes);
 	if (status == TD_INTERRUPTED) {
 		self->message = message;
 		return NULL;
@@ -254,7 +341,9 @@ static PyObject *send_reply(reply *self, PyObject *final) {
 	return PyBool_FromLong(status == TD_OK);
 }
 
-static PyObject *largest_copy(reply *self, PyObject *Py_UNUSED(none)) { return PyLong_FromSize_t(self->largest_bytes); }
+static PyObject *largest_copy(reply *self, PyObject *Py_UNUSED(none)) {
+	return PyLong_FromSize_t(self->sizes.largest_copy_bytes);
+}
 
 static PyMethodDef reply_methods[] = {
 	{"set_params", (PyCFunction)set_params, METH_O, NULL},

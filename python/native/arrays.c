@@ -5,9 +5,6 @@
 
 #include <pthread.h>
 
-// Up to this size a tensor rides in its record, so shared memory would save nothing.
-enum { INLINE_BYTES = 512 };
-
 typedef struct view_object {
 	PyObject base;
 	td_view *view;
@@ -129,7 +126,7 @@ static bool read_dimension(PyObject *number, npy_intp *dimension) {
 }
 
 static bool read_shape(PyObject *shape, tdpy_form *form) {
-	if (PyLong_Check(shape) || (PyIndex_Check(shape) && !PySequence_Check(shape))) {
+	if (PyLong_CheckExact(shape) || (PyIndex_Check(shape) && !PySequence_Check(shape))) {
 		form->rank = 1;
 		return read_dimension(shape, &form->shape[0]);
 	}
@@ -152,7 +149,8 @@ static bool read_shape(PyObject *shape, tdpy_form *form) {
 
 // A shape that is negative or too large also gets 0, so that NumPy refuses it in its own words.
 static size_t shared_bytes(const tdpy_form *form) {
-	if (strchr("OSUT", form->dtype->kind) != NULL) {
+	char kind = form->dtype->kind;
+	if (kind == 'O' || kind == 'S' || kind == 'U' || kind == 'T') {
 		return 0;
 	}
 	npy_intp size = PyDataType_ELSIZE(form->dtype);
@@ -161,7 +159,7 @@ static size_t shared_bytes(const tdpy_form *form) {
 			return 0;
 		}
 	}
-	return size <= INLINE_BYTES ? 0 : (size_t)size;
+	return size <= TDPY_INLINE_BYTES ? 0 : (size_t)size;
 }
 
 bool tdpy_read_form(PyObject *shape, PyObject *dtype, tdpy_form *form, size_t *size_bytes) {

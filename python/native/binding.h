@@ -24,8 +24,10 @@
 
 #include "tensorduct.h"
 
-// Above this size, a tensor is copied without the GIL.
-enum { TDPY_LARGE_BYTES = 64 << 10 };
+enum {
+	TDPY_INLINE_BYTES = 512,     // up to which a tensor rides in its record, so that shared memory would save nothing
+	TDPY_LARGE_BYTES = 64 << 10, // above which a tensor is copied without the GIL
+};
 
 // module.c
 
@@ -71,6 +73,8 @@ void *tdpy_fail(td_status code, const char *format, ...);
 void *tdpy_raise(td_status status);
 // Replaces the current exception with an error that ends with the exception's text.
 void *tdpy_restate(td_status code, const char *format, PyObject *subject);
+// Makes a current error for an invalid argument the model's own fault.
+void tdpy_blame_model(void);
 // Says that a model has no such input or output.
 void *tdpy_unknown_name(const char *model, const char *noun, PyObject *name, const td_spec *specs, size_t count);
 
@@ -136,23 +140,34 @@ typedef enum tdpy_side { TDPY_INPUTS, TDPY_OUTPUTS } tdpy_side;
 
 // Finds what a model declares for a name, or else raises an error that lists its names.
 const td_spec *tdpy_find_spec(const td_declaration *declaration, tdpy_side side, PyObject *name);
-// Reports whether a value can be sent with no help from Python, and so with no declaration.
-bool tdpy_is_plain(PyObject *value);
 // `declared` is the datatype for Python's own values, or 0 if that is not known.
 bool tdpy_describe(PyObject *name, PyObject *value, td_datatype declared, tdpy_outgoing *outgoing);
+
+// The names of a model's inputs or outputs as interned strings, which are quicker keys than new ones.
+typedef struct tdpy_names {
+	const td_spec *specs;
+	PyObject *strings; // a tuple, or NULL if there are none
+} tdpy_names;
+
+PyObject *tdpy_intern_names(const td_spec *specs, size_t count);
+// Returns a dict of the same items as a mapping, which no other thread changes while PyDict_Next reads it.
+PyObject *tdpy_steady_dict(PyObject *mapping);
+
 // Puts the tensors of a received message in a dict. `fault` is the code for a tensor that NumPy cannot hold.
-bool tdpy_receive(td_message *message, td_access access, td_status fault, PyObject *arrays);
+bool tdpy_receive(td_message *message, tdpy_names names, td_access access, td_status fault, PyObject *arrays);
 
 // handle.c
 
 PyObject *tdpy_open_handle(PyObject *module, PyObject *args, PyObject *keywords);
+// The names last as long as the handle. There are none before its first link.
+tdpy_names tdpy_output_names(PyObject *handle);
 
 // pending.c
 
 // Takes over a call, and the reference to its inputs, which may be NULL. It keeps the handle open.
 PyObject *tdpy_pending_new(PyObject *handle, td_call *call, PyObject *inputs);
 // Waits for a call's next response. It returns None after the last.
-PyObject *tdpy_next_response(td_call *call);
+PyObject *tdpy_next_response(PyObject *handle, td_call *call);
 PyObject *tdpy_open_poller(PyObject *module, PyObject *unused);
 
 // server.c
@@ -163,6 +178,7 @@ typedef struct tdpy_server {
 	td_declaration declaration;
 	PyObject *memory; // a list of the objects that the declaration points into
 	PyObject *log;
+	tdpy_names input_names;
 	td_access access; // to inputs
 	size_t batch_capacity;
 } tdpy_server;

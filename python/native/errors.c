@@ -39,6 +39,19 @@ void *tdpy_restate(td_status code, const char *format, PyObject *subject) {
 	return NULL;
 }
 
+void tdpy_blame_model(void) {
+	if (!PyErr_ExceptionMatches(tdpy_package.error)) {
+		return;
+	}
+	PyObject *type, *error, *traceback;
+	PyErr_Fetch(&type, &error, &traceback);
+	PyErr_NormalizeException(&type, &error, &traceback);
+	set_error(PyObject_CallMethod(error, "_as_wrong_output", NULL));
+	Py_XDECREF(type);
+	Py_XDECREF(error);
+	Py_XDECREF(traceback);
+}
+
 void *tdpy_unknown_name(const char *model, const char *noun, PyObject *name, const td_spec *specs, size_t count) {
 	PyObject *names = PyList_New((Py_ssize_t)count);
 	for (size_t i = 0; names != NULL && i < count; i++) {

@@ -5,6 +5,7 @@
 typedef struct handle {
 	PyObject base;
 	td_model *model;
+	PyObject *names; // of the outputs, as a dict from the addresses of declarations to tuples; it only grows
 } handle;
 
 PyObject *tdpy_open_handle(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords) {
@@ -30,6 +31,9 @@ PyObject *tdpy_open_handle(PyObject *Py_UNUSED(module), PyObject *args, PyObject
 	td_status status = td_model_new(text, &options, &self->model);
 	if (status != TD_OK) {
 		tdpy_raise(status);
+	}
+	self->names = status == TD_OK ? PyDict_New() : NULL;
+	if (self->names == NULL) {
 		Py_CLEAR(self);
 	}
 	return (PyObject *)self;
@@ -37,7 +41,26 @@ PyObject *tdpy_open_handle(PyObject *Py_UNUSED(module), PyObject *args, PyObject
 
 static void dealloc(handle *self) {
 	td_model_free(self->model);
+	Py_XDECREF(self->names);
 	tdpy_delete(self);
+}
+
+tdpy_names tdpy_output_names(PyObject *object) {
+	handle *self = (handle *)object;
+	const td_declaration *declared = td_model_declaration(self->model);
+	PyObject *key = declared == NULL ? NULL : PyLong_FromVoidPtr((void *)declared);
+	PyObject *strings = key == NULL ? NULL : PyDict_GetItem(self->names, key);
+	if (key != NULL && strings == NULL) {
+		strings = PyObject_CallMethod(self->names, "setdefault", "ON", key,
+		                              tdpy_intern_names(declared->outputs, declared->output_count));
+		Py_XDECREF(strings); // the dict keeps it
+	}
+	Py_XDECREF(key);
+	if (strings == NULL) {
+		PyErr_Clear(); // names only save time
+		return (tdpy_names){0};
+	}
+	return (tdpy_names){declared->outputs, strings};
 }
 
 // The arguments of `call`, in their order. `submit` has two more.
@@ -75,48 +98,54 @@ static bool describe_input(handle *self, PyObject *name, PyObject *value, tdpy_o
 	return spec != NULL && tdpy_describe(name, value, spec->datatype, outgoing);
 }
 
-// Replaces an item of `held`, which is a name and a value, with the object that holds the tensor's data.
-static bool add_input(handle *self, td_message *request, PyObject *promises, PyObject *held, Py_ssize_t index) {
-	PyObject *item = PyList_GetItem(held, index);
-	PyObject *name = PyTuple_GetItem(item, 0);
-	PyObject *value = name == NULL ? NULL : PyTuple_GetItem(item, 1);
+static bool hold(PyObject **held, PyObject *array) {
+	if (*held == NULL) {
+		*held = PyList_New(0);
+	}
+	return *held != NULL && PyList_Append(*held, array) == 0;
+}
+
+// Unless the tensor is small, and so copied at once, it adds the object that holds the data to a list.
+static bool add_input(handle *self, td_message *request, PyObject *promises, PyObject *name, PyObject *value,
+                      PyObject **held) {
 	td_promise promise;
 	tdpy_outgoing outgoing;
-	if (value == NULL || !read_promise(promises, name, &promise) || !describe_input(self, name, value, &outgoing)) {
+	if (!read_promise(promises, name, &promise) || !describe_input(self, name, value, &outgoing)) {
 		return false;
 	}
 	const td_tensor *tensor = &outgoing.tensor;
+	bool is_small = tensor->size_bytes <= TDPY_INLINE_BYTES;
 	td_status status;
 	if (tensor->size_bytes > TDPY_LARGE_BYTES && (tensor->view == NULL || promise == TD_MAY_CHANGE)) {
 		TDPY_WAIT(status, td_message_add(request, tensor, promise, 0));
 	} else {
-		status = td_message_add(request, tensor, promise, 0);
+		status = td_message_add(request, tensor, is_small ? TD_MAY_CHANGE : promise, 0);
 	}
 	if (status != TD_OK) {
 		tdpy_raise(status);
-		Py_DECREF(outgoing.array);
-		return false;
 	}
-	return PyList_SetItem(held, index, outgoing.array) == 0;
+	bool done = status == TD_OK && (is_small || hold(held, outgoing.array));
+	Py_DECREF(outgoing.array);
+	return done;
 }
 
-// Returns a list of the objects that hold the inputs' data.
-static PyObject *add_inputs(handle *self, td_message *request, const call_arguments *arguments) {
-	if (!PyDict_Check(arguments->inputs) && !PyObject_HasAttrString(arguments->inputs, "items")) {
-		return tdpy_wrong_type("inputs must be a dict from names to values, such as {'x': array}", arguments->inputs);
+static bool add_inputs(handle *self, td_message *request, const call_arguments *arguments, PyObject **held) {
+	if (!PyDict_CheckExact(arguments->inputs) && !PyObject_HasAttrString(arguments->inputs, "keys")) {
+		tdpy_wrong_type("inputs must be a dict from names to values, such as {'x': array}", arguments->inputs);
+		return false;
 	}
-	PyObject *held = PyMapping_Items(arguments->inputs);
-	if (held != NULL && !PyDict_CheckExact(arguments->inputs)) { // its own `items` may have returned a list
-		PyObject *copy = PySequence_List(held);
-		Py_DECREF(held);
-		held = copy;
+	PyObject *inputs = tdpy_steady_dict(arguments->inputs);
+	PyObject *name, *value;
+	bool done = inputs != NULL;
+	for (Py_ssize_t at = 0; done && PyDict_Next(inputs, &at, &name, &value);) {
+		Py_INCREF(name); // converting the value runs Python code, which could change the dict
+		Py_INCREF(value);
+		done = add_input(self, request, arguments->promises, name, value, held);
+		Py_DECREF(name);
+		Py_DECREF(value);
 	}
-	for (Py_ssize_t i = 0; held != NULL && i < PyList_Size(held); i++) {
-		if (!add_input(self, request, arguments->promises, held, i)) {
-			Py_CLEAR(held);
-		}
-	}
-	return held;
+	Py_XDECREF(inputs);
+	return done;
 }
 
 // The requested outputs, as the library takes them.
@@ -192,29 +221,33 @@ static void seal_donated(PyObject *held) {
 	}
 }
 
-// Returns the list of add_inputs, which must outlast a call that has promised TD_UNCHANGED.
-static PyObject *start_call(handle *self, const call_arguments *arguments, td_call **call) {
+// Returns NULL with an exception set, or a call and the list of add_input, which may be NULL. That list
+// must outlast a call that has promised TD_UNCHANGED.
+static td_call *start_call(handle *self, const call_arguments *arguments, PyObject **held) {
 	td_message *request = td_request_new(self->model);
 	output_names names = {0};
 	td_call_options options;
-	bool ready = read_options(arguments, &names, &options) &&
-	             (arguments->params == Py_None || tdpy_set_params(request, arguments->params));
-	PyObject *held = ready ? add_inputs(self, request, arguments) : NULL;
-	if (held == NULL) {
-		td_message_free(request);
-	} else {
-		td_status status = td_request_submit(request, &options, call);
-		if (options.donate) {
-			seal_donated(held);
+	td_call *started = NULL;
+	*held = NULL;
+	if (read_options(arguments, &names, &options) &&
+	    (arguments->params == Py_None || tdpy_set_params(request, arguments->params)) &&
+	    add_inputs(self, request, arguments, held)) {
+		td_status status = td_request_submit(request, &options, &started);
+		if (options.donate && *held != NULL) {
+			seal_donated(*held);
 		}
 		if (status != TD_OK) {
 			tdpy_raise(status);
-			Py_CLEAR(held);
 		}
+	} else {
+		td_message_free(request);
+	}
+	if (started == NULL) {
+		Py_CLEAR(*held);
 	}
 	PyMem_Free(names.texts);
 	Py_XDECREF(names.tuple);
-	return held;
+	return started;
 }
 
 static PyObject *call(handle *self, PyObject *const *args, Py_ssize_t count) {
@@ -223,14 +256,17 @@ static PyObject *call(handle *self, PyObject *const *args, Py_ssize_t count) {
 	}
 	call_arguments arguments = read_arguments(args);
 	arguments.single = true;
-	td_call *started;
-	PyObject *held = start_call(self, &arguments, &started);
-	if (held == NULL) {
+	if (!td_model_linked(self->model)) {
+		Py_RETURN_FALSE;
+	}
+	PyObject *held;
+	td_call *started = start_call(self, &arguments, &held);
+	if (started == NULL) {
 		return NULL;
 	}
-	PyObject *response = tdpy_next_response(started);
+	PyObject *response = tdpy_next_response(&self->base, started);
 	td_call_free(started);
-	Py_DECREF(held);
+	Py_XDECREF(held);
 	return response;
 }
 
@@ -247,9 +283,9 @@ static PyObject *submit(handle *self, PyObject *const *args, Py_ssize_t count) {
 	arguments.single = args[CALL_ARGUMENTS + 1] == Py_True;
 	// Only a caller that stays with its call promises TD_UNCHANGED. Any other goes on, and may start more calls.
 	arguments.in_order = !has_unchanged(arguments.promises);
-	td_call *started;
-	PyObject *held = start_call(self, &arguments, &started);
-	if (held == NULL) {
+	PyObject *held;
+	td_call *started = start_call(self, &arguments, &held);
+	if (started == NULL) {
 		return NULL;
 	}
 	if (arguments.in_order) {

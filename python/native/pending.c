@@ -41,30 +41,34 @@ static bool set_attribute(PyObject *response, const char *name, PyObject *value)
 	return done;
 }
 
-static bool fill_response(PyObject *response, td_message *message) {
+static bool fill_response(PyObject *response, td_message *message, tdpy_names names) {
 	td_status reported = td_response_error(message);
 	if (reported != TD_OK) {
 		return set_attribute(response, "error", tdpy_last_error(reported));
 	}
 	size_t cursor = 0;
 	td_param first;
-	return tdpy_receive(message, TD_READ, TD_INTERNAL, response) &&
+	return tdpy_receive(message, names, TD_READ, TD_INTERNAL, response) &&
 	       (!td_message_next_param(message, &cursor, &first) ||
 	        set_attribute(response, "params", tdpy_params(message)));
 }
 
-PyObject *tdpy_next_response(td_call *call) {
+// What needs no response is done first, while the model works.
+PyObject *tdpy_next_response(PyObject *handle, td_call *call) {
+	tdpy_names names = tdpy_output_names(handle);
+	PyObject *response = PyObject_CallNoArgs(tdpy_package.response);
+	if (response == NULL) {
+		return NULL;
+	}
 	td_message *message = NULL;
 	td_status status;
 	TDPY_WAIT(status, td_call_next(call, TD_FOREVER, &message));
-	if (status == TD_END) {
-		Py_RETURN_NONE;
-	}
 	if (status != TD_OK) {
-		return tdpy_raise(status);
+		PyObject *result = status == TD_END ? Py_NewRef(Py_None) : tdpy_raise(status);
+		Py_DECREF(response);
+		return result;
 	}
-	PyObject *response = PyObject_CallNoArgs(tdpy_package.response);
-	if (response != NULL && !fill_response(response, message)) {
+	if (!fill_response(response, message, names)) {
 		Py_CLEAR(response);
 	}
 	td_message_free(message);
@@ -72,7 +76,7 @@ PyObject *tdpy_next_response(td_call *call) {
 }
 
 static PyObject *next(pending *self, PyObject *Py_UNUSED(none)) {
-	PyObject *response = tdpy_next_response(self->call);
+	PyObject *response = tdpy_next_response(self->handle, self->call);
 	if (response == NULL) {
 		td_call_cancel(self->call);
 	}

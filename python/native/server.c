@@ -126,6 +126,11 @@ static bool start(tdpy_server *self, PyObject *args, PyObject *keywords) {
 	    !read_declaration(self, declaration) || (queue != Py_None && !read_policy(self, queue, &options.queue))) {
 		return false;
 	}
+	self->input_names.specs = self->declaration.inputs;
+	self->input_names.strings = keep(self, tdpy_intern_names(self->declaration.inputs, self->declaration.input_count));
+	if (self->input_names.strings == NULL) {
+		return false;
+	}
 	options.budget_bytes = (size_t)budget_bytes;
 	options.drain_ns = drain_ns;
 	options.lenient_outputs = lenient_outputs;

@@ -19,7 +19,20 @@ const td_spec *tdpy_find_spec(const td_declaration *declaration, tdpy_side side,
 	return tdpy_unknown_name(declaration->name, side == TDPY_INPUTS ? "input" : "output", name, specs, count);
 }
 
-bool tdpy_is_plain(PyObject *value) {
+PyObject *tdpy_steady_dict(PyObject *mapping) {
+#ifndef Py_GIL_DISABLED
+	if (PyDict_CheckExact(mapping)) {
+		return Py_NewRef(mapping);
+	}
+#endif
+	PyObject *copy = PyDict_New();
+	if (copy != NULL && PyDict_Merge(copy, mapping, true) != 0) {
+		Py_CLEAR(copy);
+	}
+	return copy;
+}
+
+static bool is_plain(PyObject *value) {
 	return PyArray_CheckExact(value) && tdpy_datatype_of(PyArray_DESCR((PyArrayObject *)value)) != 0;
 }
 
@@ -69,7 +82,7 @@ bool tdpy_describe(PyObject *name, PyObject *value, td_datatype declared, tdpy_o
 	if (text == NULL) {
 		return false;
 	}
-	if (tdpy_is_plain(value)) {
+	if (is_plain(value)) {
 		PyArrayObject *array = (PyArrayObject *)value;
 		describe_array(array, tdpy_datatype_of(PyArray_DESCR(array)), outgoing);
 	} else {
@@ -144,10 +157,30 @@ static PyObject *array_of(td_message *message, size_t index, td_access access) {
 	return tdpy_array_over(base, &form, !taken.read_only);
 }
 
-bool tdpy_receive(td_message *message, td_access access, td_status fault, PyObject *arrays) {
+PyObject *tdpy_intern_names(const td_spec *specs, size_t count) {
+	PyObject *strings = PyTuple_New((Py_ssize_t)count);
+	for (size_t i = 0; strings != NULL && i < count; i++) {
+		PyObject *string = PyUnicode_InternFromString(specs[i].name);
+		if (string == NULL || PyTuple_SetItem(strings, (Py_ssize_t)i, string) != 0) {
+			Py_CLEAR(strings);
+		}
+	}
+	return strings;
+}
+
+// Tensors usually come in the order of their declaration. For any other, a search would cost more than a new string.
+static PyObject *name_of(const td_tensor *tensor, size_t index, tdpy_names names) {
+	if (names.strings != NULL && (Py_ssize_t)index < Py_SIZE(names.strings) &&
+	    strcmp(names.specs[index].name, tensor->name) == 0) {
+		return Py_NewRef(PyTuple_GetItem(names.strings, (Py_ssize_t)index));
+	}
+	return tdpy_text(td_text_of(tensor->name));
+}
+
+bool tdpy_receive(td_message *message, tdpy_names names, td_access access, td_status fault, PyObject *arrays) {
 	bool done = true;
 	for (size_t i = 0; done && i < td_message_count(message); i++) {
-		PyObject *name = tdpy_text(td_text_of(td_message_tensor(message, i)->name));
+		PyObject *name = name_of(td_message_tensor(message, i), i, names);
 		PyObject *array = name == NULL ? NULL : array_of(message, i, access);
 		if (name != NULL && array == NULL && PyErr_ExceptionMatches(PyExc_ValueError)) {
 			tdpy_restate(fault, "tensor %R: %S", name); // NumPy 1 has fewer dimensions than the format

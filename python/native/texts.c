@@ -3,7 +3,7 @@
 #include "binding.h"
 
 bool tdpy_read_text(PyObject *object, const char *what, td_text *text) {
-	if (!PyUnicode_Check(object)) {
+	if (!PyUnicode_CheckExact(object) && !PyUnicode_Check(object)) { // the first is no call into the interpreter
 		tdpy_fail(TD_INVALID_ARGUMENT, "%s must be a str, not %.100R", what, object);
 		return false;
 	}

@@ -22,7 +22,7 @@ NOT_BY_SENDER: int
 UNCHANGED: int
 
 def configure(
-    error: Callable[[int, str], BaseException],
+    error: type[BaseException],
     response: Callable[[], dict[str, _Array]],
     convert: Callable[[str, Any, int], tuple[_Array, int, bytes | None]],
     kind_for: Callable[[Any], _Kind],
@@ -58,7 +58,10 @@ class Handle:
         donate: bool,
         /,
     ) -> Any:
-        """Returns an ordinary model's response, or None if the model has sent none."""
+        """Returns an ordinary model's response, or None if the model has sent none.
+
+        It returns False, having done nothing, if the handle has no link.
+        """
 
     def submit(
         self,
@@ -141,6 +144,19 @@ class Job:
     """It fails, unless it has ended, when nothing refers to it."""
 
     def take_inputs(self) -> dict[str, Any]: ...
+    def answer(
+        self,
+        function: Callable[..., Any],
+        arguments: dict[str, Any],
+        as_outputs: Callable[[Any], dict[str, Any]],
+        response_params: dict[str, Any],
+        /,
+    ) -> None:
+        """Adds the inputs to `arguments`, calls a function with those by name, and sends its result as the reply.
+
+        `as_outputs` is for a result that is no dict. `response_params` are read once the function has returned.
+        """
+
     def wants(self, output: str, /) -> bool: ...
     def params(self) -> dict[str, bool | int | float | str]: ...
     def id(self) -> str: ...
@@ -155,7 +171,7 @@ class Job:
 
     def empty(self, shape: Any, dtype: Any, /) -> _Array: ...
     def prepare(self, outputs: dict[str, Any], /) -> Reply:
-        """Drops, untouched, the outputs that are None or were not requested."""
+        """Drops, untouched, the outputs that are None or were not requested. A wrong output is INTERNAL."""
 
     def finish(self) -> None: ...
     def fail(self, code: int, message: bytes, /) -> None: ...

@@ -109,6 +109,10 @@ class Error(Exception):
         """Returns a copy with no traceback, which would keep its frames' tensors alive."""
         return Error(self._code, self.message)
 
+    def _as_wrong_output(self) -> "Error":
+        """A fault in an output is the model's, not the caller's. The extension module calls this."""
+        return Error(Code.INTERNAL, f"wrong output: {self}") if self._code == Code.INVALID_ARGUMENT else self._bare()
+
     def _for_caller(self) -> tuple[int, bytes]:
         """Returns the arguments of `Job.fail`."""
         return self._code, str(self.message).encode(errors="backslashreplace").replace(b"\0", b"\\x00")
@@ -116,8 +120,3 @@ class Error(Exception):
 
 def invalid(message: str) -> Error:
     return Error(Code.INVALID_ARGUMENT, message)
-
-
-def wrong_output(error: Error) -> Error:
-    """A fault in an output is the model's, not the caller's."""
-    return Error(Code.INTERNAL, f"wrong output: {error}") if error._code == Code.INVALID_ARGUMENT else error._bare()

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Generator, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from .. import _core
 from .._base import settings
 from .._base.errors import Code, Error
 from .._base.settings import Param, Path
+from .._core import Pending
 from .._values.arrays import kind_for
 from .._values.datatypes import Array
 from .._values.spec import Spec, specs_from
@@ -121,13 +122,13 @@ class Model:
 
     def empty(self, shape: int | Sequence[int], dtype: Any) -> Array:
         """Returns an array in shared memory to fill in, which may hold old bytes. At the budget, it waits for room."""
-        made = self._handle.empty(shape, dtype)
-        return _shaped(made.next(), shape, dtype) if isinstance(made, _core.Pending) else made
+        made: Any = self._handle.empty(shape, dtype)
+        return _shaped(made.next(), shape, dtype) if type(made) is Pending else made
 
     async def aempty(self, shape: int | Sequence[int], dtype: Any) -> Array:
         """`empty` for asyncio. While it waits for room, the tasks that hold the memory can run."""
-        made = self._handle.empty(shape, dtype)
-        return _shaped(await _next(made), shape, dtype) if isinstance(made, _core.Pending) else made
+        made: Any = self._handle.empty(shape, dtype)
+        return _shaped(await _next(made), shape, dtype) if type(made) is Pending else made
 
     def call(
         self,
@@ -140,12 +141,12 @@ class Model:
         donate: bool = False,
     ) -> Response:
         """Calls an ordinary model, and returns its outputs."""
-        handle = self._handle
-        if not handle.linked():  # Python's own values take their datatypes from what the next instance declares
+        response: Response | Literal[False] | None = self._handle.call(inputs, outputs, params, id, timeout, donate)
+        while response is False:  # Python's own values take their datatypes from what the next instance declares
             start = time.monotonic()
-            handle.await_link(timeout).next()
+            self._handle.await_link(timeout).next()
             timeout = _left_of(timeout, start)
-        response: Response | None = handle.call(inputs, outputs, params, id, timeout, donate)
+            response = self._handle.call(inputs, outputs, params, id, timeout, donate)
         if response is None:
             raise self._no_response()
         return response
@@ -232,7 +233,7 @@ class Model:
         ident: str,
         timeout: float | None,
         donate: bool,
-    ) -> _core.Pending | Exception:
+    ) -> Pending | Exception:
         # The caller goes on while the model reads, so it can write to any input that it has not donated.
         promise = _core.NOT_BY_SENDER if donate else _core.MAY_CHANGE
         try:
@@ -251,7 +252,7 @@ def _shaped(reserved: Any, shape: int | Sequence[int], datatype: Any) -> Array:
     return np.ndarray.__new__(array_class, shape, dtype, memory)
 
 
-async def _next(pending: _core.Pending) -> Response | None:
+async def _next(pending: Pending) -> Response | None:
     """Any exception cancels the call, which a kept traceback would otherwise keep running."""
     try:
         await arrival(pending)
@@ -265,7 +266,7 @@ async def _next(pending: _core.Pending) -> Response | None:
 # Each generator is taken past its first, empty yield at once: one that has not started runs no `finally`.
 
 
-def _responses(call: _core.Pending | Exception) -> Generator[Any, None, None]:
+def _responses(call: Pending | Exception) -> Generator[Any, None, None]:
     if isinstance(call, Exception):
         yield None
         raise call
@@ -276,7 +277,7 @@ def _responses(call: _core.Pending | Exception) -> Generator[Any, None, None]:
         call.cancel()
 
 
-async def _aresponses(call: _core.Pending | Exception) -> AsyncGenerator[Any, None]:
+async def _aresponses(call: Pending | Exception) -> AsyncGenerator[Any, None]:
     if isinstance(call, Exception):
         yield None
         raise call

@@ -11,12 +11,11 @@ from .._values.datatypes import Array
 class Call:
     """What a model's function gets as its parameter `call`, if it has one."""
 
-    # Set only on the calls that need them, which keeps the others quick.
-    _params: dict[str, Param] | None = None
-    _response_params: dict[str, Param] | None = None
+    _job: _core.Job  # which is set once the call has come
+    _params: dict[str, Param] | None = None  # until the model asks
 
-    def __init__(self, job: _core.Job) -> None:
-        self._job = job
+    def __init__(self) -> None:
+        self._response_params: dict[str, Param] = {}
 
     def wants(self, output: str) -> bool:
         """Reports whether the caller requested an output. The others are dropped."""
@@ -39,8 +38,6 @@ class Call:
     @property
     def response_params(self) -> dict[str, Param]:
         """The parameters of the next response, for the model to set."""
-        if self._response_params is None:
-            self._response_params = {}
         return self._response_params
 
     @property

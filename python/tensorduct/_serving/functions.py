@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Mapping
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._base.errors import Code, Error, log, wrong_output
+from .._base.errors import Code, Error, log
 from .._base.settings import Path
 from .._values.spec import Schema
 from .call import Call
@@ -41,31 +41,38 @@ class FunctionServer:
                 running(self._schema, socket, budget, _DRAIN_SECONDS, streams_take_turns=True) as server,
                 stopping_at(stop, server),
             ):
-                while run(server.next()):
+                while run(server):
                     pass
         finally:
             for serial in list(self._streams):
                 self._close_stream(serial)
 
-    def _answer(self, job: Any) -> bool:
-        """Reports whether there was a job."""
+    def _answer(self, server: _core.Server) -> bool:
+        """Answers the next call, and reports whether there was one."""
+        call = Call()  # now, while nobody is waiting
+        arguments, as_outputs = {"call": call} if self._takes_call else {}, self._outputs_of
+        job: Any = server.next()
         if job is None:
             return False
-        call = Call(job)
+        call._job = job
         try:
-            # The function's result is gone by the time of sending, so an array that still lives is the model's.
-            self._prepare(call, self._start(call)).send(True)
+            job.answer(self._function, arguments, as_outputs, call._response_params)
             return True
         except Exception as error:
             failure = self._explain(error)
         job.fail(*failure._for_caller())  # out here, the traceback no longer holds the inputs
         return True
 
-    def _step(self, job: _core.Job | int | None) -> bool:
+    def _step(self, server: _core.Server) -> bool:
         """Takes one response from a generator, and reports whether there was a job."""
+        job = server.next()
         if job is None:
             return False
-        call, serial = (self._streams[job].call, job) if isinstance(job, int) else (Call(job), job.serial())
+        if isinstance(job, int):
+            call, serial = self._streams[job].call, job
+        else:
+            call, serial = Call(), job.serial()
+            call._job = job
         failure: Error | None = call._job.why_cancelled()
         try:
             if failure is None and self._send_next(call, serial):
@@ -81,11 +88,12 @@ class FunctionServer:
     def _send_next(self, call: Call, serial: int) -> bool:
         """Reports whether the stream goes on."""
         if serial not in self._streams:
-            self._streams[serial] = _Stream(call, self._start(call))
+            extra = {"call": call} if self._takes_call else {}
+            self._streams[serial] = _Stream(call, self._function(**call._job.take_inputs(), **extra))
         result = next(self._streams[serial].responses, _END)
         if result is not _END:
             reply = self._prepare(call, result)
-            del result
+            del result  # an array that still lives when the reply is sent is the model's, and is copied
             return reply.send(False)
         if call._response_params:
             self._prepare(call, None).send(True)
@@ -93,19 +101,10 @@ class FunctionServer:
             call._job.finish()
         return False
 
-    def _start(self, call: Call) -> Any:
-        inputs = call._job.take_inputs()
-        if self._takes_call:
-            inputs["call"] = call
-        return self._function(**inputs)
-
     def _prepare(self, call: Call, result: Any) -> _core.Reply:
-        try:
-            reply = call._job.prepare(result if type(result) is dict else self._outputs_of(result))
-        except Error as error:
-            raise wrong_output(error) from None
+        reply = call._job.prepare(self._outputs_of(result))
         if call._response_params:
-            params, call._response_params = call._response_params, None
+            params, call._response_params = call._response_params, {}
             reply.set_params(params)
         return reply
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import _core
-from .._base.errors import Error, wrong_output
 from .._values.datatypes import Array
 from .._values.spec import Schema, Spec
 from .tensors import SEALED, Tensor
@@ -62,7 +61,4 @@ class Declaration:
             if job.wants(name):
                 shapes = self._output_shapes.get(name)
                 arrays[name] = _reshape(array, *shapes, self._batched) if shapes else array
-        try:
-            return job.prepare(arrays)
-        except Error as error:
-            raise wrong_output(error) from None
+        return job.prepare(arrays)
