@@ -79,7 +79,7 @@ func (c *Call) submit(ctx context.Context) error {
 	if err := c.admitInputs(ctx); err != nil {
 		return err
 	}
-	out := handle.NewRequest()
+	out := c.Pass.newRequest(handle)
 	defer out.Release()
 	if err := c.addExtras(out); err != nil {
 		return Invalid("%w", err)

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/tensorduct/tensorduct/backend"
 	"github.com/tensorduct/tensorduct/control"
 	"github.com/tensorduct/tensorduct/internal/door/stats"
 	"github.com/tensorduct/tensorduct/internal/fault"
@@ -77,6 +78,21 @@ func (c *catalog) find(ctx context.Context, name, version string) (*model, error
 		return nil, fault.New(codes.NotFound, "model %q has no version %.50q; it serves %q", name, version, roster.IndependentVersion)
 	}
 	return c.use(name, roster.IndependentVersion, name, nil)
+}
+
+// openHandle returns the handle that earlier requests to a model have opened, or nil. The handle may be closed at any time.
+func (c *catalog) openHandle(name, version string) *backend.Model {
+	address := name
+	if supervised, err := c.supervisor.Hold(name, version); err == nil {
+		address = supervised.Describe().Address
+		supervised.Release()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if m := c.models[address]; m != nil {
+		return m.handle.Load()
+	}
+	return nil
 }
 
 func (c *catalog) supervises(name string) bool {

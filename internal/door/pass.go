@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/tensorduct/tensorduct/backend"
 	"github.com/tensorduct/tensorduct/internal/admission"
 	"github.com/tensorduct/tensorduct/internal/fault"
 )
@@ -20,6 +21,8 @@ type Pass struct {
 	door          *Door
 	place, shared admission.Ticket
 	buffers       []*Buffer
+	foreseen      *backend.Model  // that the request is likely to go to, or nil
+	begun         backend.Request // on that handle, and still empty
 }
 
 // NewPass returns a pass that holds nothing yet. model names the share that the request is counted in.
@@ -40,6 +43,24 @@ func (p *Pass) Enter(ctx context.Context) error {
 	return err
 }
 
+// Foresee has a model that is asleep wake while the rest of its request is read. Foresee
+// never waits, and holds no model: the request finds its model when the request is whole.
+func (p *Pass) Foresee(model, version string) {
+	p.foreseen = p.door.models.openHandle(model, version)
+	if p.foreseen != nil {
+		p.begun = p.foreseen.NewRequest()
+	}
+}
+
+// newRequest returns the request that [Pass.Foresee] has begun, if that request is for the handle.
+func (p *Pass) newRequest(handle *backend.Model) backend.Request {
+	if handle != p.foreseen {
+		return handle.NewRequest()
+	}
+	p.foreseen = nil
+	return p.begun
+}
+
 // DropBuffers ends the life of all that [Pass.Gather] and [Pass.NewBuffer] have returned.
 func (p *Pass) DropBuffers() {
 	for _, b := range p.buffers {
@@ -51,6 +72,7 @@ func (p *Pass) DropBuffers() {
 
 // Leave gives back all that the pass holds. Call Leave once.
 func (p *Pass) Leave() {
+	p.begun.Release()
 	p.DropBuffers()
 	p.shared.Release()
 	p.place.Release()

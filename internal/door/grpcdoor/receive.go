@@ -202,7 +202,11 @@ func (in *incoming) enter(ctx context.Context, m *received) error {
 		}
 	}
 	m.pass = in.rpc.door.NewPass(in.rpc.client, m.message.GetModelName())
-	return m.pass.Enter(ctx)
+	if err := m.pass.Enter(ctx); err != nil {
+		return err
+	}
+	m.pass.Foresee(m.message.GetModelName(), m.message.GetModelVersion())
+	return nil
 }
 
 // block is a part of a large message. Blocks are reused, since fresh memory costs more than the copy into it.

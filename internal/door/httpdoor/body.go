@@ -76,11 +76,32 @@ func (x *exchange) readText(body io.Reader, size, bodySize int64) (bodyText, err
 		most, bodySize = size, size
 	}
 	sent := &io.LimitedReader{R: body, N: most}
-	decoded, err := x.gather(transform.NewReader(sent, unicode.BOMOverride(transform.Nop)), bodySize)
+	decoded, err := x.gather(&markedText{source: sent}, bodySize)
 	if err == nil && size >= 0 && sent.N > 0 {
 		err = door.Invalid("reading the body: %w", io.ErrUnexpectedEOF)
 	}
 	return bodyText{decoded, most - sent.N}, err
+}
+
+// markedText reads text as UTF-8, if the text begins with a byte order mark. A decoder's buffers
+// would be most of what a small request allocates, so other text gets no decoder.
+type markedText struct {
+	source io.Reader
+	begun  bool
+}
+
+func (t *markedText) Read(into []byte) (int, error) {
+	n, err := t.source.Read(into)
+	if t.begun || n == 0 {
+		return n, err
+	}
+	t.begun = true
+	if mayBeMark := into[0] >= 0xef; !mayBeMark || err != nil && err != io.EOF { //nolint:errorlint // the mark is never wrapped
+		return n, err
+	}
+	whole := io.MultiReader(bytes.NewReader(bytes.Clone(into[:n])), t.source)
+	t.source = transform.NewReader(whole, unicode.BOMOverride(transform.Nop))
+	return t.source.Read(into)
 }
 
 // readJSON leaves value unchanged if the body is empty.

@@ -29,6 +29,7 @@ func (x *exchange) infer() error {
 	if err := x.pass.Enter(x.Context()); err != nil {
 		return err
 	}
+	x.pass.Foresee(r.Model, r.Version)
 	if err := x.readRequest(r); err != nil {
 		return err
 	}
