@@ -35,6 +35,7 @@ type received struct {
 	message  pb.ModelInferRequest // without the tensors' data
 	contents []contents           // by input
 	raw      []door.RawPayload
+	arriving *arrivingContents // nil if the whole message has been read
 	err      error
 }
 
@@ -54,27 +55,42 @@ func (m *received) leave() {
 }
 
 // peek reads the names from the start of a message, where every protobuf library writes
-// the names. The result is whether raw contents begin there too.
-func (m *received) peek(head []byte) (isRaw bool) {
-	for len(head) > 0 {
-		number, _, _ := protowire.ConsumeTag(head)
+// the names. The result is where raw contents begin, or -1 if that is not within the head.
+func (m *received) peek(head []byte) (rawAt int) {
+	for at := 0; at < len(head); {
+		number, _, _ := protowire.ConsumeTag(head[at:])
 		if number == rawInputField {
-			return true
+			return at
 		}
-		_, _, size := protowire.ConsumeField(head)
+		_, _, size := protowire.ConsumeField(head[at:])
 		if size < 0 {
 			break
 		}
 		if number <= idField {
-			_ = proto.UnmarshalOptions{Merge: true}.Unmarshal(head[:size], &m.message) // decode reports what is wrong
+			_ = proto.UnmarshalOptions{Merge: true}.Unmarshal(head[at:at+size], &m.message) // decode reports what is wrong
 		}
-		head = head[size:]
+		at += size
 	}
-	return false
+	return -1
+}
+
+// lastField returns what has come of a field's value, if the field is bytes that end their
+// message. begun is the field's start, and unreadBytes of the message follow begun.
+func lastField(begun []byte, unreadBytes int) (value []byte, isLast bool) {
+	_, kind, tagSize := protowire.ConsumeTag(begun)
+	if kind != protowire.BytesType {
+		return nil, false
+	}
+	length, lengthSize := protowire.ConsumeVarint(begun[tagSize:])
+	if lengthSize < 0 {
+		return nil, false
+	}
+	value = begun[tagSize+lengthSize:]
+	return value, length == uint64(len(value)+unreadBytes)
 }
 
 func (m *received) decode() error {
-	var rest []byte
+	rest := make([]byte, 0, 256)
 	var counts [rawInputField + 1]int
 	for in := piecesOf(m.data); in.left > 0; {
 		field, header, size, err := in.readField()
@@ -115,7 +131,7 @@ var errTooMuchToParse = fmt.Errorf("its names, shapes and parameters take more t
 // addInput keeps an input's contents apart, and appends its other fields to rest.
 func (m *received) addInput(rest, input []byte) ([]byte, error) {
 	var typed contents
-	var others []byte
+	others := make([]byte, 0, 256)
 	err := eachField(input, func(number protowire.Number, kind protowire.Type, whole, value []byte) error {
 		if number == contentsField && kind == protowire.BytesType {
 			return typed.add(value)

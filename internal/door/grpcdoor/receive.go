@@ -152,7 +152,7 @@ func (in *incoming) unmarshal(ctx context.Context, message proto.Message) error 
 
 // inference admits and reads a ModelInferRequest. The result is never nil, and needs
 // [received.leave]. After an error the result has the names that were read, and part of the
-// message may be unread.
+// message may be unread. So may [received.arriving].
 func (in *incoming) inference(ctx context.Context) (*received, error) {
 	m := &received{arrived: time.Now()}
 	if in.encoding == nil && in.size <= door.SmallBytes {
@@ -167,11 +167,12 @@ func (in *incoming) inference(ctx context.Context) (*received, error) {
 	if err != nil {
 		return m, err
 	}
-	head, err := io.ReadAll(io.LimitReader(source, door.SmallBytes))
+	head, err := readHead(source, size)
 	if err != nil {
 		return m, err
 	}
-	isRaw := m.peek(head)
+	rawAt := m.peek(head)
+	isRaw := rawAt >= 0
 	if isRaw && size-maxParsedBytes > int64(in.rpc.door.Memory.BudgetBytes) {
 		if err := in.rpc.door.CheckFits(size); err != nil {
 			return m, err
@@ -181,6 +182,10 @@ func (in *incoming) inference(ctx context.Context) (*received, error) {
 		return m, err
 	}
 	if isRaw && in.encoding == nil {
+		if early, isLast := lastField(head[rawAt:], in.left); isLast && in.unary {
+			in.leaveArriving(m, head[:rawAt], early)
+			return m, nil
+		}
 		m.data = [][]byte{head}
 		err = in.readBlocks(ctx, m)
 	} else {
@@ -193,6 +198,16 @@ func (in *incoming) inference(ctx context.Context) (*received, error) {
 		m.err = m.decode()
 	}
 	return m, err
+}
+
+// readHead reads as much of a message as needs no admission. size may be -1.
+func readHead(source io.Reader, size int64) ([]byte, error) {
+	if size < 0 {
+		return io.ReadAll(io.LimitReader(source, door.SmallBytes))
+	}
+	head := make([]byte, min(size, door.SmallBytes))
+	_, err := io.ReadFull(source, head)
+	return head, err
 }
 
 func (in *incoming) enter(ctx context.Context, m *received) error {

@@ -37,11 +37,13 @@ func (r *rpc) infer() error {
 	if err != nil {
 		return err
 	}
-	if err := in.expectEnd(); err != nil {
-		return err
-	}
 	request, err := message.request()
 	if err != nil {
+		return err
+	}
+	if message.arriving != nil {
+		message.arriving.attach(ctx, request)
+	} else if err := in.expectEnd(); err != nil {
 		return err
 	}
 	encoded, err := door.Infer(ctx, r.door, request, message.arrived, encodeResponse)

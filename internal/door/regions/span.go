@@ -69,14 +69,3 @@ func (s Span) CopyFrom(src []byte, dataType tensor.DataType, order tensor.ByteOr
 func (s Span) in(mapping *shm.Segment) []byte {
 	return mapping.Bytes()[s.offset:][:s.sizeBytes:s.sizeBytes]
 }
-
-func transfer(dst, src []byte, dataType tensor.DataType, order tensor.ByteOrder) error {
-	return shm.Guard(func() error {
-		if order != tensor.NativeOrder && dataType.Size() > 1 {
-			tensor.Swap(dst, src, dataType.Size())
-		} else {
-			copy(dst, src)
-		}
-		return nil
-	})
-}
