@@ -96,7 +96,7 @@ func (t *markedText) Read(into []byte) (int, error) {
 		return n, err
 	}
 	t.begun = true
-	if mayBeMark := into[0] >= 0xef; !mayBeMark || err != nil && err != io.EOF { //nolint:errorlint // the mark is never wrapped
+	if mayBeMark := into[0] >= 0xef; !mayBeMark || err != nil && err != io.EOF {
 		return n, err
 	}
 	whole := io.MultiReader(bytes.NewReader(bytes.Clone(into[:n])), t.source)
