@@ -63,13 +63,17 @@ func serve(t *testing.T, timeout time.Duration) *server {
 			s.left <- struct{}{}
 		}
 	})
+	s.Server, s.address = listen(t, mux, timeout)
+	return s
+}
+
+func listen(t testing.TB, handler http.Handler, timeout time.Duration) (s *connections.Server, address string) {
 	tcp, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	require.NoError(t, err)
-	s.address = tcp.Addr().String()
-	s.Server, err = http1.Serve(new(connections.Table).Listen(tcp), mux, timeout)
+	s, err = http1.Serve(new(connections.Table).Listen(tcp), handler, timeout)
 	require.NoError(t, err)
 	t.Cleanup(func() { s.Shutdown(t.Context()) })
-	return s
+	return s, tcp.Addr().String()
 }
 
 type client struct {

@@ -112,6 +112,9 @@ func (w *response) Write(data []byte) (int, error) {
 	return w.session.out.Write(data)
 }
 
+// Flush implements [http.Flusher].
+func (w *response) Flush() { _ = w.FlushError() }
+
 // FlushError is for [http.ResponseController].
 func (w *response) FlushError() error {
 	w.WriteHeader(http.StatusOK)

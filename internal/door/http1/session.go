@@ -50,9 +50,10 @@ type session struct {
 	cancel  context.CancelFunc
 	stage   atomic.Int32
 
-	limited io.LimitedReader // the connection, which seems to end where a request's head must
-	in      *bufio.Reader
-	out     *bufio.Writer
+	limited     io.LimitedReader // the connection, which seems to end where a request's head must
+	in          *bufio.Reader
+	out         *bufio.Writer
+	spareBreaks int // bytes of line breaks that may come before the next request
 }
 
 // A session's stages.
@@ -99,12 +100,12 @@ func (s *session) Serve() {
 // awaitRequest reports whether a request has begun.
 func (s *session) awaitRequest() bool {
 	s.limited.N = mostHeadBytes + bufferBytes
-	for {
+	for ; ; s.spareBreaks-- {
 		first, err := s.in.Peek(1)
 		if err != nil {
 			return false
 		}
-		if first[0] != '\r' && first[0] != '\n' { // some clients end a body with a line break
+		if s.spareBreaks == 0 || first[0] != '\r' && first[0] != '\n' {
 			return s.stage.CompareAndSwap(idle, busy)
 		}
 		_, _ = s.in.Discard(1)
@@ -125,6 +126,10 @@ func (s *session) exchange() (reusable bool) {
 	if status, reason := checkHead(r); status != http.StatusOK {
 		s.refuse(status, reason)
 		return false
+	}
+	s.spareBreaks = 0
+	if r.Method == http.MethodPost { // some clients end a body with a line break that they do not count
+		s.spareBreaks = 4
 	}
 	w := newResponse(s, r)
 	r = r.WithContext(s.ctx)

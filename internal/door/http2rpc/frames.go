@@ -17,6 +17,9 @@ const (
 	errFlowControl = http2.ConnectionError(http2.ErrCodeFlowControl)
 )
 
+// mostSettings bounds the work of one frame, since a setting may change every stream.
+const mostSettings = 32
+
 var errReset = fault.New(codes.Canceled, "the client has cancelled the call")
 
 // readFrame handles one frame. An error ends the connection.
@@ -139,6 +142,9 @@ func (s *session) handle(frame http2.Frame) error {
 	case *http2.SettingsFrame:
 		if f.IsAck() {
 			return nil
+		}
+		if f.NumSettings() > mostSettings {
+			return http2.ConnectionError(http2.ErrCodeEnhanceYourCalm)
 		}
 		if err := f.ForeachSetting(s.apply); err != nil {
 			return err

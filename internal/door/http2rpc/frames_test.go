@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
@@ -133,6 +134,46 @@ func TestResetCallsCountUntilTheirHandlersReturn(t *testing.T) {
 	assert.Equal(t, http2.ErrCodeRefusedStream, refusal.ErrCode)
 }
 
+func TestAClientThatPingsAndNeverReadsIsHeldBack(t *testing.T) {
+	r := newRig(t, nil)
+	p := r.dial()
+	p.begin(1, "/held")
+	p.ping()
+	s := (<-r.held).session
+	for range 1 << 16 {
+		p.must(p.WritePing(false, [8]byte{}))
+	}
+	var pinging sync.WaitGroup
+	pinging.Go(func() {
+		for err := error(nil); err == nil; {
+			_, err = p.conn.Write(p.batch.Bytes())
+		}
+	})
+	backlogBytes := func() int {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return s.backlogBytes()
+	}
+	testkit.Eventually(t, "the backlog is full", func() bool { return backlogBytes() > mostBacklogBytes })
+	other := r.dial()
+	for range 100 {
+		other.ping()
+		require.LessOrEqual(t, backlogBytes(), mostBacklogBytes+readBufferBytes)
+	}
+	p.must(p.conn.Close())
+	pinging.Wait()
+}
+
+func TestHeadersThatGoOnWithoutEndEndTheConnection(t *testing.T) {
+	p := newRig(t, nil).dial()
+	p.must(p.coder.WriteField(hpack.HeaderField{Name: "a", Value: strings.Repeat("b", 1000), Sensitive: true}))
+	p.must(p.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: p.block.Bytes()}))
+	for range mostHeaderBytes/1000 + 2 {
+		p.must(p.WriteContinuation(1, false, p.block.Bytes()))
+	}
+	assert.Equal(t, http2.ErrCodeProtocol, await[*http2.GoAwayFrame](p).ErrCode)
+}
+
 func TestARequestThatIsNoCallIsRefusedAlone(t *testing.T) {
 	p, id := newRig(t, nil).dial(), uint32(1)
 	long := strings.Repeat("a", mostHeaderBytes/2)
@@ -164,9 +205,22 @@ func TestABrokenRuleEndsTheConnectionWithItsCode(t *testing.T) {
 			p.begin(1, "/echo")
 			p.must(p.WriteRawFrame(http2.FrameData, http2.FlagDataPadded, 1, []byte{9, 0}))
 		}},
-		"a frame size of 0": {http2.ErrCodeProtocol, func(p *peer) { p.must(p.WriteSettings(http2.Setting{ID: http2.SettingMaxFrameSize})) }},
-		"too wide a window": {http2.ErrCodeFlowControl, func(p *peer) { p.must(p.WriteWindowUpdate(0, math.MaxInt32)) }},
-		"too large a frame": {http2.ErrCodeFrameSize, func(p *peer) { p.batch.WriteString("\xff\xff\xff\x00\x00\x00\x00\x00\x01") }},
+		"a push": {http2.ErrCodeProtocol, func(p *peer) {
+			p.must(p.WritePushPromise(http2.PushPromiseParam{StreamID: 1, PromiseID: 2, EndHeaders: true}))
+		}},
+		"a frame within headers": {http2.ErrCodeProtocol, func(p *peer) {
+			p.must(p.WriteHeaders(http2.HeadersFrameParam{StreamID: 1}))
+			p.must(p.WritePing(false, [8]byte{}))
+		}},
+		"a stray continuation":   {http2.ErrCodeProtocol, func(p *peer) { p.must(p.WriteContinuation(1, true, nil)) }},
+		"a reset before headers": {http2.ErrCodeProtocol, func(p *peer) { p.must(p.WriteRSTStream(1, http2.ErrCodeCancel)) }},
+		"credit before headers":  {http2.ErrCodeProtocol, func(p *peer) { p.must(p.WriteWindowUpdate(1, 1)) }},
+		"no credit":              {http2.ErrCodeProtocol, func(p *peer) { p.must(p.WriteWindowUpdate(0, 0)) }},
+		"a short ping":           {http2.ErrCodeFrameSize, func(p *peer) { p.must(p.WriteRawFrame(http2.FramePing, 0, 0, []byte{1})) }},
+		"too many settings":      {http2.ErrCodeEnhanceYourCalm, func(p *peer) { p.must(p.WriteSettings(make([]http2.Setting, mostSettings+1)...)) }},
+		"a frame size of 0":      {http2.ErrCodeProtocol, func(p *peer) { p.must(p.WriteSettings(http2.Setting{ID: http2.SettingMaxFrameSize})) }},
+		"too wide a window":      {http2.ErrCodeFlowControl, func(p *peer) { p.must(p.WriteWindowUpdate(0, math.MaxInt32)) }},
+		"too large a frame":      {http2.ErrCodeFrameSize, func(p *peer) { p.batch.WriteString("\xff\xff\xff\x00\x00\x00\x00\x00\x01") }},
 		"undecodable headers": {http2.ErrCodeCompression, func(p *peer) {
 			p.must(p.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: []byte{0xfe}, EndHeaders: true}))
 		}},
@@ -176,6 +230,28 @@ func TestABrokenRuleEndsTheConnectionWithItsCode(t *testing.T) {
 		assert.Equal(t, broken.code, await[*http2.GoAwayFrame](p).ErrCode, name)
 		_, err := p.ReadFrame()
 		assert.ErrorIs(t, err, io.EOF, name)
+	}
+}
+
+func TestABrokenRuleOfOneStreamResetsOnlyThatStream(t *testing.T) {
+	p, id := newRig(t, nil).dial(), uint32(1)
+	for name, broken := range map[string]struct {
+		code http2.ErrCode
+		send func()
+	}{
+		"a name in capitals":  {http2.ErrCodeProtocol, func() { p.begin(id, "/echo", "Name", "value") }},
+		"an answer's header":  {http2.ErrCodeProtocol, func() { p.begin(id, "/echo", ":status", "200") }},
+		"no credit":           {http2.ErrCodeProtocol, func() { p.begin(id, "/echo"); p.must(p.WriteWindowUpdate(id, 0)) }},
+		"too wide a window":   {http2.ErrCodeFlowControl, func() { p.begin(id, "/echo"); p.must(p.WriteWindowUpdate(id, math.MaxInt32)) }},
+		"data after the last": {http2.ErrCodeStreamClosed, func() { p.call(id, "/held", ""); p.must(p.WriteData(id, true, nil)) }},
+	} {
+		broken.send()
+		assert.Equal(t, broken.code, await[*http2.RSTStreamFrame](p).ErrCode, name)
+		p.must(p.WriteData(id, true, []byte("on its way")))
+		p.must(p.WriteRawFrame(0xf0, 0, 0, []byte("of no known type")))
+		p.call(id+2, "/echo", name)
+		assert.Equal(t, answer{data: name}, p.answer(id+2))
+		id += 4
 	}
 }
 

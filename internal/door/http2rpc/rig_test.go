@@ -85,11 +85,18 @@ func echo(st *Stream) error {
 // peer is a client that sends whatever frames the test says.
 type peer struct {
 	*http2.Framer
-	t     *testing.T
+	t     testing.TB
 	conn  net.Conn
 	batch bytes.Buffer // frames, until flush
 	coder *hpack.Encoder
 	block bytes.Buffer
+}
+
+func newPeer(t testing.TB, conn net.Conn) *peer {
+	p := &peer{t: t, conn: conn}
+	p.Framer, p.coder = http2.NewFramer(&p.batch, conn), hpack.NewEncoder(&p.block)
+	p.ReadMetaHeaders, p.AllowIllegalWrites = hpack.NewDecoder(headerTableBytes, nil), true
+	return p
 }
 
 func (r *rig) dial(settings ...http2.Setting) *peer {
@@ -97,9 +104,7 @@ func (r *rig) dial(settings ...http2.Setting) *peer {
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() { _ = conn.Close() })
 	require.NoError(r.t, conn.SetDeadline(time.Now().Add(testkit.Timeout)))
-	p := &peer{t: r.t, conn: conn}
-	p.Framer, p.coder = http2.NewFramer(&p.batch, conn), hpack.NewEncoder(&p.block)
-	p.ReadMetaHeaders, p.AllowIllegalWrites = hpack.NewDecoder(headerTableBytes, nil), true
+	p := newPeer(r.t, conn)
 	p.batch.WriteString(http2.ClientPreface)
 	p.must(p.WriteSettings(settings...))
 	p.ping()
