@@ -24,24 +24,10 @@ type Call struct {
 	model    *model
 	declared *Declaration
 	rawOrder tensor.ByteOrder
-	rows     int64
-
-	stage  stage
-	sent   backend.Call
-	timing backend.Timing
+	sent     backend.Call
 
 	arrived, submitted, answered time.Time
 }
-
-// stage is how far a call has come: preparing -> pending -> settled. A call that fails before
-// being sent skips pending.
-type stage int
-
-const (
-	preparing stage = iota
-	pending         // sent, with no response yet, and counted so in the model's statistics
-	settled         // answered at least once, or ended
-)
 
 // Begin validates a request and sends the request to its model. Unless Begin fails, the call
 // needs [Call.End].
@@ -98,16 +84,10 @@ func (c *Call) submit(ctx context.Context) error {
 	c.Pass.shared.Settle()
 	c.submitted = time.Now()
 	c.sent, err = out.Submit(ctx)
-	if err != nil {
-		return err
-	}
-	c.stage = pending
-	c.model.stats.Pending.Add(1)
-	return nil
+	return err
 }
 
 func (c *Call) addExtras(out backend.Request) error {
-	out.WantTiming()
 	for i := range c.Outputs {
 		out.Want(c.Outputs[i].Name)
 	}
@@ -164,7 +144,6 @@ func (c *Call) Next() (*Reply, error) {
 	}
 	c.Pass.Client.EndWait()
 	c.answered = time.Now()
-	c.settle()
 	if err == io.EOF { //nolint:errorlint // the mark is never wrapped
 		return nil, err
 	}
@@ -172,15 +151,7 @@ func (c *Call) Next() (*Reply, error) {
 		response.Release()
 		return nil, cmp.Or(lost, err)
 	}
-	c.timing = response.Timing()
 	return c.newReply(response)
-}
-
-func (c *Call) settle() {
-	if c.stage == pending {
-		c.model.stats.Pending.Add(-1)
-	}
-	c.stage = settled
 }
 
 // checkRegions catches a truncation that the model or its stub has read zeros from, or faulted on.
@@ -196,8 +167,10 @@ func (c *Call) checkRegions() error {
 // End counts the call, cancels the call if it is under way, and lets go of the call's model and regions.
 func (c *Call) End(err error) {
 	c.sent.Cancel()
-	c.settle()
-	c.model.stats.Record(c.outcome(err))
+	c.model.stats.Record(stats.Outcome{
+		Code: fault.Code(err), Abandoned: err != nil && c.ctx.Err() != nil,
+		Arrived: c.arrived, Submitted: c.submitted, Answered: c.answered,
+	})
 	c.model.release()
 	for i := range c.Inputs {
 		c.Inputs[i].span.Release()
@@ -205,17 +178,6 @@ func (c *Call) End(err error) {
 	for i := range c.Outputs {
 		c.Outputs[i].span.Release()
 	}
-}
-
-func (c *Call) outcome(err error) stats.Outcome {
-	outcome := stats.Outcome{
-		Code: fault.Code(err), Abandoned: err != nil && c.ctx.Err() != nil, Rows: c.rows, Timing: c.timing,
-		Arrived: c.arrived, Submitted: c.submitted, Answered: c.answered,
-	}
-	if c.declared != nil {
-		outcome.MaxBatchRows = int64(c.declared.Config.GetMaxBatchSize())
-	}
-	return outcome
 }
 
 // Infer runs a request to a model that is not decoupled. encode takes the reply over.

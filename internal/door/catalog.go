@@ -173,10 +173,8 @@ func (c *catalog) index(ctx context.Context) ([]roster.Entry, *controlpb.StatusR
 			entries = append(entries, roster.Entry{Name: name, Version: roster.IndependentVersion, State: roster.Ready, Loaded: true})
 		}
 	}
-	for _, entry := range entries {
-		if err == nil && entry.Loaded {
-			c.stats.RecordInner(status, entry)
-		}
+	if err == nil {
+		c.stats.Update(status)
 	}
 	slices.SortStableFunc(entries, func(a, b roster.Entry) int { return cmp.Compare(a.Name, b.Name) })
 	return entries, status, fault.From(err)

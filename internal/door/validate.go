@@ -148,21 +148,20 @@ func (c *Call) holdSpan(p Params) (regions.Span, error) {
 	return c.door.Regions.Hold(name, max(offset, 0), size)
 }
 
-// validateBatch counts the request's rows.
+// validateBatch holds every input to one batch size that the model takes.
 func (c *Call) validateBatch() error {
 	most := int64(c.declared.Config.GetMaxBatchSize())
-	c.rows = 1
 	if most == 0 {
 		return nil
 	}
 	for i := range c.Inputs {
 		in, first := &c.Inputs[i], &c.Inputs[0]
-		c.rows = in.Shape[0]
-		if c.rows < 1 || c.rows > most {
-			return About(in.Name, fmt.Errorf("its batch size is %d, but the model takes 1 to %d", c.rows, most))
+		rows := in.Shape[0]
+		if rows < 1 || rows > most {
+			return About(in.Name, fmt.Errorf("its batch size is %d, but the model takes 1 to %d", rows, most))
 		}
-		if c.rows != first.Shape[0] {
-			return About(in.Name, fmt.Errorf("its batch size is %d, but that of %q is %d", c.rows, first.Name, first.Shape[0]))
+		if rows != first.Shape[0] {
+			return About(in.Name, fmt.Errorf("its batch size is %d, but that of %q is %d", rows, first.Name, first.Shape[0]))
 		}
 	}
 	return nil

@@ -4,19 +4,15 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
-
-	"github.com/tensorduct/tensorduct/backend"
 )
 
 // Outcome is how one request went.
 type Outcome struct {
-	Code         codes.Code
-	Abandoned    bool  // the client had gone, or its deadline had passed
-	Rows         int64 // of the request's batch
-	MaxBatchRows int64 // the model's max_batch_size
-	Timing       backend.Timing
+	Code      codes.Code
+	Abandoned bool // the client had gone, or its deadline had passed
 
-	// Submitted and Answered are zero if the request did not get so far.
+	// Submitted and Answered are zero if the request did not get so far. The door counts a
+	// failure only if Answered is zero: an instance has counted the others.
 	Arrived, Submitted, Answered time.Time
 }
 

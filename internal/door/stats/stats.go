@@ -20,6 +20,8 @@ import (
 // Registry has the figures of all models. The figures outlast a reload. The zero Registry is
 // empty, and is safe for concurrent use.
 type Registry struct {
+	reading atomic.Pointer[map[string]*controlpb.Statistics] // the latest
+
 	mu       sync.Mutex
 	versions map[versionKey]*Version
 }
@@ -35,30 +37,22 @@ func (r *Registry) Of(model, number string) *Version {
 	}
 	key := versionKey{model, number}
 	if r.versions[key] == nil {
-		r.versions[key] = &Version{versionKey: key}
+		r.versions[key] = &Version{versionKey: key, registry: r}
 	}
 	return r.versions[key]
 }
 
-// RecordInner takes in what the instances of an entry's version have counted.
-func (r *Registry) RecordInner(status *controlpb.StatusResponse, entry roster.Entry) {
-	counted := status.GetStatistics()[entry.Name+":"+entry.Version]
-	if independent := status.GetStatistics()[entry.Name]; entry.Version == roster.IndependentVersion && counted == nil {
-		counted = independent
-	}
-	v := r.Of(entry.Name, entry.Version)
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.counted = counted
+// Update takes in what the models' instances have counted.
+func (r *Registry) Update(status *controlpb.StatusResponse) {
+	r.reading.Store(new(status.GetStatistics()))
 }
 
 // Version has the figures of one version of a model. A Version is safe for concurrent use.
 type Version struct {
 	versionKey
-	Pending atomic.Int64
+	registry *Registry
 
 	mu            sync.Mutex
-	counted       *controlpb.Statistics // the latest reading, or nil
 	refused       Failures
 	refusedTime   time.Duration
 	input, output time.Duration // the door's own, for requests that succeeded
@@ -79,12 +73,21 @@ func (s *Version) Record(o Outcome) {
 	}
 }
 
-// Waiting returns the calls that have not started, as of the latest reading.
-func (s *Version) Waiting() uint64 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.counted.GetPending()
+// counted returns what the version's instances had counted at the latest [Registry.Update], or nil.
+func (s *Version) counted() *controlpb.Statistics {
+	reading := s.registry.reading.Load()
+	if reading == nil {
+		return nil
+	}
+	counted := (*reading)[s.model+":"+s.number]
+	if counted == nil && s.number == roster.IndependentVersion {
+		return (*reading)[s.model]
+	}
+	return counted
 }
+
+// Waiting returns the calls that had not started at the latest [Registry.Update].
+func (s *Version) Waiting() uint64 { return s.counted().GetPending() }
 
 // Read returns the figures as the protocol has them, and the failures by reason.
 func (s *Version) Read() (*tritonpb.ModelStatistics, Failures) {
@@ -93,7 +96,7 @@ func (s *Version) Read() (*tritonpb.ModelStatistics, Failures) {
 	duration := func(count, nanos uint64) *tritonpb.StatisticDuration {
 		return &tritonpb.StatisticDuration{Count: count, Ns: nanos}
 	}
-	c, failures := s.counted, s.refused
+	c, failures := s.counted(), s.refused
 	failures[rejected] += c.GetRejected()
 	failures[canceled] += c.GetCancelled()
 	failures[inBackend] += c.GetFailedInModel()
