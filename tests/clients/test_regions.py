@@ -139,7 +139,8 @@ def test_a_region_that_goes_in_mid_call(server, region, pool, gate, model, side,
     if harm == "truncate":
         assert isinstance(victim.exception(), FAILURES)
     else:
-        assert_same(victim.result()["next"] if side == "input" else np.frombuffer(region.read(LARGE), np.uint8), X + 1)
+        reply = victim.result()
+        assert_same(reply["next"] if side == "input" else np.frombuffer(region.read(LARGE), np.uint8), X + 1)
     assert server.call("grpc-raw", model, X[:1])["pid"] == pid
     eventually(lambda: not server.held())
 
