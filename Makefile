@@ -140,7 +140,7 @@ lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint $(VENV)/installe
 	$(VENV)/bin/ruff check --no-cache .
 	$(VENV)/bin/ruff format --no-cache --check $$(git ls-files '*.py')
 	MYPYPATH=python:python/scripts $(VENV)/bin/mypy --strict --cache-dir $(TOOLS)/mypy \
-		$$(git ls-files '*.py' ':!python/tests' ':!tests' ':!examples/models' ':!examples/pipeline/models') \
+		$$(git ls-files '*.py' ':!python/tests' ':!tests' ':!examples/models' ':!examples/pipeline/models' ':!examples/generate/models') \
 		$$(git ls-files 'tests/conformance/*.py' 'tests/ordeal/*.py' 'tests/badpeer/*.py')
 
 LIBRARY := $(CURDIR)/$(TOOLS)/library

@@ -46,7 +46,7 @@ func (d *Door) Begin(ctx context.Context, r *Request, arrived time.Time) (*Call,
 	}
 	if err != nil {
 		c.End(err)
-		return nil, err
+		return nil, m.byItsName(err)
 	}
 	return c, nil
 }
@@ -149,7 +149,7 @@ func (c *Call) Next() (*Reply, error) {
 	}
 	if lost := c.checkRegions(); err != nil || lost != nil {
 		response.Release()
-		return nil, cmp.Or(lost, err)
+		return nil, cmp.Or(lost, c.model.byItsName(err))
 	}
 	return c.newReply(response)
 }

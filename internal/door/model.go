@@ -2,6 +2,8 @@ package door
 
 import (
 	"context"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -62,6 +64,14 @@ func (m *model) open(ctx context.Context) (*backend.Model, error) {
 		m.handle.Store(handle)
 	}
 	return m.handle.Load(), nil
+}
+
+// byItsName puts the name that clients know in place of the model's address, in an error that may be nil.
+func (m *model) byItsName(err error) error {
+	if err == nil || m.address == m.name {
+		return err
+	}
+	return fault.Reword(err, strings.ReplaceAll(err.Error(), strconv.Quote(m.address), strconv.Quote(m.name)))
 }
 
 // unreachable blames the model only if the request itself had time left.

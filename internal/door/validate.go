@@ -19,7 +19,7 @@ import (
 // Validation reserves no shared memory.
 func (c *Call) validate() error {
 	if c.declared.Decoupled && c.Delivery == Unary {
-		return fault.New(codes.Unimplemented, "model %q is decoupled: call it with gRPC's ModelStreamInfer", c.model.name)
+		return fault.New(codes.Unimplemented, "model %q is decoupled: call it with gRPC's ModelStreamInfer, or HTTP's generate_stream", c.model.name)
 	}
 	if c.Describe != nil {
 		if err := c.Describe(c.declared); err != nil {

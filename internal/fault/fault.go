@@ -49,6 +49,9 @@ func With(code codes.Code, err error) error {
 	return &fault{code, err}
 }
 
+// Reword gives an error another message, and keeps its code and cause.
+func Reword(err error, message string) error { return &fault{Code(err), reworded{message, err}} }
+
 // Code returns the status code that err or its cause has, or else Internal.
 func Code(err error) codes.Code {
 	switch s, ok := status.FromError(err); {

@@ -88,7 +88,7 @@ func (x *exchange) writePiece(piece []byte) error {
 // refuse answers at once, and then reads on.
 func (x *exchange) refuse(status int, message string) {
 	controller := http.NewResponseController(x.writer)
-	x.send(status, "application/json", append(jsontensor.AppendString([]byte(`{"error":`), message), '}'))
+	x.send(status, "application/json", errorObject(message))
 	if controller.Flush() != nil {
 		return
 	}
@@ -98,6 +98,18 @@ func (x *exchange) refuse(status int, message string) {
 	}
 }
 
-func (x *exchange) fail(err error) {
-	x.refuse(cmp.Or(httpStatuses[fault.Code(err)], http.StatusBadRequest), err.Error())
+func (x *exchange) fail(err error) { x.refuse(statusOf(err), err.Error()) }
+
+func statusOf(err error) int { return cmp.Or(httpStatuses[fault.Code(err)], http.StatusBadRequest) }
+
+// retryable gives a shortage that may pass the status on which clients try again.
+func retryable(err error) error {
+	if door.IsOverload(err) {
+		return fault.With(codes.Unavailable, err)
+	}
+	return err
+}
+
+func errorObject(message string) []byte {
+	return append(jsontensor.AppendString([]byte(`{"error":`), message), '}')
 }

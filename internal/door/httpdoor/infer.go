@@ -8,11 +8,8 @@ import (
 	"strconv"
 	"time"
 
-	"google.golang.org/grpc/codes"
-
 	"github.com/tensorduct/tensorduct/internal/door"
 	"github.com/tensorduct/tensorduct/internal/door/jsontensor"
-	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
@@ -37,10 +34,8 @@ func (x *exchange) infer() error {
 	if answer != nil {
 		defer answer.Release()
 	}
-	if door.IsOverload(err) {
-		return fault.With(codes.Unavailable, err)
-	} else if err != nil {
-		return err
+	if err != nil {
+		return retryable(err)
 	}
 	return x.sendReply(answer)
 }

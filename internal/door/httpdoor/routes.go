@@ -47,6 +47,8 @@ func Routes(d *door.Door) http.Handler {
 	get("/v2/models/stats", s.httpStatistics)
 	for _, model := range []string{"/v2/models/{model}", "/v2/models/{model}/versions/{version}"} {
 		handle(http.MethodPost, model+"/infer", (*exchange).infer)
+		handle(http.MethodPost, model+"/generate", generating((*exchange).answerOnce))
+		handle(http.MethodPost, model+"/generate_stream", generating((*exchange).answerWithEvents))
 		get(model, func(x *exchange) error {
 			return x.message(s.ModelMetadata(x.Context(), &pb.ModelMetadataRequest{Name: x.PathValue("model"), Version: x.PathValue("version")}))
 		})

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 	"slices"
 	"strconv"
@@ -77,12 +78,27 @@ type drainFunc func(text []byte) ([]byte, error)
 
 func keepAll(text []byte) ([]byte, error) { return text, nil }
 
+func drainTo(to io.Writer) drainFunc {
+	return func(text []byte) ([]byte, error) {
+		_, err := to.Write(text)
+		return text[:0], err
+	}
+}
+
 // slabBytes of a tensor are turned into text at a time. Every element's size divides a slab.
 const slabBytes = 16 << 10
 
 // appendData writes a tensor's elements as a flat array. The tensor must have passed [checkText].
 func appendData(out []byte, t tensor.Tensor, drain drainFunc) (_ []byte, err error) {
-	out = append(out, '[')
+	out, err = appendElements(append(out, '['), t, drain)
+	if err != nil {
+		return nil, err
+	}
+	return closeList(out, ']'), nil
+}
+
+// appendElements leaves a comma after each element. The last comma is never drained.
+func appendElements(out []byte, t tensor.Tensor, drain drainFunc) (_ []byte, err error) {
 	if t.DataType == tensor.Bytes {
 		return appendTexts(out, t, drain)
 	}
@@ -97,7 +113,7 @@ func appendData(out []byte, t tensor.Tensor, drain drainFunc) (_ []byte, err err
 			return nil, err
 		}
 	}
-	return closeList(out, ']'), nil
+	return out, nil
 }
 
 func appendTexts(out []byte, t tensor.Tensor, drain drainFunc) (_ []byte, err error) {
@@ -123,7 +139,7 @@ func appendTexts(out []byte, t tensor.Tensor, drain drainFunc) (_ []byte, err er
 		}
 		out = append(out, `",`...)
 	}
-	return closeList(out, ']'), nil
+	return out, nil
 }
 
 // checkText refuses BYTES elements that JSON cannot hold.

@@ -29,10 +29,7 @@ func AppendReply(out []byte, r *door.Reply) ([]byte, error) { return appendReply
 
 // WriteReply is [AppendReply] for a large reply, and holds only a little of the text at a time.
 func WriteReply(to io.Writer, r *door.Reply) error {
-	rest, err := appendReply(nil, r, func(text []byte) ([]byte, error) {
-		_, err := to.Write(text)
-		return text[:0], err
-	})
+	rest, err := appendReply(nil, r, drainTo(to))
 	if err == nil {
 		_, err = to.Write(rest)
 	}
@@ -78,16 +75,17 @@ func AppendString(out []byte, text string) []byte {
 func appendParams(out []byte, p door.Params) []byte {
 	out = append(out, '{')
 	for _, key := range slices.Sorted(maps.Keys(p)) {
-		out = append(AppendString(out, key), ':')
-		switch value := p[key].(type) {
-		case string:
-			out = AppendString(out, value)
-		case float64:
-			out = appendFloat(out, value)
-		default:
-			out = fmt.Append(out, value)
-		}
-		out = append(out, ',')
+		out = append(appendParam(append(AppendString(out, key), ':'), p[key]), ',')
 	}
 	return closeList(out, '}')
+}
+
+func appendParam(out []byte, param any) []byte {
+	switch value := param.(type) {
+	case string:
+		return AppendString(out, value)
+	case float64:
+		return appendFloat(out, value)
+	}
+	return fmt.Append(out, param)
 }
