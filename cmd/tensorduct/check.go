@@ -10,26 +10,32 @@ import (
 )
 
 func newCheckCommand() *cobra.Command {
-	var repositories []string
-	var python string
+	var options supervisor.Options
+	var flags repositoryFlags
+	var independent []string
 	cmd := &cobra.Command{
 		Use:   "check --model-repository DIR",
 		Short: "List what would keep a repository's models from loading",
 		Long: `List every model's unsupported and ignored settings, its files that cannot be read as
-they were meant, and the packages that its Python lacks. No model's code is run. The exit
+they were meant, the packages that its Python lacks, and what is wrong between an ensemble
+and its steps. No model's code is run, and what only that would show is a warning. The exit
 code is 1 if any would fail to load.`,
 		Args: atMostArgs(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := flags.apply(cmd, &options); err != nil {
+				return err
+			}
+			repositories := options.Repositories
 			if len(repositories) == 0 {
 				return usageError(cmd, "--model-repository is needed")
 			}
-			models, err := repository.Scan(repositories, repository.CountGPUs(cmd.Context()))
+			models, err := repository.Scan(repositories, options.GPUs)
 			if err != nil {
 				return err
 			} else if len(models) == 0 {
 				return fmt.Errorf("there is no model in %q", repositories)
 			}
-			supervisor.Check(cmd.Context(), models, python)
+			supervisor.Check(cmd.Context(), models, options, independent)
 			out, failing := cmd.OutOrStdout(), 0
 			for _, model := range models {
 				verdict := "ok"
@@ -54,6 +60,7 @@ code is 1 if any would fail to load.`,
 			return cmd.Context().Err()
 		},
 	}
-	addRepositoryFlags(cmd, &repositories, &python)
+	flags.add(cmd, &options)
+	cmd.Flags().StringArrayVar(&independent, "independent", nil, "an ensemble's step (`MODEL`) that a program of its own serves; repeatable")
 	return cmd
 }

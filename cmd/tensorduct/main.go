@@ -21,8 +21,12 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal kills
 	root := newRootCommand()
-	root.SetArgs(joinSwitches(root, os.Args[1:]))
-	if err := root.ExecuteContext(ctx); err != nil {
+	args, err := spellOut(root, os.Args[1:])
+	if err == nil {
+		root.SetArgs(args)
+		err = root.ExecuteContext(ctx)
+	}
+	if err != nil {
 		message := errorLine(err)
 		if ctx.Err() != nil {
 			message = "interrupted"

@@ -18,10 +18,11 @@ type serveFlags struct {
 	supervisor.Options
 	access              accessFlags
 	doors               doorFlags
+	repositories        repositoryFlags
+	log                 logFlags
 	load                []string
 	controlMode, budget string
 	exitSeconds         uint32
-	noAutoComplete      bool
 }
 
 func newServeCommand() *cobra.Command {
@@ -35,7 +36,13 @@ of KServe v2 and of Triton reach every model over HTTP and gRPC.
 It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`,
 		Args: atMostArgs(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			noteTuningFlags(cmd)
+			f.log.apply()
+			if err := reviewTritonFlags(cmd); err != nil {
+				return err
+			}
+			if err := f.repositories.apply(cmd, &f.Options); err != nil {
+				return err
+			}
 			if err := f.doors.parse(cmd); err != nil {
 				return err
 			}
@@ -50,12 +57,12 @@ It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`
 			if err != nil {
 				return err
 			}
-			f.Output, f.AutoComplete, f.ExitTimeout = cmd.ErrOrStderr(), !f.noAutoComplete, time.Duration(f.exitSeconds)*time.Second
+			f.Output, f.ExitTimeout = cmd.ErrOrStderr(), time.Duration(f.exitSeconds)*time.Second
 			return daemon.Serve(cmd.Context(), models, f.Options, f.doors.Doors, access...)
 		},
 	}
 	addSocketFlag(cmd, &f.Socket)
-	addRepositoryFlags(cmd, &f.Repositories, &f.Python)
+	f.repositories.add(cmd, &f.Options)
 	flags := cmd.Flags()
 	flags.StringVar(&f.controlMode, "model-control-mode", "none", "`MODE` none loads every model; explicit, those of --load-model and of clients")
 	flags.StringArrayVar(&f.load, "load-model", nil, "a `MODEL` to load in explicit mode, or * for all; repeatable")
@@ -66,17 +73,12 @@ It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`
 	addSwitch(cmd, &f.StrictReadiness, "strict-readiness", true, "be ready only while every model is")
 	addSwitch(cmd, &f.Restart, "restart", true, "restart a stub that dies")
 	addSwitch(cmd, &f.StrictOutputs, "strict-outputs", false, "fail a call whose output departs from the config")
-	addSwitch(cmd, &f.noAutoComplete, "disable-auto-complete-config", false, "do not run models' auto_complete_config")
+	f.log.add(cmd)
 	addSwitch(cmd, &f.Verbose, "log-verbose", false, "show models' verbose logs; any number above 0 is true")
 	f.doors.add(cmd)
 	f.access.add(cmd)
 	addTritonFlags(cmd)
 	return cmd
-}
-
-func addRepositoryFlags(cmd *cobra.Command, repositories *[]string, python *string) {
-	cmd.Flags().StringArrayVar(repositories, "model-repository", nil, "a `DIR` of models; repeatable")
-	cmd.Flags().StringVar(python, "python", "python3", "the interpreter (`EXE`) of models with no EXECUTION_ENV_PATH")
 }
 
 func (f *serveFlags) shareBudget(cmd *cobra.Command) (err error) {
@@ -107,7 +109,6 @@ func (f *serveFlags) models(cmd *cobra.Command) ([]*repository.Model, error) {
 	case len(f.Repositories) == 0:
 		return nil, nil
 	}
-	f.GPUs = repository.CountGPUs(cmd.Context())
 	models, err := repository.Scan(f.Repositories, f.GPUs)
 	// A launch script's quotes reach us when it passes through no shell.
 	if err != nil || mode == "none" || slices.ContainsFunc(f.load, func(name string) bool { return strings.Trim(name, `'"`) == "*" }) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -52,6 +53,9 @@ func (f *doorFlags) parse(cmd *cobra.Command) error {
 	f.RawOrder, err = door.ParseOrder(f.rawOrder)
 	if err != nil {
 		return usageError(cmd, "--raw-byte-order: %w", err)
+	}
+	for _, address := range []*daemon.Address{&f.HTTP, &f.GRPC, &f.Metrics} {
+		address.Host = strings.TrimSuffix(strings.TrimPrefix(address.Host, "["), "]") // as an IPv6 address is written in a URL
 	}
 	if f.useMutualTLS {
 		f.TLS.Security = grpcdoor.MutualTLS

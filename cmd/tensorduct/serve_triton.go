@@ -1,104 +1,120 @@
 package main
 
 import (
-	"errors"
 	"log/slog"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 )
 
-// Triton's flags that only tune its internals.
-var tuningFlags = strings.Fields(`backend-directory backend-config repoagent-directory cache-directory
-	pinned-memory-pool-byte-size cuda-memory-pool-byte-size cuda-virtual-address-size buffer-manager-thread-count
-	model-load-thread-count model-load-gpu-limit min-supported-compute-capability enable-peer-access
-	http-thread-count grpc-infer-thread-count grpc-infer-allocation-pool-size grpc-max-response-pool-size
-	grpc-infer-response-compression-level metrics-interval-ms allow-gpu-metrics allow-cpu-metrics`)
+// A launch line that was written for Triton carries over. A flag that tensorduct lacks is ignored, unless
+// that would change a result or weaken security.
 
-// Its other flags, by the start of their names, and what to do instead.
-var refusedFlags = [][2]string{
-	{"model-store", "use --model-repository"},
-	{"strict-model-config", "use --disable-auto-complete-config"},
-	{"repository-poll-secs", "use --model-control-mode=explicit, and send a load request"},
-	{"model-load-retry-count", "fix the load; a stub that has loaded once is restarted"},
+// Triton's flags that have no effect here, with what the log says of each.
+var ignoredFlags = []struct{ names, reason string }{
+	{
+		`backend-directory backend-config repoagent-directory cache-directory pinned-memory-pool-byte-size
+		cuda-memory-pool-byte-size cuda-virtual-address-size buffer-manager-thread-count model-load-thread-count
+		model-load-gpu-limit min-supported-compute-capability enable-peer-access http-thread-count grpc-infer-thread-count
+		grpc-infer-allocation-pool-size grpc-max-response-pool-size grpc-infer-response-compression-level
+		metrics-interval-ms allow-gpu-metrics allow-cpu-metrics`,
+		"it tunes Triton's internals",
+	},
+	{
+		`grpc-keepalive-time grpc-keepalive-timeout grpc-keepalive-permit-without-calls grpc-http2-max-pings-without-data
+		grpc-http2-min-recv-ping-interval-without-data grpc-http2-max-ping-strikes`,
+		"the daemon answers every ping, and finds dead clients with TCP's keepalive",
+	},
+	{"grpc-max-connection-age grpc-max-connection-age-grace", "a connection has no greatest age"},
+	{"reuse-http-port reuse-grpc-port", "each daemon needs ports of its own"},
+	{
+		`allow-sagemaker sagemaker-port sagemaker-safe-port-range sagemaker-thread-count
+		allow-vertex-ai vertex-ai-port vertex-ai-thread-count vertex-ai-default-model`,
+		"the daemon serves the KServe v2 protocol alone",
+	},
+	{"log-file log-format", "the daemon logs to standard error"},
+	{"metrics-config", "the metrics have no settings"},
+	{"trace-config trace-file trace-level trace-rate trace-count trace-log-frequency", "the daemon writes no traces"},
+	{"cache-config response-cache-byte-size", "responses are not cached"},
+	{"rate-limit rate-limit-resource", "limit a model with instance_group and max_queue_size"},
+	{"host-policy", "start the daemon under numactl or taskset"},
+	{"model-load-retry-count", "a load is tried once, and a stub that has loaded is restarted"},
+	{"repository-poll-secs", "it is for the poll mode"},
+	{"id", "the server's name is always tensorduct"},
+}
+
+// Triton's flags that stop the daemon, with what to do instead.
+var refusedFlags = []struct{ names, advice string }{
 	{"model-config-name", "name the config config.pbtxt"},
 	{"model-namespacing", "give each model a name of its own"},
-	{"log-", "it logs to standard error, and takes --log-verbose"},
-	{"http-", useProxy}, {"grpc-", useProxy}, {"reuse-", useProxy},
-	{"sagemaker-", useKServe}, {"vertex-ai-", useKServe}, {"allow-", useKServe},
-	{"metrics-", "the metrics have no settings"}, {"trace-", "use the metrics, or the statistics"},
-	{"cache-config", "cache in the model or the caller"}, {"response-cache-byte-size", "cache in the model or the caller"},
-	{"rate-limit", "limit a model with instance_group and max_queue_size"},
-	{"host-policy", "start the daemon under numactl or taskset"},
-	{"id", "tell daemons apart with --socket"},
+	{"http-header-forward-pattern grpc-header-forward-pattern", "send the values as request parameters"},
+	{"http-restricted-api grpc-restricted-protocol", "put a proxy in front of the daemon"},
 }
 
-const (
-	useProxy  = "put a proxy in front of the daemon"
-	useKServe = "use the KServe v2 protocol, over HTTP or gRPC"
-)
+// The switches among those, which ask for nothing when they are false.
+const tritonSwitches = "allow-sagemaker allow-vertex-ai model-namespacing reuse-http-port reuse-grpc-port"
 
 func addTritonFlags(cmd *cobra.Command) {
-	for _, name := range tuningFlags {
-		cmd.Flags().StringArray(name, nil, "")
-		cmd.Flags().Lookup(name).Hidden = true
+	add := func(names string) {
+		for name := range strings.FieldsSeq(names) {
+			if slices.Contains(strings.Fields(tritonSwitches), name) {
+				addSwitch(cmd, new(bool), name, false, "")
+			} else {
+				cmd.Flags().StringArray(name, nil, "")
+			}
+			cmd.Flags().Lookup(name).Hidden = true
+		}
 	}
-	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		if name, unknown := strings.CutPrefix(err.Error(), "unknown flag: --"); unknown {
-			for _, refused := range refusedFlags {
-				if strings.HasPrefix(name, refused[0]) {
-					return usageError(cmd, "Triton's --%s is not supported: %s", name, refused[1])
-				}
+	for _, ignored := range ignoredFlags {
+		add(ignored.names)
+	}
+	for _, refused := range refusedFlags {
+		add(refused.names)
+	}
+}
+
+// asksForSomething reports whether the command line has a flag, other than a switch that is false.
+func asksForSomething(cmd *cobra.Command, name string) bool {
+	flag := cmd.Flags().Lookup(name)
+	return flag.Changed && flag.Value.String() != "false"
+}
+
+func reviewTritonFlags(cmd *cobra.Command) error {
+	for _, refused := range refusedFlags {
+		for name := range strings.FieldsSeq(refused.names) {
+			if asksForSomething(cmd, name) {
+				return usageError(cmd, "Triton's --%s is not supported: %s", name, refused.advice)
 			}
 		}
-		return usageError(cmd, "%w", err)
-	})
-}
-
-func noteTuningFlags(cmd *cobra.Command) {
-	for _, name := range tuningFlags {
-		if cmd.Flags().Changed(name) {
-			slog.Info("flag ignored: it tunes Triton's internals", "flag", "--"+name)
+	}
+	for _, ignored := range ignoredFlags {
+		for name := range strings.FieldsSeq(ignored.names) {
+			if asksForSomething(cmd, name) {
+				slog.Info("flag ignored: "+ignored.reason, "flag", "--"+name)
+			}
 		}
 	}
-}
-
-// switchFlag is a bool with Triton's spellings.
-type switchFlag bool
-
-func addSwitch(cmd *cobra.Command, value *bool, name string, initial bool, usage string) {
-	*value = initial
-	cmd.Flags().VarPF((*switchFlag)(value), name, "", usage).NoOptDefVal = "true"
-}
-
-func (s *switchFlag) Set(text string) error {
-	number, err := strconv.ParseUint(text, 10, 32)
-	on, off := slices.Contains([]string{"true", "on"}, strings.ToLower(text)), slices.Contains([]string{"false", "off"}, strings.ToLower(text))
-	if err != nil && !on && !off {
-		return errors.New("expected true or false")
-	}
-	*s = switchFlag(on || err == nil && number > 0)
 	return nil
 }
 
-func (s *switchFlag) String() string { return strconv.FormatBool(bool(*s)) }
-func (*switchFlag) Type() string     { return "bool" }
+// logFlags choose the least level that is logged.
+type logFlags struct{ info, warning, error bool }
 
-// joinSwitches turns "--flag false" into "--flag=false", for the switches of the
-// command that args name.
-func joinSwitches(root *cobra.Command, args []string) (joined []string) {
-	cmd, _, err := root.Find(args)
-	for i := 0; i < len(args); i++ {
-		arg := args[i]
-		if name, isFlag := strings.CutPrefix(arg, "--"); err == nil && isFlag && i+1 < len(args) && cmd.Flags().Lookup(name) != nil {
-			if _, isSwitch := cmd.Flags().Lookup(name).Value.(*switchFlag); isSwitch && new(switchFlag).Set(args[i+1]) == nil {
-				i++
-				arg += "=" + args[i]
-			}
-		}
-		joined = append(joined, arg)
+func (f *logFlags) add(cmd *cobra.Command) {
+	addSwitch(cmd, &f.info, "log-info", true, "log what goes well")
+	addSwitch(cmd, &f.warning, "log-warning", true, "log warnings; false needs --log-info=false")
+	addSwitch(cmd, &f.error, "log-error", true, "log errors; false needs --log-warning=false")
+}
+
+func (f *logFlags) apply() {
+	switch {
+	case f.info:
+	case f.warning:
+		slog.SetLogLoggerLevel(slog.LevelWarn)
+	case f.error:
+		slog.SetLogLoggerLevel(slog.LevelError)
+	default:
+		slog.SetLogLoggerLevel(slog.LevelError + 1)
 	}
-	return joined
 }

@@ -23,6 +23,9 @@ type Instance struct {
 	Passive bool // it loads, but takes no calls
 }
 
+// GPUAsCPU stands in for a number of GPUs, and has the instance groups of KIND_GPU run on the CPU.
+const GPUAsCPU = -1
+
 // CountGPUs returns how many NVIDIA GPUs a model would see.
 func CountGPUs(ctx context.Context) int {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
@@ -59,6 +62,9 @@ func (m *Model) placeInstances(gpus int) {
 		for _, gpu := range group.GetGpus() {
 			available = available && gpu >= 0 && int(gpu) < gpus
 		}
+		if group.GetKind() == tritonpb.ModelInstanceGroup_KIND_GPU && gpus == GPUAsCPU {
+			group.Kind, group.Gpus = tritonpb.ModelInstanceGroup_KIND_CPU, nil
+		}
 		if group.GetKind() == tritonpb.ModelInstanceGroup_KIND_AUTO {
 			if group.Kind = tritonpb.ModelInstanceGroup_KIND_GPU; !available {
 				group.Kind, group.Gpus = tritonpb.ModelInstanceGroup_KIND_CPU, nil
@@ -66,7 +72,7 @@ func (m *Model) placeInstances(gpus int) {
 		}
 		switch onGPU := group.GetKind() == tritonpb.ModelInstanceGroup_KIND_GPU; {
 		case onGPU && !available:
-			m.fault("instance group %q has KIND_GPU and gpus %v, but this machine has %d GPUs", group.GetName(), group.GetGpus(), gpus)
+			m.fault("instance group %q has KIND_GPU and gpus %v, but this machine has %d GPUs; --gpu-as-cpu runs the group on the CPU", group.GetName(), group.GetGpus(), gpus)
 		case onGPU && len(group.GetGpus()) == 0:
 			for gpu := range int32(gpus) {
 				group.Gpus = append(group.Gpus, gpu)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"strings"
@@ -11,59 +12,105 @@ import (
 	"github.com/tensorduct/tensorduct/internal/repository"
 )
 
-// Check adds to each model's faults what is wrong with the model's tensors and Python environment.
-func Check(ctx context.Context, models []*repository.Model, python string) {
-	runtime := newPythonRuntime(python)
+// checker finds what loading would find, with none of the models' own code run.
+type checker struct {
+	options     Options
+	independent []string
+	models      map[string]*repository.Model
+	doubts      map[*repository.Model]string // why a model's tensors may not be those of its config
+	checked     map[*repository.Model]bool   // ensembles
+}
+
+// Check adds to each model's faults what would keep the model from loading, and to its warnings
+// what cannot be known without a load. independent names the models that no repository has.
+func Check(ctx context.Context, models []*repository.Model, options Options, independent []string) {
+	c := &checker{
+		options: options, independent: independent,
+		models: map[string]*repository.Model{}, doubts: map[*repository.Model]string{}, checked: map[*repository.Model]bool{},
+	}
+	runtime := newPythonRuntime(options.Python)
 	defer runtime.close()
 	for _, model := range models {
-		if model.Config.GetBackend() != repository.Python || ctx.Err() != nil {
-			continue
+		c.models[model.Name] = model
+		switch backend := model.Config.GetBackend(); {
+		case ctx.Err() != nil:
+			return
+		case backend == repository.Executable:
+			c.doubts[model] = fmt.Sprintf("model %q is a program that declares its own tensors", model.Name)
+		case backend == repository.Python:
+			i := runtime.interpreterFor(ctx, model)
+			defer i.release() // at the end, since a later model may have the same archive
+			c.checkPython(model, i)
 		}
-		i := runtime.interpreterFor(ctx, model)
-		defer i.release() // at the end, since a later model may have the same archive
-		for _, err := range i.check(model) {
-			model.Faults = append(model.Faults, strings.Split(err.Error(), "\n")...)
+	}
+	for _, model := range models {
+		if model.IsEnsemble() {
+			c.checkEnsemble(model)
 		}
 	}
 }
 
-func (i *interpreter) check(model *repository.Model) (faults []error) {
+func addFault(model *repository.Model, err error) {
+	model.Faults = append(model.Faults, strings.Split(err.Error(), "\n")...)
+}
+
+func (c *checker) checkPython(model *repository.Model, i *interpreter) {
 	var files []string
-	completes := false
 	for _, version := range model.Versions {
-		if info, err := os.Stat(model.File(version)); err != nil || !info.Mode().IsRegular() {
-			continue // the file is among the faults, and to read a pipe would wait for ever
-		}
-		if source, err := os.ReadFile(model.File(version)); err == nil {
-			files, completes = append(files, model.File(version)), completes || bytes.Contains(source, []byte("auto_complete_config"))
+		// Any other file is among the faults, and to read a pipe would wait for ever.
+		if info, err := os.Stat(model.File(version)); err == nil && info.Mode().IsRegular() {
+			files = append(files, model.File(version))
 		}
 	}
-	if err := repository.CheckTensors(model.Config); err != nil && !completes {
-		faults = append(faults, err)
+	found, tryErr := i.try(files)
+	completes := c.options.AutoComplete && (found.Completes || tryErr != nil)
+	if completes {
+		c.doubts[model] = fmt.Sprintf("model %q completes its own config", model.Name)
 	}
-	if err := i.try(files); err != nil {
-		faults = append(faults, err)
+	err := repository.CheckTensors(model.Config)
+	switch {
+	case err != nil && !completes:
+		addFault(model, err)
+	case err != nil && tryErr == nil:
+		model.Warnings = append(model.Warnings, "it loads only if its auto_complete_config mends this: "+strings.ReplaceAll(err.Error(), "\n", "; "))
 	}
-	return faults
+	if tryErr != nil {
+		addFault(model, tryErr)
+	}
+	if len(found.Missing) > 0 {
+		addFault(model, fmt.Errorf("%s lacks the packages: %s", found.interpreter, strings.Join(found.Missing, " ")))
+	}
+	if len(found.Doubtful) > 0 {
+		model.Warnings = append(model.Warnings, fmt.Sprintf("%s lacks packages that the model may import late, or from a path of its own: %s",
+			found.interpreter, strings.Join(found.Doubtful, " ")))
+	}
 }
 
-// try starts tensorduct's own Python code, and looks for the packages that the model's
-// files import. No code of the model's runs.
-func (i *interpreter) try(files []string) error {
+// findings is what scripts/_tensorduct_launcher/check.py says of a model's files.
+type findings struct {
+	Missing, Doubtful []string // packages
+	Completes         bool     // the model may have an auto_complete_config
+	interpreter       string
+}
+
+// try starts tensorduct's own Python code, which reads the model's files.
+func (i *interpreter) try(files []string) (found findings, err error) {
 	var cleanup cleanups
 	defer cleanup.run()
 	cmd, err := i.command(&cleanup, append([]string{"check"}, files...)...)
 	if err != nil {
-		return err
+		return found, err
 	}
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	output, err := cmd.Output()
-	name, missing := cmp.Or(i.environment, cmd.Path), strings.TrimSpace(string(output))
-	if err != nil {
-		return fmt.Errorf("%s: %w: %s", name, err, strings.TrimSpace(stderr.String()))
-	} else if missing != "" {
-		return fmt.Errorf("%s lacks the packages: %s", name, missing)
+	found.interpreter = cmp.Or(i.environment, cmd.Path)
+	if err == nil {
+		lines := bytes.Split(bytes.TrimSpace(output), []byte("\n")) // an interpreter's start-up files may print too
+		err = json.Unmarshal(lines[len(lines)-1], &found)
 	}
-	return nil
+	if err != nil {
+		return found, fmt.Errorf("%s: %w: %s", found.interpreter, err, strings.TrimSpace(stderr.String()))
+	}
+	return found, nil
 }

@@ -27,7 +27,7 @@ func stepsOf(model *repository.Model) []*tritonpb.ModelEnsembling_Step {
 
 // prepareEnsemble loads the steps that are not loaded, and checks the graph against the steps.
 func (s *Supervisor) prepareEnsemble(ctx context.Context, v *Version) (err error) {
-	if err := s.checkNesting(v.Model, nil, map[string]bool{}); err != nil {
+	if err := checkNesting(v.Model, s.findStep); err != nil {
 		return err
 	}
 	job := ensemble.Job{StrictOutputs: s.StrictOutputs, DrainTimeout: s.ExitTimeout}
@@ -81,30 +81,41 @@ func (s *Supervisor) versionOf(step *tritonpb.ModelEnsembling_Step) string {
 	return ensemble.StepVersion(step)
 }
 
+// findStep returns nil for a model that is in no repository, and so may be independent.
+func (s *Supervisor) findStep(name string) *repository.Model {
+	if g := s.current(name); g != nil {
+		return g.model
+	}
+	model, _ := repository.Find(s.Repositories, name, s.GPUs, repository.Override{})
+	return model
+}
+
 // checkNesting refuses an ensemble that contains itself, whose load would wait for itself.
-func (s *Supervisor) checkNesting(model *repository.Model, path []string, seen map[string]bool) error {
-	path = append(path, model.Name)
-	for _, step := range stepsOf(model) {
-		name := step.GetModelName()
-		if slices.Contains(path, name) {
-			return fmt.Errorf("the ensembles form a cycle: %s", strings.Join(append(path, name), " -> "))
-		} else if seen[name] {
-			continue
-		}
-		seen[name] = true
-		var inner *repository.Model
-		if g := s.current(name); g != nil {
-			inner = g.model
-		} else {
-			inner, _ = repository.Find(s.Repositories, name, s.GPUs, repository.Override{}) // the step may be independent
-		}
-		if inner != nil {
-			if err := s.checkNesting(inner, path, seen); err != nil {
+func checkNesting(model *repository.Model, find func(name string) *repository.Model) error {
+	seen := map[string]bool{}
+	var visit func(model *repository.Model, path []string) error
+	visit = func(model *repository.Model, path []string) error {
+		path = append(path, model.Name)
+		for _, step := range stepsOf(model) {
+			name := step.GetModelName()
+			if slices.Contains(path, name) {
+				return fmt.Errorf("the ensembles form a cycle: %s", strings.Join(append(path, name), " -> "))
+			}
+			if seen[name] {
+				continue
+			}
+			seen[name] = true
+			inner := find(name)
+			if inner == nil {
+				continue
+			}
+			if err := visit(inner, path); err != nil {
 				return err
 			}
 		}
+		return nil
 	}
-	return nil
+	return visit(model, nil)
 }
 
 // require waits for a step's load, or loads the step from a repository.

@@ -245,7 +245,6 @@ def test_flags_that_cannot_be_honoured_are_refused_with_the_alternative(reposito
     repository.add("m")
     for flags, why in [
         (["--http-restricted-api", "x"], "proxy"),
-        (["--strict-model-config=false"], "--disable-auto-complete-config"),
         (["--model-control-mode=poll"], "none or explicit"),
         (["--load-model", "m"], "--model-control-mode=explicit"),
         (["--model-control-mode=explicit", "--load-model=typo"], '"typo"'),
