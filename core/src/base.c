@@ -86,6 +86,18 @@ int64_t tdi_now(void) { return read_clock(CLOCK_MONOTONIC); }
 
 int64_t tdi_unix_now(void) { return read_clock(CLOCK_REALTIME); }
 
+int64_t tdi_unix_time_of(int64_t time) {
+	static int64_t offset, stale_from;
+	if (time >= stale_from) {
+		int64_t before = tdi_now();
+		int64_t unix_time = tdi_unix_now();
+		int64_t after = tdi_now();
+		offset = unix_time - after;
+		stale_from = after - before < 10 * TDI_MICROSECOND ? after + TDI_SECOND : 0; // or else the thread was held up
+	}
+	return time + offset;
+}
+
 uint64_t tdi_random_id(void) {
 	uint64_t id;
 	if (getrandom(&id, sizeof id, GRND_NONBLOCK) != (ssize_t)sizeof id) {

@@ -105,6 +105,8 @@ size_t tdi_page_bytes(void);
 
 int64_t tdi_now(void);
 int64_t tdi_unix_now(void);
+// Converts a time, and seldom reads a clock for that. It needs the lock.
+int64_t tdi_unix_time_of(int64_t time);
 
 // Adds a span that is not negative, and may be TD_FOREVER.
 static inline int64_t tdi_after(int64_t time, int64_t span) {
@@ -158,6 +160,13 @@ static inline void tdi_store(tdi_word *word, uint64_t value) { atomic_store(word
 static inline void tdi_count(tdi_word *word, int64_t delta) {
 	uint64_t sum = TDI_LITTLE(64, atomic_load_explicit(word, memory_order_relaxed)) + (uint64_t)delta;
 	atomic_store_explicit(word, TDI_LITTLE(64, sum), memory_order_relaxed);
+}
+
+// Stores a word unless it has the value, which spares its readers a cache miss. Earlier stores come first.
+static inline void tdi_update(tdi_word *word, uint64_t value) {
+	if (tdi_load(word) != value) {
+		atomic_store_explicit(word, TDI_LITTLE(64, value), memory_order_release);
+	}
 }
 
 // Lists. A list is a ring through its head. A member's node is all zeros while it is in no list.

@@ -12,6 +12,7 @@ td_call *tdi_call_new(td_model *model, tdi_call_kind kind, int64_t timeout_ns) {
 	model->references++;
 	call->model = model;
 	call->kind = kind;
+	call->rank.timeout_ns = TD_FOREVER;
 	call->deadline = timeout_ns == 0 ? TD_FOREVER : tdi_after(tdi_now(), TDI_MAX(timeout_ns, 0));
 	tdi_event_init(&call->changed);
 	tdi_list_init(&call->responses);
@@ -32,9 +33,34 @@ td_status tdi_call_start(td_call *call, td_call **result) {
 	return status;
 }
 
-void tdi_call_end(td_call *call, td_status code, const char *why) {
-	if (code != TD_OK) {
-		tdi_failure_set(&call->failure, code, "%s", why);
+// A model that preserves ordering shows a call's responses only once every earlier call of the handle has ended.
+static bool awaits_turn(const td_call *call) {
+	return tdi_listed(&call->turn) && call->model->unfinished.next != &call->turn;
+}
+
+// Takes a call out of that order, and lets the next calls be read.
+static void pass_turn(td_call *call) {
+	tdi_list *unfinished = &call->model->unfinished;
+	tdi_list_remove(&call->turn);
+	while (!tdi_list_empty(unfinished)) {
+		td_call *next = TDI_OWNER(unfinished->next, td_call, turn);
+		tdi_event_signal(&next->changed);
+		if (next->state != TDI_ENDED) {
+			return;
+		}
+		tdi_list_remove(&next->turn);
+	}
+}
+
+static void count_left_line(const td_call *call, td_status code) {
+	bool given_up =
+		code == TD_OK || code == TD_CANCELLED || code == TD_DEADLINE_EXCEEDED || call->model->state != TDI_MODEL_OPEN;
+	tdi_count(&call->model->endpoint.counters[given_up ? TDI_CANCELLED_IN_LINE : TDI_REJECTED_IN_LINE], 1);
+}
+
+static void end_call(td_call *call, bool completed) {
+	if (call->sequence != NULL) {
+		tdi_sequence_leave(call, completed);
 	}
 	tdi_line_leave(call);
 	if (call->request != NULL) {
@@ -44,6 +70,27 @@ void tdi_call_end(td_call *call, td_status code, const char *why) {
 	call->state = TDI_ENDED;
 	call->conn = NULL;
 	tdi_event_signal(&call->changed);
+	if (tdi_listed(&call->turn) && !awaits_turn(call)) {
+		pass_turn(call);
+	}
+}
+
+void tdi_call_complete(td_call *call) { end_call(call, true); }
+
+void tdi_call_end(td_call *call, td_status code, const char *why) {
+	if (code != TD_OK) {
+		tdi_failure_set(&call->failure, code, "%s", why);
+	}
+	if (call->state == TDI_IN_LINE && call->kind == TDI_FOR_RESPONSES) {
+		count_left_line(call, code);
+	}
+	end_call(call, false);
+}
+
+static void drop_responses(td_call *call) {
+	TDI_EACH (node, &call->responses) {
+		tdi_message_free(TDI_OWNER(node, td_message, node));
+	}
 }
 
 void tdi_call_abort(td_call *call, td_status code, const char *why) {
@@ -52,8 +99,15 @@ void tdi_call_abort(td_call *call, td_status code, const char *why) {
 		tdi_link_notify(call->conn->link, (tdi_header){.kind = TDI_CANCEL, .id = call->id});
 		tdi_endpoint_request_tick(&call->model->endpoint); // for the reply that frees the slot
 	}
-	if (call->state != TDI_ENDED) {
+	if (awaits_turn(call)) {
+		drop_responses(call); // which have not arrived, as far as the user can tell
+	}
+	if (call->state != TDI_ENDED || awaits_turn(call)) {
 		tdi_call_end(call, code, why);
+	}
+	if (tdi_listed(&call->turn)) {
+		pass_turn(call);
+		tdi_event_signal(&call->changed);
 	}
 }
 
@@ -66,10 +120,9 @@ void td_call_cancel(td_call *call) {
 void tdi_call_free(td_call *call) {
 	tdi_watch_stop(&call->changed.watch);
 	tdi_call_abort(call, TD_OK, NULL);
-	TDI_EACH (node, &call->responses) {
-		tdi_message_free(TDI_OWNER(node, td_message, node));
-	}
+	drop_responses(call);
 	tdi_failure_clear(&call->failure);
+	tdi_failure_clear(&call->doom);
 	tdi_model_release(call->model);
 	tdi_stock_return(&spare_calls, call);
 }
@@ -82,7 +135,9 @@ void td_call_free(td_call *call) {
 	}
 }
 
-static bool is_ready(const td_call *call) { return call->state == TDI_ENDED || !tdi_list_empty(&call->responses); }
+static bool is_ready(const td_call *call) {
+	return (call->state == TDI_ENDED || !tdi_list_empty(&call->responses)) && !awaits_turn(call);
+}
 
 // Returns the oldest unread response, and lets the stub send more.
 static td_message *take_response(td_call *call) {
@@ -100,7 +155,8 @@ static td_message *take_response(td_call *call) {
 }
 
 static tdi_wait_plan plan_for(const td_call *call, int64_t until) {
-	return (tdi_wait_plan){.until = until, .spins = call->state == TDI_SENT, .payload_bytes = call->sent_bytes};
+	bool spins = call->state == TDI_SENT || (call->model->sharing && call->kind == TDI_FOR_RESPONSES);
+	return (tdi_wait_plan){.until = until, .spins = spins, .payload_bytes = call->sent_bytes};
 }
 
 td_status tdi_call_next(td_call *call, int64_t until, td_message **response) {

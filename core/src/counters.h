@@ -1,4 +1,4 @@
-// The layout of a counters segment, as in docs/format.md.
+// The layout of a counters segment, as in docs/format.md and docs/queue-protocol.md.
 
 #ifndef TDI_COUNTERS_H
 #define TDI_COUNTERS_H
@@ -6,7 +6,13 @@
 #include "base.h"
 
 enum { TDI_MAX_LINKS = 1024, TDI_FIRST_ROW = 4096 / 8, TDI_ROW_WORDS = 2048 / 8 };
-enum { TDI_COUNTERS_BYTES = 8 * (TDI_FIRST_ROW + TDI_MAX_LINKS * TDI_ROW_WORDS) };
+enum { TDI_MAX_COUNTED_ROWS = 65535, TDI_MAX_SEATS = 65536 };
+enum {
+	TDI_FIRST_EXECUTIONS = TDI_FIRST_ROW + TDI_MAX_LINKS * TDI_ROW_WORDS, // a count and a time for each number of rows
+	TDI_FIRST_SEAT = TDI_FIRST_EXECUTIONS + 2 * (TDI_MAX_COUNTED_ROWS + 1),
+	TDI_LEAST_COUNTERS_BYTES = 8 * TDI_FIRST_EXECUTIONS, // of a peer without the feature "queue"
+	TDI_COUNTERS_BYTES = 8 * (TDI_FIRST_SEAT + TDI_MAX_SEATS),
+};
 
 // Words of the segment.
 enum {
@@ -19,6 +25,33 @@ enum {
 	TDI_ROW_COUNT,
 	TDI_RUNNING,
 	TDI_RING_FULL,
+
+	// A handle's line.
+	TDI_HELD = 320 / 8,
+	TDI_FIRST_LEVEL,
+	TDI_FIRST_SINCE,
+	TDI_BEHIND,
+	TDI_REJECTED_IN_LINE,
+	TDI_CANCELLED_IN_LINE,
+
+	// A stub's room.
+	TDI_ROOM = 384 / 8,
+	TDI_GATHERING,
+	TDI_SEATS_USED,
+
+	// A stub's statistics.
+	TDI_KEEPS_STATISTICS = 512 / 8,
+	TDI_WAITING,
+	TDI_SUCCEEDED_ROWS,
+	TDI_QUEUE_NS,
+	TDI_COMPUTE_NS,
+	TDI_FAILED_NS,
+	TDI_REJECTED,
+	TDI_GIVEN_UP,
+	TDI_LAST_CALL,
+	TDI_MOST_ROWS,
+	TDI_SUCCEEDED,
+	TDI_FAILED_OTHERWISE,
 };
 
 // Words of a link's row.
@@ -32,6 +65,7 @@ enum {
 	TDI_ROW_LINK_ID,
 	TDI_ROW_PAYLOAD_BYTES,
 	TDI_ROW_OLDEST_LEASE,
+	TDI_ROW_RECEIVED,
 	TDI_ROW_LATENCIES = 16,
 };
 

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-enum { DEADLINE = 1, REQUEST_ID, PARAMETER, ERROR_TEXT, TIMING };
-enum { HEADER_BYTES = 8, DEADLINE_BYTES = 8, TIMING_BYTES = 24 };
+enum { DEADLINE = 1, REQUEST_ID, PARAMETER, ERROR_TEXT, TIMING, QUEUED };
+enum { HEADER_BYTES = 8, DEADLINE_BYTES = 8, TIMING_BYTES = 24, QUEUED_BYTES = 16 };
 enum { MAX_USER_BYTES = 64 << 10 }; // of the parameters and the id
 
 // A parameter's body.
@@ -176,6 +176,29 @@ static extension last_of(const tdi_bytes *extensions, uint32_t type) {
 		}
 	}
 	return last;
+}
+
+void tdi_extensions_set_queued(tdi_bytes *extensions, tdi_queued queued) {
+	uint8_t *body = (uint8_t *)last_of(extensions, QUEUED).body;
+	if (body == NULL) {
+		body = extend(extensions, QUEUED, QUEUED_BYTES);
+	}
+	tdi_put64(body, (uint64_t)queued.waited_ns);
+	tdi_put64(body + 8, (uint64_t)queued.left_ns);
+}
+
+static int64_t span_at(const uint8_t *at) {
+	int64_t span = (int64_t)tdi_get64(at);
+	return TDI_MIN(TDI_MAX(span, 0), TD_FOREVER / 4);
+}
+
+bool tdi_extensions_queued(const tdi_bytes *extensions, tdi_queued *queued) {
+	extension found = last_of(extensions, QUEUED);
+	if (found.size < QUEUED_BYTES) {
+		return false;
+	}
+	*queued = (tdi_queued){span_at(found.body), span_at(found.body + 8)};
+	return true;
 }
 
 static td_text text_of(extension found) {

@@ -15,6 +15,15 @@ td_status tdi_extensions_add_param(tdi_bytes *extensions, const td_param *param)
 void tdi_extensions_add_error(tdi_bytes *extensions, const char *text);
 void tdi_extensions_add_timing(tdi_bytes *extensions, td_timing timing);
 
+// How long a call has waited in its handle, and how much longer it may wait, or 0 for any time.
+typedef struct tdi_queued {
+	int64_t waited_ns, left_ns;
+} tdi_queued;
+
+void tdi_extensions_set_queued(tdi_bytes *extensions, tdi_queued queued);
+// Reports whether the call states it.
+bool tdi_extensions_queued(const tdi_bytes *extensions, tdi_queued *queued);
+
 // Each of these returns zeros, or an empty text, if there is no such extension.
 int64_t tdi_extensions_deadline(const tdi_bytes *extensions);
 td_text tdi_extensions_id(const tdi_bytes *extensions);

@@ -8,10 +8,8 @@
 #define OPEN_LIMIT (10 * TDI_SECOND)
 
 // The fields of proto/tensorduct_control.proto.
-enum { WATCH_MODEL = 1, WATCH_TICKET = 2, EVENT_INSTANCES = 1 };
+enum { WATCH_MODEL = 1, WATCH_TICKET = 2, EVENT_INSTANCES = 1, EVENT_OTHERS = 2 };
 enum { OPEN_INSTANCE = 1, OPEN_TICKET = 2, OPENED_LINK = 1, OPENED_MODEL = 2, OPENED_PID = 3 };
-
-static bool is_linked(const tdi_conn *conn) { return conn->state == TDI_USABLE || conn->state == TDI_RETIRED; }
 
 // Frees a conn that is resting.
 static void forget_conn(tdi_conn *conn) {
@@ -85,14 +83,20 @@ static void begin_use(tdi_conn *conn) {
 	conn->state = TDI_USABLE;
 	conn->is_new = false;
 	conn->slow = true;
+	conn->shared = false;
+	conn->sent_size = 0;
+	conn->slot_count = 0; // since a new link's turn bits are all false
 	tdi_timer_stop(&conn->timer);
-	model->schema = conn->schema;
+	if (!conn->other || model->schema == NULL) {
+		model->schema = conn->schema;
+	}
 	tdi_failure_clear(&model->link_failure);
 	if (model->endpoint.nested && tdi_link_has(conn->link, TDI_FEATURE_URGE)) {
 		tdi_link_notify(conn->link,
 		                (tdi_header){.kind = TDI_URGE}); // calls in the middle of others must not be held back
 	}
-	tdi_line_nudge(model);
+	tdi_dispatch_review_conns(model);
+	tdi_line_enroll_all(model);
 }
 
 static void on_introduced(tdi_rpc *rpc, tdi_span answer) {
@@ -155,19 +159,23 @@ static void on_timer(tdi_timer *timer) {
 	}
 }
 
-static void list_instance(td_model *model, uint64_t instance) {
-	TDI_EACH (node, &model->conns) {
-		tdi_conn *known = TDI_OWNER(node, tdi_conn, node);
-		if (known->instance == instance) {
-			known->listed = true;
-			return;
-		}
+static void list_instance(td_model *model, uint64_t instance, bool other) {
+	tdi_list *before = model->conns.next;
+	while (before != &model->conns && TDI_OWNER(before, tdi_conn, node)->instance < instance) {
+		before = before->next;
+	}
+	tdi_conn *known = before == &model->conns ? NULL : TDI_OWNER(before, tdi_conn, node);
+	if (known != NULL && known->instance == instance) {
+		known->listed = true;
+		known->other = other;
+		return;
 	}
 	tdi_conn *conn = tdi_alloc(sizeof *conn);
 	*conn = (tdi_conn){
 		.model = model,
 		.instance = instance,
 		.listed = true,
+		.other = other,
 		.is_new = true,
 		.timer.fire = on_timer,
 		.rpc = {.message = on_introduced, .failed = on_not_introduced},
@@ -175,35 +183,40 @@ static void list_instance(td_model *model, uint64_t instance) {
 	tdi_exchange_init(&conn->exchange);
 	conn->exchange.done = on_deposited;
 	tdi_plans_init(conn);
-	tdi_list_append(&model->conns, &conn->node);
+	tdi_list_insert(before, &conn->node);
 	tdi_timer_by(&conn->timer, tdi_pace_next(&conn->pace));
 }
 
+static void list_instances(td_model *model, tdi_span event, uint32_t field) {
+	uint64_t instances[TDI_MAX_LINKS];
+	size_t count = tdi_proto_numbers(event, field, instances, TDI_MAX_LINKS);
+	for (size_t i = 0; i < TDI_MIN(count, TDI_MAX_LINKS); i++) {
+		list_instance(model, instances[i], field == EVENT_OTHERS);
+	}
+}
+
 // An instance that drops off the list keeps its link: the daemon may only have restarted.
-static void take_list(td_model *model, const uint64_t *instances, size_t count) {
+static void take_list(td_model *model, tdi_span event) {
 	TDI_EACH (node, &model->conns) {
 		TDI_OWNER(node, tdi_conn, node)->listed = false;
 	}
-	for (size_t i = 0; i < count; i++) {
-		list_instance(model, instances[i]);
-	}
+	list_instances(model, event, EVENT_INSTANCES);
+	list_instances(model, event, EVENT_OTHERS);
 	TDI_EACH (node, &model->conns) {
 		tdi_conn *conn = TDI_OWNER(node, tdi_conn, node);
-		if (!conn->listed && !is_linked(conn)) {
+		if (!conn->listed && !tdi_is_linked(conn)) {
 			abandon_attempt(conn);
 		} else if (conn->listed) {
 			tdi_plans_resume(conn);
 		}
 	}
-	tdi_line_nudge(model);
+	tdi_dispatch_review_conns(model);
 }
 
 static void on_list(tdi_rpc *rpc, tdi_span event) {
 	td_model *model = TDI_OWNER(rpc, td_model, watch);
-	uint64_t instances[TDI_MAX_LINKS];
-	size_t count = tdi_proto_numbers(event, EVENT_INSTANCES, instances, TDI_MAX_LINKS);
 	model->has_list = true;
-	take_list(model, instances, TDI_MIN(count, TDI_MAX_LINKS));
+	take_list(model, event);
 	tdi_endpoint_look(&model->endpoint); // for the end of a link whose stub has left
 }
 
@@ -223,7 +236,7 @@ static void on_up(tdi_session *session, tdi_span ticket) {
 static void on_down(tdi_session *session) {
 	td_model *model = TDI_OWNER(session, td_model, session);
 	model->has_list = false;
-	take_list(model, NULL, 0);
+	take_list(model, (tdi_span){0});
 }
 
 void tdi_instances_start(td_model *model) {
@@ -239,7 +252,7 @@ void tdi_instances_stop(td_model *model) {
 
 bool tdi_instances_linked(const td_model *model) {
 	TDI_EACH (node, &model->conns) {
-		if (TDI_OWNER(node, tdi_conn, node)->state == TDI_USABLE) {
+		if (tdi_takes_calls(TDI_OWNER(node, tdi_conn, node))) {
 			return true;
 		}
 	}
@@ -258,11 +271,20 @@ bool tdi_instances_opening(const td_model *model) {
 bool tdi_instances_saturated(const td_model *model) {
 	TDI_EACH (node, &model->conns) {
 		const tdi_conn *conn = TDI_OWNER(node, tdi_conn, node);
-		if (conn->state == TDI_USABLE && conn->in_flight < TDI_MAX_CALLS) {
+		if (tdi_takes_calls(conn) && conn->in_flight < TDI_MAX_CALLS) {
 			return false;
 		}
 	}
 	return tdi_instances_linked(model);
+}
+
+static bool has_own_instance(const td_model *model) {
+	TDI_EACH (node, &model->conns) {
+		if (!TDI_OWNER(node, tdi_conn, node)->other) {
+			return true;
+		}
+	}
+	return false;
 }
 
 td_status tdi_instances_obstacle(const td_model *model) {
@@ -270,14 +292,19 @@ td_status tdi_instances_obstacle(const td_model *model) {
 		return tdi_fail(TD_UNAVAILABLE, "every instance of model '%s' has %d calls in flight", model->name,
 		                TDI_MAX_CALLS);
 	}
+	if (model->sharing && tdi_best_conn(model) == NULL) {
+		return tdi_fail(TD_UNAVAILABLE, "no instance of model '%s' has room", model->name);
+	}
 	if (model->session.obstacle.code != TD_OK) {
 		return tdi_fail(TD_UNAVAILABLE, "%s", model->session.obstacle.text);
 	}
 	if (!model->has_list) {
 		return tdi_fail(TD_UNAVAILABLE, "the daemon has not answered about model '%s'", model->name);
 	}
-	if (tdi_list_empty(&model->conns)) {
-		return tdi_fail(TD_UNAVAILABLE, "model '%s' has no running instance", model->name);
+	if (!has_own_instance(model)) {
+		const char *why = model->link_failure.code == TD_OK ? "" : model->link_failure.text;
+		return tdi_fail(TD_UNAVAILABLE, "model '%s' has no running instance%s%s", model->name, *why == 0 ? "" : "; ",
+		                why);
 	}
 	if (model->link_failure.code != TD_OK) {
 		return tdi_fail(TD_UNAVAILABLE, "%s", model->link_failure.text);

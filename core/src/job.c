@@ -49,6 +49,7 @@ void tdi_job_cancel(td_job *job, td_status code, const char *why) {
 	if (!job->started) {
 		tdi_queue_remove(job);
 		tdi_message_drop_data(job->inputs);
+		tdi_seats_leave(job, code, why);
 		tdi_outbox_fail(job, code, why);
 		return;
 	}
@@ -84,45 +85,70 @@ td_status tdi_job_accept(td_job *job) {
 	return regions != TD_OK ? regions : status;
 }
 
-void tdi_job_begin_running(td_job *job, int64_t now, uint32_t batch_calls, uint32_t batch_rows) {
-	if (job->started) {
-		job->resumed = true;
-	} else {
-		job->started = true;
-		job->references++;
-	}
-	job->place = TDI_JOB_RUNNING;
-	job->thread = pthread_self();
-	job->started_at = now;
-	job->batch_calls = batch_calls;
-	job->batch_rows = batch_rows;
-	tdi_count(&job->stub->endpoint.counters[TDI_RUNNING], 1);
+// A later call of a sequence that is not valid is only refused, as a door would have refused it.
+void tdi_job_refuse(td_job *job, td_status code, const char *why) {
+	bool leaves_gap = job->step.start || job->step.end || code == TD_DEADLINE_EXCEEDED;
+	tdi_queue_remove(job);
+	tdi_message_drop_data(job->inputs);
+	tdi_seats_leave(job, leaves_gap ? code : TD_OK, why);
+	tdi_outbox_fail(job, code, why);
 }
 
-void tdi_job_stop_running(td_job *job) {
-	if (job->place == TDI_JOB_RUNNING) {
-		tdi_word *counters = job->stub->endpoint.counters;
-		job->place = TDI_JOB_ASIDE;
-		tdi_count(&counters[TDI_RUNNING], -1);
-		tdi_count(&counters[TDI_BUSY_NS], (tdi_now() - job->started_at) / job->batch_calls);
+void tdi_job_vacate(td_job *job) {
+	tdi_peer *peer = job->peer;
+	job->stage = TDI_ANSWERED;
+	peer->slots[tdi_slot_of(job->id)] = NULL;
+	tdi_count(&job->stub->endpoint.counters[TDI_IN_FLIGHT], -1);
+	if (peer->link != NULL) {
+		tdi_count(&peer->link->row[TDI_ROW_IN_FLIGHT], -1);
 	}
+	tdi_stub_note_progress(job->stub);
+	tdi_job_release(job);
+}
+
+void tdi_job_set_aside(td_job *job) {
+	tdi_job_stop_working(job);
+	tdi_seats_leave(job, TD_OK, NULL);
+	tdi_sharing_changed(job->stub);
 }
 
 void td_job_set_aside(td_job *job) {
 	tdi_lock();
-	tdi_job_stop_running(job);
+	if (job->place == TDI_JOB_RUNNING) {
+		tdi_job_set_aside(job);
+		tdi_job_stop_clock(job);
+	}
 	tdi_unlock();
+}
+
+// Stops a job that is to come back, and reports whether it can.
+static bool suspend(td_job *job) {
+	tdi_job_stop_working(job);
+	tdi_job_stop_clock(job);
+	return job->place == TDI_JOB_ASIDE && job->stage < TDI_CLOSING;
 }
 
 void td_job_requeue(td_job *job) {
 	tdi_lock();
-	tdi_job_stop_running(job);
-	if (job->place == TDI_JOB_ASIDE && job->stage < TDI_CLOSING) {
+	if (suspend(job)) {
+		job->rescheduled = false;
 		job->place = TDI_JOB_PARKED;
 		if (job->credit > 0 || job->cause.code != TD_OK) {
 			tdi_queue_resume(job);
 		}
 	}
+	tdi_sharing_changed(job->stub);
+	tdi_unlock();
+}
+
+void td_job_reschedule(td_job *job) {
+	tdi_lock();
+	if (suspend(job)) {
+		job->rescheduled = true;
+		job->queued_at = tdi_now();
+		tdi_queue_resume(job);
+	}
+	tdi_sharing_changed(job->stub);
 	tdi_unlock();
 }
 

@@ -28,7 +28,7 @@ static size_t take_slot(tdi_leases *leases) {
 uint64_t tdi_link_grant(tdi_link *link, tdi_entry *entry, bool shared) {
 	tdi_leases *leases = &link->leases;
 	size_t slot = take_slot(leases);
-	leases->serial++;
+	leases->serial = leases->serial == UINT32_MAX ? 1 : leases->serial + 1; // so that no id is 0
 	tdi_lease *lease = &leases->slots[slot];
 	*lease = (tdi_lease){
 		.buffer = entry->buffer,
@@ -38,6 +38,7 @@ uint64_t tdi_link_grant(tdi_link *link, tdi_entry *entry, bool shared) {
 		.shared = shared,
 	};
 	entry->buffer = NULL;
+	entry->lease_id = lease->id;
 	count_lent(link, (int64_t)lease->size);
 	return lease->id;
 }
@@ -51,6 +52,27 @@ td_status tdi_link_find_lease(tdi_link *link, uint64_t id, tdi_lease **lease) {
 	return TD_OK;
 }
 
+td_status tdi_link_take_back(tdi_link *link, td_message *call) {
+	for (size_t i = 0; i < call->count; i++) {
+		tdi_entry *entry = &call->entries[i];
+		if (entry->lease_id == 0) {
+			continue;
+		}
+		tdi_lease *lease = NULL;
+		td_status status = tdi_link_find_lease(link, entry->lease_id, &lease);
+		if (status != TD_OK) {
+			return status;
+		}
+		entry->lease_id = 0;
+		entry->buffer = lease->buffer;
+		tdi_buffer_begin_loan(entry->buffer);
+		entry->buffer->loans -= !lease->spent;
+		lease->spent = true;
+		lease->unused = true;
+	}
+	return TD_OK;
+}
+
 void tdi_link_end_lease(tdi_link *link, tdi_lease *lease, bool abandon) {
 	tdi_leases *leases = &link->leases;
 	tdi_buffer *buffer = lease->buffer;
@@ -59,7 +81,7 @@ void tdi_link_end_lease(tdi_link *link, tdi_lease *lease, bool abandon) {
 	leases->first_free = (uint32_t)lease->id;
 	leases->open_count--;
 	count_lent(link, -(int64_t)lease->size);
-	buffer->abandoned = buffer->abandoned || abandon;
+	buffer->abandoned = buffer->abandoned || (abandon && !lease->unused);
 	if (lease->spent) {
 		tdi_buffer_release(buffer);
 	} else {

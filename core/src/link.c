@@ -75,9 +75,11 @@ static td_status map_peer(tdi_link *link, tdi_packet *hello) {
 		return TDI_VIOLATION("the hello has %zu descriptors and row %zu; it needs 2, and a row below %d",
 		                     hello->fd_count, row, TDI_MAX_LINKS);
 	}
+	link->features &= tdi_get64(hello->bytes + HELLO_FEATURES);
+	size_t counters_bytes = tdi_link_has(link, TDI_FEATURE_QUEUE) ? TDI_COUNTERS_BYTES : TDI_LEAST_COUNTERS_BYTES;
 	td_status status = tdi_segment_open(tdi_packet_take(hello, 0), TD_READ, RING_OFFSET + MIN_RING_BYTES, &link->peer);
 	if (status == TD_OK) {
-		status = tdi_segment_open(tdi_packet_take(hello, 1), TD_READ, TDI_COUNTERS_BYTES, &link->peer_counters);
+		status = tdi_segment_open(tdi_packet_take(hello, 1), TD_READ, counters_bytes, &link->peer_counters);
 	}
 	if (status != TD_OK) {
 		return status;
@@ -89,7 +91,6 @@ static td_status map_peer(tdi_link *link, tdi_packet *hello) {
 		return TDI_VIOLATION("the ring has %zu bytes, not a power of two from %d to %d", ring_bytes, MIN_RING_BYTES,
 		                     MAX_RING_BYTES);
 	}
-	link->features &= tdi_get64(hello->bytes + HELLO_FEATURES);
 	link->peer_row = tdi_row_at(tdi_word_at(link->peer_counters, 0), row);
 	return TD_OK;
 }
@@ -169,6 +170,9 @@ static void close_row(tdi_link *link) {
 void tdi_link_end(tdi_link *link) {
 	link->state = TDI_LINK_ENDED;
 	tdi_link_drop_unsent(link);
+	if (link->handler->ending != NULL) {
+		link->handler->ending(link->owner, &link->cause);
+	}
 	tdi_link_abandon_leases(link);
 	tdi_link_unmap_all(link);
 	link->handler->ended(link->owner, &link->cause);
@@ -205,7 +209,7 @@ void tdi_link_release(tdi_link *link) {
 
 size_t tdi_link_peer_load(const tdi_link *link) {
 	// The two words change at different moments, so the difference can dip below zero.
-	uint64_t all = tdi_load(&tdi_word_at(link->peer_counters, 0)[TDI_IN_FLIGHT]);
+	uint64_t all = tdi_load(&tdi_link_peer_counters(link)[TDI_IN_FLIGHT]);
 	int64_t others = (int64_t)(all - tdi_load(&link->peer_row[TDI_ROW_IN_FLIGHT]));
 	return (size_t)TDI_MIN(TDI_MAX(others, 0), TDI_MAX_CALLS * TDI_MAX_LINKS);
 }

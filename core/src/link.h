@@ -24,6 +24,8 @@ typedef struct tdi_link_handler {
 	td_status (*receive)(void *owner, tdi_header header, tdi_body body);
 	// Is the last call. The owner must not use the link afterwards.
 	void (*ended)(void *owner, const tdi_failure *cause);
+	// Unless it is NULL, comes before that, while the leases are still open.
+	void (*ending)(void *owner, const tdi_failure *cause);
 } tdi_link_handler;
 
 // A range that the peer may use until it sends a release.
@@ -33,6 +35,7 @@ typedef struct tdi_lease {
 	size_t offset, size;
 	bool shared;
 	bool spent;       // its tensor has come back as the peer's last use of it, so it is no longer a loan
+	bool unused;      // its call was taken back, so the peer never touches the range
 	int64_t since;    // Unix time, or 0 until it is dated
 	size_t next_free; // in a free slot
 } tdi_lease;
@@ -123,14 +126,19 @@ void tdi_link_release(tdi_link *link);
 
 static inline bool tdi_link_has(const tdi_link *link, uint64_t feature) { return (link->features & feature) != 0; }
 static inline bool tdi_link_open(const tdi_link *link) { return link->state == TDI_LINK_OPEN; }
+static inline const tdi_word *tdi_link_peer_counters(const tdi_link *link) {
+	return tdi_word_at(link->peer_counters, 0);
+}
 // Returns the calls that the peer has in flight on its other links.
 size_t tdi_link_peer_load(const tdi_link *link);
 
 // link_send.c
 
-// Sends a call or a reply, and moves its tensors to the peer. If it fails, the message is unchanged. It
-// returns TD_END if the link is not open.
-td_status tdi_link_send(tdi_link *link, tdi_header header, td_message *message);
+// Does the part of sending a call or a reply that can fail. It returns TD_END if the link is not open.
+td_status tdi_link_prepare(tdi_link *link, const td_message *message);
+// Sends a message that was prepared, and moves its tensors to the peer. A call that may come back keeps the
+// tensors that it returns.
+void tdi_link_send(tdi_link *link, tdi_header header, td_message *message);
 // Sends a record that is only a header, unless the link is not open.
 void tdi_link_notify(tdi_link *link, tdi_header header);
 // Returns the memory for a record: in the ring, or else in the backlog.
@@ -169,6 +177,8 @@ void tdi_link_unmap_all(tdi_link *link);
 uint64_t tdi_link_grant(tdi_link *link, tdi_entry *entry, bool shared);
 // The result lasts until the next grant.
 td_status tdi_link_find_lease(tdi_link *link, uint64_t id, tdi_lease **lease);
+// Gives a call that the peer will never start its tensors again. A failure must end the link.
+td_status tdi_link_take_back(tdi_link *link, td_message *call);
 void tdi_link_end_lease(tdi_link *link, tdi_lease *lease, bool abandon);
 // Follows the link's end, which is no release: the peer may be alive, and hold a view.
 void tdi_link_abandon_leases(tdi_link *link);
@@ -176,6 +186,17 @@ void tdi_link_abandon_leases(tdi_link *link);
 void tdi_link_date_leases(tdi_link *link);
 void tdi_link_borrow(tdi_link *link, size_t size);
 void tdi_link_repay(tdi_link *link, uint64_t lease_id, size_t size, bool abandon);
+
+// turns.c
+
+// Comes before a stub's reply to a call that never starts.
+void tdi_link_pass_turn(tdi_link *link, size_t slot);
+// Comes before a stub touches a call's tensors. If it returns false, the call must not start, and the link is ending.
+bool tdi_link_take_turn(tdi_link *link, size_t slot);
+// Keeps the stub from starting any more calls.
+void tdi_link_withdraw(tdi_link *link);
+// Returns a slot's turn bit, which is false on a new link.
+bool tdi_link_peer_turn(const tdi_link *link, size_t slot);
 
 // codec.c
 

@@ -182,7 +182,8 @@ static td_status receive_unmap(tdi_link *link, tdi_header header) {
 
 static bool is_understood(const tdi_link *link, int kind) {
 	return kind < TDI_FIRST_SKIPPABLE || (kind == TDI_URGE && tdi_link_has(link, TDI_FEATURE_URGE)) ||
-	       (kind == TDI_EXPECT && tdi_link_has(link, TDI_FEATURE_EXPECT));
+	       (kind == TDI_EXPECT && tdi_link_has(link, TDI_FEATURE_EXPECT)) ||
+	       (kind >= TDI_SHARE && kind <= TDI_SEATED && tdi_link_has(link, TDI_FEATURE_QUEUE));
 }
 
 static td_status dispatch(tdi_link *link, const uint8_t *record, size_t size) {

@@ -211,8 +211,11 @@ td_status tdi_link_announce(tdi_link *link, tdi_segment *segment, uint32_t *id) 
 	return announce_anew(link, segment, id);
 }
 
-// Does the part of sending that can fail.
-static td_status prepare(tdi_link *link, const td_message *message, size_t size) {
+td_status tdi_link_prepare(tdi_link *link, const td_message *message) {
+	if (!tdi_link_open(link)) {
+		return TD_END;
+	}
+	size_t size = tdi_record_bytes(message);
 	size_t limit = tdi_ring_max_record(&link->writer.ring);
 	if (size > limit) {
 		return tdi_fail(TD_RESOURCE_EXHAUSTED, "the tensor headers and parameters take %zu bytes, the limit is %zu",
@@ -241,16 +244,12 @@ static td_status prepare(tdi_link *link, const td_message *message, size_t size)
 	return TD_OK;
 }
 
-td_status tdi_link_send(tdi_link *link, tdi_header header, td_message *message) {
-	size_t size = tdi_record_bytes(message);
-	td_status status = tdi_link_open(link) ? prepare(link, message, size) : TD_END;
-	if (status != TD_OK) {
-		return status;
+void tdi_link_send(tdi_link *link, tdi_header header, td_message *message) {
+	tdi_link_encode(link, tdi_link_reserve(link, tdi_record_bytes(message)), header, message);
+	if (header.kind != TDI_CALL || !tdi_link_has(link, TDI_FEATURE_QUEUE)) {
+		link->corked = true;
+		tdi_message_drop_data(message); // which releases what was returned, after the record that returns it
+		link->corked = false;
 	}
-	tdi_link_encode(link, tdi_link_reserve(link, size), header, message);
-	link->corked = true;
-	tdi_message_drop_data(message); // which releases what was returned, after the record that returns it
-	link->corked = false;
 	tdi_link_publish(link);
-	return TD_OK;
 }

@@ -23,11 +23,12 @@ typedef struct tdi_entry {
 	td_promise promise;
 	tdi_buffer *buffer;
 	size_t offset;
-	bool shared;      // it came to this process so
-	bool fresh;       // its block was allocated for this message
-	bool overdraws;   // it copies shared memory, which may itself be what fills the budget
-	td_view *donor;   // that it lies in, until the request is submitted
-	void *own_memory; // from malloc
+	uint64_t lease_id; // that its loan has become, or 0
+	bool shared;       // it came to this process so
+	bool fresh;        // its block was allocated for this message
+	bool overdraws;    // it copies shared memory, which may itself be what fills the budget
+	td_view *donor;    // that it lies in, until the request is submitted
+	void *own_memory;  // from malloc
 } tdi_entry;
 
 // What a message is for. Requests and replies can be filled.

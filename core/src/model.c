@@ -11,10 +11,12 @@ static void shut(td_model *model, tdi_model_state state, const char *why) {
 		TDI_EACH (node, &model->line) {
 			tdi_call_end(TDI_OWNER(node, td_call, node), TD_FAILED_PRECONDITION, why);
 		}
+		tdi_dispatch_publish(model);
 		tdi_instances_stop(model);
 		tdi_heap_close(model->heap);
 		model->heap = NULL;
 		tdi_endpoint_close(&model->endpoint, TD_FAILED_PRECONDITION, why);
+		tdi_sequences_forget_losses(model);
 		tdi_chore_cancel(&model->advance);
 		tdi_timer_stop(&model->review);
 		tdi_failure_clear(&model->link_failure);
@@ -144,7 +146,7 @@ bool td_model_copies_kept_inputs(td_model *model) {
 	bool all_copy = tdi_instances_linked(model);
 	TDI_EACH (node, &model->conns) {
 		tdi_conn *conn = TDI_OWNER(node, tdi_conn, node);
-		all_copy = all_copy && (conn->state != TDI_USABLE || tdi_link_has(conn->link, TDI_FEATURE_COPIES_KEPT_INPUTS));
+		all_copy = all_copy && (!tdi_takes_calls(conn) || tdi_link_has(conn->link, TDI_FEATURE_COPIES_KEPT_INPUTS));
 	}
 	tdi_unlock();
 	return all_copy;
@@ -166,7 +168,10 @@ int64_t tdi_forecast_usual(const tdi_forecast *forecast) {
 // When calls come with pauses, both ends sleep, and two wake-ups would be most of a call's cost. So the
 // instance that a request is likely to go to is told when to expect the call, if it is idle and asleep.
 void tdi_model_rouse(td_model *model) {
-	tdi_conn *conn = model->endpoint.spin_ns > 0 ? tdi_least_busy(model) : NULL;
+	if (model->sharing && model->schema->scheduling.sequences && model->conns.next != model->conns.previous) {
+		return; // the instance follows from the sequence
+	}
+	tdi_conn *conn = model->endpoint.spin_ns > 0 ? tdi_best_conn(model) : NULL;
 	if (conn == NULL || conn->in_flight > 0 || !tdi_link_has(conn->link, TDI_FEATURE_EXPECT) ||
 	    !tdi_link_peer_asleep(conn->link)) {
 		return;

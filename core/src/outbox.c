@@ -13,24 +13,28 @@ static size_t weight_of(const td_message *reply) {
 
 static bool is_final(const td_message *reply) { return (reply->flags & TDI_FINAL) != 0; }
 
-// Frees the job's slot, which the caller may use again once it has the final reply.
-static void end_job(td_job *job, bool failed) {
-	tdi_peer *peer = job->peer;
+// Comes before the final reply, which its caller may follow at once with another call.
+static void settle(td_job *job, td_status code) {
+	tdi_job_count_outcome(job, code);
+	if (!job->started && job->peer->link != NULL) {
+		tdi_link_pass_turn(job->peer->link, tdi_slot_of(job->id));
+	}
+	tdi_job_set_aside(job);
+}
+
+static void end_job(td_job *job, td_status code) {
 	tdi_word *counters = job->stub->endpoint.counters;
-	tdi_word *row = peer->link != NULL ? peer->link->row : tdi_no_counters;
-	job->stage = TDI_ANSWERED;
-	peer->slots[tdi_slot_of(job->id)] = NULL;
-	tdi_count(&counters[TDI_IN_FLIGHT], -1);
 	tdi_count(&counters[TDI_CALLS], 1);
-	tdi_count(&counters[TDI_FAILED], failed);
-	tdi_count(&row[TDI_ROW_IN_FLIGHT], -1);
-	tdi_count(&row[TDI_ROW_CALLS], 1);
-	tdi_job_stop_running(job);
+	tdi_count(&counters[TDI_FAILED], code != TD_OK);
+	if (job->peer->link != NULL) {
+		tdi_count(&job->peer->link->row[TDI_ROW_CALLS], 1);
+	}
+	tdi_job_count_times(job, code);
 	TDI_EACH (node, &job->outbox) {
 		tdi_message_free(TDI_OWNER(node, td_message, node));
 	}
 	job->outbox_bytes = 0;
-	tdi_job_release(job);
+	tdi_job_vacate(job);
 }
 
 // A link that has ended takes anything.
@@ -38,12 +42,22 @@ static td_status put_on_link(td_job *job, td_message *reply) {
 	if (is_final(reply) && job->inputs->mapped) {
 		tdi_views_detach(job->serial);
 	}
+	tdi_link *link = job->peer->link;
 	td_status status = reply->code == TD_OK ? tdi_job_check_regions(job) : TD_OK;
-	if (status == TD_OK && job->peer->link != NULL) {
-		tdi_header header = {.kind = TDI_REPLY, .flags = reply->flags, .arg = (uint32_t)reply->code, .id = job->id};
-		status = tdi_link_send(job->peer->link, header, reply);
+	if (status == TD_OK) {
+		status = link == NULL ? TD_END : tdi_link_prepare(link, reply);
 	}
-	return status == TD_END ? TD_OK : status;
+	if (status > TD_OK) {
+		return status;
+	}
+	if (is_final(reply)) {
+		settle(job, reply->code);
+	}
+	if (status == TD_OK) {
+		tdi_header header = {.kind = TDI_REPLY, .flags = reply->flags, .arg = (uint32_t)reply->code, .id = job->id};
+		tdi_link_send(link, header, reply);
+	}
+	return TD_OK;
 }
 
 static td_message *error_reply(td_job *job, td_status code, const char *why) {
@@ -60,7 +74,7 @@ static td_status send_now(td_job *job, td_message *reply) {
 	if (status != TD_OK) {
 		send_now(job, error_reply(job, status, td_last_error())); // so small a record always fits
 	} else if (is_final(reply)) {
-		end_job(job, reply->code != TD_OK);
+		end_job(job, reply->code);
 	} else {
 		job->credit--;
 	}
@@ -107,7 +121,8 @@ td_status tdi_outbox_post(td_job *job, td_message *reply) {
 	tdi_list_append(&job->outbox, &reply->node);
 	job->outbox_bytes += weight_of(reply);
 	if (is_final(reply)) {
-		tdi_job_stop_running(job);
+		tdi_job_set_aside(job);
+		tdi_job_stop_clock(job);
 	}
 	tdi_endpoint_attend(&job->stub->endpoint); // for the credit
 	return TD_OK;

@@ -122,6 +122,7 @@ static td_job *new_job(tdi_peer *peer, tdi_header header, const tdi_plan *plan, 
 	job->deadline = inputs->extensions.size == 0 ? 0 : tdi_extensions_deadline(&inputs->extensions);
 	job->timed = (header.flags & TDI_TIMED) != 0 && !peer->stub->schema->declaration.decoupled;
 	job->place = TDI_JOB_ASIDE;
+	job->expires_at = TD_FOREVER;
 	job->credit = TDI_WINDOW;
 	tdi_list_init(&job->outbox);
 	inputs->job = job->serial;
@@ -131,7 +132,50 @@ static td_job *new_job(tdi_peer *peer, tdi_header header, const tdi_plan *plan, 
 	peer->slots[tdi_slot_of(header.id)] = job;
 	tdi_count(&peer->link->row[TDI_ROW_IN_FLIGHT], 1);
 	tdi_count(&peer->stub->endpoint.counters[TDI_IN_FLIGHT], 1);
+	tdi_count(&peer->stub->endpoint.counters[TDI_WAITING], 1);
 	return job;
+}
+
+// Puts a job in the queue, or else in its sequence, whether or not it is valid.
+static td_status find_place(td_job *job, const tdi_plan *plan) {
+	const tdi_schema *schema = job->stub->schema;
+	td_status status = schema->scheduling.sequences ? tdi_seats_admit(job) : TD_OK;
+	if (status == TD_OK) {
+		status = check_inputs(job, plan);
+	}
+	if (status == TD_OK) {
+		status = tdi_queue_admit(job);
+	}
+	if (status == TD_OK && !schema->scheduling.sequences) {
+		tdi_queue_enter(job, job->arrived_at - job->waited_ns);
+	}
+	return status;
+}
+
+// It may end the job at once.
+static void admit(td_job *job, const tdi_plan *plan) {
+	tdi_peer *peer = job->peer;
+	td_stub *stub = job->stub;
+	const tdi_scheduling *scheduling = &stub->schema->scheduling;
+	td_status status = TD_OK;
+	if (scheduling->sequences) {
+		status = tdi_step_parse(stub->schema->declaration.name, scheduling->iterative, job->inputs, &job->step);
+	}
+	if (peer->shared) {
+		peer->received += tdi_call_size(scheduling, job->inputs, job->step.start);
+	}
+	if (status == TD_OK) {
+		status = find_place(job, plan);
+	}
+	if (status == TD_AGAIN) {
+		tdi_hand_back(job);
+	} else if (status != TD_OK) {
+		tdi_job_refuse(job, status, td_last_error());
+	}
+	if (stub->shared_links > 0) {
+		tdi_sharing_shed(stub);
+		tdi_update(&peer->link->row[TDI_ROW_RECEIVED], peer->received);
+	}
 }
 
 static td_status receive_call(tdi_peer *peer, tdi_header header, tdi_body body) {
@@ -153,14 +197,7 @@ static td_status receive_call(tdi_peer *peer, tdi_header header, tdi_body body) 
 		return status;
 	}
 	const tdi_plan *plan = &peer->plans[plan_index].plan;
-	td_job *job = new_job(peer, header, plan, inputs);
-	status = check_inputs(job, plan);
-	if (status == TD_OK) {
-		status = tdi_queue_admit(job);
-	}
-	if (status != TD_OK) {
-		tdi_job_cancel(job, status, td_last_error());
-	}
+	admit(new_job(peer, header, plan, inputs), plan);
 	return TD_OK;
 }
 
@@ -205,6 +242,11 @@ static td_status receive_from_caller(void *owner, tdi_header header, tdi_body bo
 	case TDI_FORGET:
 		forget_plan(peer, header.arg);
 		return TD_OK;
+	case TDI_SHARE:
+	case TDI_OFFER:
+	case TDI_ANSWER:
+		tdi_sharing_receive(peer, header);
+		return TD_OK;
 	case TDI_EXPECT:
 		tdi_event_expect(&peer->stub->endpoint, &peer->stub->changed, tdi_now(), header.arg);
 		return TD_OK;
@@ -218,6 +260,7 @@ static void on_caller_lost(void *owner, const tdi_failure *cause) {
 	if (cause->code != TD_UNAVAILABLE) {
 		tdi_stub_notice(stub, "closed the link to the backend with pid %d: %s", peer->pid, cause->text);
 	}
+	tdi_sharing_forget(peer);
 	tdi_heap_close(peer->heap);
 	peer->heap = NULL;
 	peer->link = NULL;
@@ -230,13 +273,12 @@ static void on_caller_lost(void *owner, const tdi_failure *cause) {
 	}
 	tdi_list_remove(&peer->node);
 	tdi_peer_release(peer);
-	if (stub->state == TDI_DRAINING) {
-		tdi_event_signal(&stub->changed);
-	}
+	tdi_sharing_changed(stub);
+	tdi_stub_note_progress(stub);
 }
 
 td_status tdi_peer_accept(td_stub *stub, int socket, int pid, uint64_t *id) {
-	static const tdi_link_handler handler = {receive_from_caller, on_caller_lost};
+	static const tdi_link_handler handler = {.receive = receive_from_caller, .ended = on_caller_lost};
 	tdi_endpoint *endpoint = &stub->endpoint;
 	uint64_t features = TDI_COMMON_FEATURES | TDI_FEATURE_ERROR_RESPONSES;
 	tdi_link *link = NULL;
@@ -259,6 +301,9 @@ td_status tdi_peer_accept(td_stub *stub, int socket, int pid, uint64_t *id) {
 	peer->heap = tdi_heap_new(endpoint->budget, endpoint->counters);
 	tdi_list_append(&stub->peers, &peer->node);
 	stub->peers_ever++;
+	if (stub->state == TDI_DRAINING) {
+		tdi_link_notify(link, (tdi_header){.kind = TDI_DRAIN});
+	}
 	*id = peer->id;
 	return TD_OK;
 }

@@ -6,7 +6,7 @@
 #define QUIET_WAIT TDI_SECOND
 
 // The fields of proto/tensorduct_control.proto.
-enum { MESSAGE_REGISTRATION = 1, MESSAGE_RESULT = 2 };
+enum { MESSAGE_REGISTRATION = 1, MESSAGE_RESULT = 2, MESSAGE_RETIREMENT = 3 };
 enum { REGISTRATION_INSTANCE = 1, REGISTRATION_MODEL = 2, REGISTRATION_TICKET = 3 };
 enum { COMMAND_ID = 1, COMMAND_ACCEPT_LINK = 2, COMMAND_ADD_PLAN = 3 };
 enum { ACCEPT_TICKET = 1, ACCEPT_PID = 2, ADD_LINK = 1, ADD_PLAN = 2 };
@@ -113,7 +113,10 @@ static void end_admissions(td_stub *stub) {
 static void on_daemon_down(tdi_session *session) {
 	td_stub *stub = TDI_OWNER(session, td_stub, session);
 	end_admissions(stub);
-	if (tdi_session_refused(session)) {
+	if (stub->state == TDI_DRAINING) {
+		tdi_registration_stop(stub);
+		tdi_stub_note_progress(stub);
+	} else if (tdi_session_refused(session)) {
 		tdi_stub_refused(stub, tdi_failure_raise(&session->obstacle));
 	}
 }
@@ -132,6 +135,16 @@ void tdi_registration_start(td_stub *stub) {
 	stub->quiet_wait.fire = on_quiet_wait;
 	tdi_timer_by(&stub->quiet_wait, tdi_now() + QUIET_WAIT);
 	tdi_session_start(&stub->session);
+}
+
+void tdi_registration_retire(td_stub *stub) {
+	if (stub->session.state != TDI_SESSION_UP) {
+		tdi_registration_stop(stub);
+		return;
+	}
+	tdi_bytes message = {0};
+	tdi_proto_put_bytes(&message, MESSAGE_RETIREMENT, (tdi_span){0});
+	tdi_rpc_send(&stub->session, &stub->registration, &message);
 }
 
 void tdi_registration_stop(td_stub *stub) {

@@ -190,7 +190,7 @@ static void drop_inputs(td_job *job) {
 static td_timing timing_of(const td_job *job) {
 	return (td_timing){
 		.busy_ns = tdi_now() - job->started_at,
-		.batch_delay_ns = job->arrived_at == 0 ? 0 : job->started_at - job->arrived_at,
+		.batch_delay_ns = job->stub->schema->scheduling.batches ? job->waited_ns : 0,
 		.batch_calls = job->batch_calls,
 		.batch_rows = job->batch_rows,
 	};
@@ -226,6 +226,9 @@ td_status td_reply_send(td_message *reply, td_finality finality, int64_t timeout
 	td_job *job = reply->owner;
 	tdi_lock();
 	job->references++;
+	if (job->stub->shared_links > 0) {
+		tdi_endpoint_poll(&job->stub->endpoint); // for offers, so that the worker goes to the most urgent call
+	}
 	td_status status = send_reply(job, reply, finality, tdi_until(timeout_ns));
 	if (job->peer->link != NULL) {
 		tdi_link_publish_quietly(job->peer->link); // the inputs' releases, if the reply has not gone

@@ -138,8 +138,8 @@ static td_status prepare_call(td_call *call, const td_call_options *options) {
 		tdi_extensions_add_deadline(extensions, deadline);
 	}
 	take_options(call, options);
-	const tdi_conn *conn = tdi_least_busy(model);
-	return conn == NULL ? TD_OK : tdi_line_resolve(call, conn->schema);
+	const tdi_schema *schema = model->sole != NULL ? model->sole->schema : model->schema;
+	return model->sole != NULL || tdi_instances_linked(model) ? tdi_line_resolve(call, schema) : TD_OK;
 }
 
 static td_status submit(td_message *request, const td_call_options *options, td_call **result) {

@@ -5,7 +5,7 @@
 enum { MAX_NAME_BYTES = 255, MAX_QUOTED_BYTES = 1024 };
 
 // The fields of proto/tensorduct_control.proto.
-enum { MODEL_NAME = 1, MODEL_INPUTS = 2, MODEL_OUTPUTS = 3, MODEL_DECOUPLED = 4 };
+enum { MODEL_NAME = 1, MODEL_INPUTS = 2, MODEL_OUTPUTS = 3, MODEL_DECOUPLED = 4, MODEL_SCHEDULING = 5 };
 enum { SPEC_NAME = 1, SPEC_DATATYPE = 2, SPEC_SHAPE = 3, SPEC_ANY_SHAPE = 4, SPEC_OPTIONAL = 5 };
 enum { PLAN_INPUTS = 1, PLAN_OUTPUTS = 2 };
 
@@ -127,16 +127,21 @@ static td_status end_schema(tdi_schema *schema, td_status status, tdi_schema **r
 	encode_side(&schema->encoded, MODEL_INPUTS, &schema->inputs);
 	encode_side(&schema->encoded, MODEL_OUTPUTS, &schema->outputs);
 	tdi_proto_put_number(&schema->encoded, MODEL_DECOUPLED, declaration->decoupled);
+	tdi_bytes scheduling = tdi_scheduling_encode(&schema->scheduling);
+	if (scheduling.size > 0) {
+		tdi_proto_put_message(&schema->encoded, MODEL_SCHEDULING, &scheduling);
+	}
 	*result = schema;
 	return TD_OK;
 }
 
-td_status tdi_schema_new(const td_declaration *declaration, tdi_schema **result) {
+td_status tdi_schema_new(const td_declaration *declaration, const td_queue_policy *policy, tdi_schema **result) {
 	td_status status = tdi_check_model_name(declaration->name);
 	if (status != TD_OK) {
 		return status;
 	}
 	tdi_schema *schema = begin_schema(declaration->name, declaration->decoupled);
+	status = tdi_scheduling_of(policy, &schema->scheduling);
 	for (size_t i = 0; status == TD_OK && i < declaration->input_count; i++) {
 		status = add_spec(&schema->inputs, &declaration->inputs[i]);
 	}
@@ -184,6 +189,7 @@ td_status tdi_schema_decode(tdi_span model, tdi_schema **result) {
 		return status;
 	}
 	tdi_schema *schema = begin_schema(name.text, tdi_proto_find(model, MODEL_DECOUPLED).number != 0);
+	schema->scheduling = tdi_scheduling_decode(tdi_proto_find(model, MODEL_SCHEDULING).bytes);
 	tdi_field field;
 	while (status == TD_OK && tdi_proto_next(&model, &field)) {
 		if (field.id == MODEL_INPUTS || field.id == MODEL_OUTPUTS) {
@@ -204,6 +210,7 @@ static void free_side(tdi_side *side) {
 void tdi_schema_free(tdi_schema *schema) {
 	free_side(&schema->inputs);
 	free_side(&schema->outputs);
+	tdi_scheduling_free(&schema->scheduling);
 	free((void *)schema->declaration.name);
 	tdi_bytes_free(&schema->encoded);
 	free(schema);

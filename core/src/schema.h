@@ -4,7 +4,7 @@
 #ifndef TDI_SCHEMA_H
 #define TDI_SCHEMA_H
 
-#include "proto.h"
+#include "scheduling.h"
 
 enum { TDI_MAX_TENSORS = 512 }; // inputs of a model, and outputs
 
@@ -36,12 +36,13 @@ typedef struct tdi_side {
 typedef struct tdi_schema {
 	td_declaration declaration;
 	tdi_side inputs, outputs;
+	tdi_scheduling scheduling;
 	tdi_bytes encoded; // as the control channel's Model
 	tdi_list node;     // for its owner
 } tdi_schema;
 
 td_status tdi_check_model_name(const char *name);
-td_status tdi_schema_new(const td_declaration *declaration, tdi_schema **schema);
+td_status tdi_schema_new(const td_declaration *declaration, const td_queue_policy *policy, tdi_schema **schema);
 td_status tdi_schema_decode(tdi_span model, tdi_schema **schema);
 void tdi_schema_free(tdi_schema *schema);
 

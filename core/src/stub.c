@@ -49,9 +49,28 @@ bool td_stub_notice(td_stub *stub, char *text, size_t size_bytes) {
 
 static void enter(td_stub *stub, tdi_stub_state state) {
 	stub->state = state;
-	tdi_registration_stop(stub);
+	if (state == TDI_DRAINING && stub->schema->scheduling.sequences) {
+		tdi_registration_retire(stub);
+	} else {
+		tdi_registration_stop(stub);
+	}
 	tdi_port_forget(&stub->stop_port);
 	tdi_event_signal(&stub->changed);
+}
+
+// A stub with sequences closes its links itself, since their callers cannot know when the last has ended.
+static bool has_drained(const td_stub *stub) {
+	if (!stub->schema->scheduling.sequences) {
+		return tdi_list_empty(&stub->peers);
+	}
+	bool unreachable = tdi_list_empty(&stub->peers) && stub->session.state == TDI_SESSION_STOPPED;
+	return unreachable || (stub->seats.live == 0 && tdi_load(&stub->endpoint.counters[TDI_IN_FLIGHT]) == 0);
+}
+
+void tdi_stub_note_progress(td_stub *stub) {
+	if (stub->state == TDI_DRAINING) {
+		tdi_event_signal(&stub->changed);
+	}
 }
 
 void tdi_stub_refused(td_stub *stub, td_status code) {
@@ -66,6 +85,7 @@ static void on_stop_request(tdi_port *port) {
 	TDI_EACH (node, &stub->peers) {
 		tdi_link_notify(TDI_OWNER(node, tdi_peer, node)->link, (tdi_header){.kind = TDI_DRAIN});
 	}
+	tdi_sharing_changed(stub);
 }
 
 void td_stub_stop(td_stub *stub) {
@@ -78,6 +98,7 @@ static void shut_stub(td_stub *stub) {
 	enter(stub, TDI_STOPPED);
 	tdi_endpoint_close(&stub->endpoint, TD_UNAVAILABLE, "the stub is stopping");
 	tdi_timer_stop(&stub->review);
+	tdi_timer_stop(&stub->seats.expiry);
 	tdi_event_signal(&stub->progress);
 }
 
@@ -105,6 +126,7 @@ void tdi_stub_release(td_stub *stub) {
 	tdi_endpoint_destroy(&stub->endpoint);
 	tdi_close(&stub->stop_bell);
 	tdi_failure_clear(&stub->refusal);
+	tdi_seats_free(stub);
 	tdi_schema_free(stub->schema);
 	free(stub->preferred_rows);
 	free(stub);
@@ -119,13 +141,17 @@ static td_status start(td_stub *stub) {
 	if (stub->stop_bell < 0) {
 		return tdi_fail_errno(TD_RESOURCE_EXHAUSTED, "starting a stub");
 	}
+	tdi_store(&stub->endpoint.counters[TDI_KEEPS_STATISTICS], 1);
+	tdi_sharing_choose_attention(stub);
+	tdi_sharing_publish_idle(stub);
 	tdi_registration_start(stub);
 	return tdi_port_watch(&stub->stop_port, stub->stop_bell, EPOLLIN);
 }
 
 td_status td_stub_open(const td_declaration *declaration, const td_options *options, td_stub **result) {
-	tdi_schema *schema;
-	td_status status = tdi_schema_new(declaration, &schema);
+	td_options chosen = options != NULL ? *options : td_default_options();
+	tdi_schema *schema = NULL;
+	td_status status = tdi_schema_new(declaration, &chosen.queue, &schema);
 	if (status != TD_OK) {
 		return status;
 	}
@@ -133,7 +159,7 @@ td_status td_stub_open(const td_declaration *declaration, const td_options *opti
 	*stub = (td_stub){
 		.references = 1,
 		.schema = schema,
-		.options = options != NULL ? *options : td_default_options(),
+		.options = chosen,
 		.stop_bell = -1,
 		.stop_port = {.fd = -1, .ready = on_stop_request},
 	};
@@ -142,6 +168,8 @@ td_status td_stub_open(const td_declaration *declaration, const td_options *opti
 	tdi_list_init(&stub->notices);
 	tdi_event_init(&stub->changed);
 	tdi_event_init(&stub->progress);
+	tdi_seats_init(stub);
+	tdi_sharing_init(stub);
 	status = tdi_endpoint_init(&stub->endpoint, &role, &stub->options);
 	stub->options.socket = NULL;
 	if (status == TD_OK) {
@@ -167,7 +195,7 @@ static td_status check_state(td_stub *stub) {
 		if (stub->drain_end == 0) {
 			stub->drain_end = tdi_after(tdi_now(), stub->options.drain_ns);
 		}
-		if (tdi_list_empty(&stub->peers) || tdi_now() >= stub->drain_end) {
+		if (has_drained(stub) || tdi_now() >= stub->drain_end) {
 			enter(stub, TDI_STOPPED);
 		}
 	}
@@ -218,11 +246,22 @@ static size_t keep_valid(td_job **jobs, size_t count) {
 		if (status == TD_OK) {
 			jobs[kept++] = jobs[i];
 		} else {
-			td_job_fail(jobs[i], status, td_last_error());
+			tdi_lock();
+			tdi_job_refuse(jobs[i], status, td_last_error());
+			tdi_unlock();
 			td_job_free(jobs[i]);
 		}
 	}
 	return kept;
+}
+
+static void add_free_worker(td_stub *stub) {
+	stub->free_workers++;
+	if (stub->busy_workers + stub->free_workers > stub->workers) {
+		stub->workers = stub->busy_workers + stub->free_workers;
+		tdi_sharing_publish_idle(stub);
+		tdi_sharing_changed(stub);
+	}
 }
 
 td_status td_stub_next_batch(td_stub *stub, int64_t timeout_ns, td_job **jobs, size_t capacity, size_t *result) {
@@ -233,7 +272,9 @@ td_status td_stub_next_batch(td_stub *stub, int64_t timeout_ns, td_job **jobs, s
 	size_t count = 0;
 	while (count == 0) {
 		tdi_lock();
+		add_free_worker(stub);
 		td_status status = await_jobs(stub, until, jobs, capacity, &count);
+		stub->free_workers--;
 		tdi_unlock();
 		if (status != TD_OK) {
 			return status;
@@ -258,8 +299,10 @@ td_status td_poller_watch_stub(td_poller *poller, td_stub *stub, uint64_t tag) {
 	tdi_lock();
 	td_status status = tdi_watch_start(poller, &stub->endpoint, &stub->changed, tag);
 	if (status == TD_OK) {
+		add_free_worker(stub); // the loop could start one more job
+		stub->free_workers--;
 		int64_t look_again = stub->state == TDI_DRAINING ? stub->drain_end : TD_FOREVER;
-		bool drained = stub->state == TDI_DRAINING && tdi_list_empty(&stub->peers);
+		bool drained = stub->state == TDI_DRAINING && has_drained(stub);
 		if (stub->state == TDI_STOPPED || drained || tdi_queue_take(stub, NULL, 0, 0, &look_again) > 0) {
 			tdi_event_signal_one(&stub->changed);
 		} else {

@@ -26,6 +26,12 @@ typedef struct tdi_peer {
 	bool urges_all;
 	tdi_stall stall; // while its jobs are held
 	tdi_list node;
+
+	bool shared;            // its calls may be handed back
+	tdi_list among_holders; // while it is holding calls
+	bool owes_answer;       // to an invitation
+	uint64_t received;      // the sizes of the calls that came while it was shared
+
 	td_job *slots[TDI_MAX_CALLS];
 } tdi_peer;
 
@@ -35,6 +41,8 @@ typedef struct tdi_peer {
 //	      HELD ◀────────────▶ QUEUED ──▶ RUNNING ──▶ ASIDE
 //	                            ▲           │ td_job_requeue
 //	                     credit └─ PARKED ◀─┘
+//
+// A job is also ASIDE before it is queued, as while it is behind another of its sequence.
 typedef enum tdi_job_place {
 	TDI_JOB_QUEUED,
 	TDI_JOB_HELD,
@@ -52,6 +60,9 @@ typedef enum tdi_job_stage {
 	TDI_ANSWERED
 } tdi_job_stage;
 
+typedef struct tdi_execution tdi_execution;
+typedef struct tdi_seat tdi_seat;
+
 struct td_job {
 	size_t references; // its slot's, the user's, and one for each reply
 	td_stub *stub;
@@ -63,20 +74,30 @@ struct td_job {
 	tdi_set wanted;
 	int64_t deadline; // Unix time, or 0
 	bool timed;
-	int64_t arrived_at; // if its queue needs to know
+	int64_t arrived_at; // or 0 if a worker was waiting for it
 	int64_t expires_at; // in the queue
-	int64_t rows;
+	uint64_t level;
+	int64_t rows; // or 0 if the model has no batch dimension
+	tdi_step step;
 	tdi_segment **regions; // that its inputs lie in
 	size_t region_count, region_capacity;
 
 	tdi_job_place place;
-	tdi_list node; // in the queue, or among those held
+	tdi_list node; // in the queue, among those held, or behind others of its sequence
 	bool started;  // the user has it
 	atomic_bool resumed;
+	atomic_bool rescheduled; // when it last came back, it was to run anew, and not to go on with a stream
+	int64_t queued_at;       // from when a batch's delay counts
+	int64_t waited_ns, ran_ns;
 	bool urged;        // it is never held back for memory
 	tdi_failure cause; // why it was cancelled
 
+	tdi_seat *seat; // until its sequence may go on without it
+	size_t seat_number;
+	uint64_t generation;
+
 	// Its latest execution.
+	tdi_execution *execution; // while its clock runs
 	pthread_t thread;
 	int64_t started_at;
 	uint32_t batch_calls, batch_rows;
@@ -88,13 +109,24 @@ struct td_job {
 	bool has_reported; // an error that did not end it
 };
 
+// Reports whether a job has come back only for its stream's next response.
+static inline bool tdi_job_continues(const td_job *job) { return job->started && !job->rescheduled; }
+
+typedef struct tdi_seats {
+	tdi_seat **all; // with NULL for a seat that is free
+	size_t used, capacity, live;
+	tdi_list idle; // the longest idle is first
+	tdi_timer expiry;
+	uint64_t generations, last_own_id;
+} tdi_seats;
+
 //	SERVING ──▶ DRAINING ──▶ STOPPED      A refusal by the daemon, a fork or td_stub_close also stops it.
 typedef enum tdi_stub_state { TDI_SERVING, TDI_DRAINING, TDI_STOPPED } tdi_stub_state;
 
 struct td_stub {
 	size_t references; // the user's, and one for each job
 	tdi_schema *schema;
-	td_options options; // with no socket, and with the queue's lists in `preferred_rows` and `ragged`
+	td_options options; // with no socket, and with the queue's lists in `preferred_rows`, `ragged` and the schema
 	int64_t *preferred_rows;
 	tdi_set ragged;
 
@@ -119,6 +151,17 @@ struct td_stub {
 	tdi_event changed;    // for td_stub_next
 	tdi_event progress;   // of credit, cancels and memory
 	tdi_timer review;
+	int64_t next_expiry; // of a job that waits; it may be too early
+	tdi_seats seats;
+
+	size_t workers;      // the most threads that have been waiting for jobs or running them at once
+	size_t busy_workers; // executions that are under way
+	size_t free_workers; // threads in td_stub_next
+	size_t shared_links;
+	tdi_list holders;  // callers that hold calls
+	tdi_peer *invited; // or NULL
+	int64_t invited_room;
+	tdi_timer invitation_end;
 
 	tdi_list notices;
 	size_t notice_count;
@@ -130,12 +173,16 @@ struct td_stub {
 
 void tdi_stub_release(td_stub *stub);
 void tdi_stub_notice(td_stub *stub, const char *format, ...) TDI_PRINTF(2, 3);
+// Follows the end of anything that a drain waits for.
+void tdi_stub_note_progress(td_stub *stub);
 // Stops the stub. The reason is td_last_error.
 void tdi_stub_refused(td_stub *stub, td_status code);
 
 // register.c
 
 void tdi_registration_start(td_stub *stub);
+// Stays registered, if it is, only so that handles can link to it for its sequences.
+void tdi_registration_retire(td_stub *stub);
 void tdi_registration_stop(td_stub *stub);
 
 // peer.c
@@ -150,8 +197,10 @@ size_t tdi_peer_held_bytes(const tdi_peer *peer);
 // queue.c
 
 td_status tdi_queue_init(td_stub *stub, const td_queue_policy *policy);
-// Queues a job that has just arrived, or fails.
+// Checks a job that has just arrived against the policy.
 td_status tdi_queue_admit(td_job *job);
+// Queues such a job. A batch's delay counts from `since`.
+void tdi_queue_enter(td_job *job, int64_t since);
 // Puts a job that has started at the back of the queue.
 void tdi_queue_resume(td_job *job);
 // Takes a job out of the queue, or from among those held, if it is there.
@@ -176,12 +225,59 @@ td_status tdi_job_check(const td_job *job);
 void tdi_job_cancel(td_job *job, td_status code, const char *why);
 // Checks the contents of a job's inputs. Call it without the lock.
 td_status tdi_job_accept(td_job *job);
-void tdi_job_begin_running(td_job *job, int64_t now, uint32_t batch_calls, uint32_t batch_rows);
-void tdi_job_stop_running(td_job *job);
+// Fails a job whose inputs are wrong, or whose time was up before it started.
+void tdi_job_refuse(td_job *job, td_status code, const char *why);
+// Frees the job's worker, and lets its sequence go on.
+void tdi_job_set_aside(td_job *job);
+// Frees the job's slot, which the caller may use again once it has the final reply.
+void tdi_job_vacate(td_job *job);
 // Fails if the model may have read zeros in place of an input.
 td_status tdi_job_check_regions(const td_job *job);
 // Returns a buffer with no reference. `holding` is what was allocated for the same reply.
 td_status tdi_job_alloc(td_job *job, size_t size, size_t holding, int64_t until, tdi_buffer **buffer);
+
+// execution.c
+
+// `rows` is 0 if the model has no batch dimension.
+void tdi_execution_begin(td_stub *stub, td_job **jobs, size_t count, uint32_t rows, int64_t now);
+// These two stop a job that is running, and do nothing to another. The second returns the time, which it reads.
+void tdi_job_stop_working(td_job *job);
+int64_t tdi_job_stop_clock(td_job *job);
+// The first comes before a job's final reply, and the second after.
+void tdi_job_count_outcome(td_job *job, td_status code);
+void tdi_job_count_times(td_job *job, td_status code);
+
+// sharing.c
+
+void tdi_sharing_init(td_stub *stub);
+void tdi_sharing_choose_attention(td_stub *stub);
+// With no shared link, publishes the room of an idle stub, so that a handle which begins to share tries it.
+void tdi_sharing_publish_idle(td_stub *stub);
+// These two are for a stub with a shared link. The second first hands back the jobs that cannot start.
+void tdi_sharing_review_room(td_stub *stub);
+void tdi_sharing_shed(td_stub *stub);
+// Follows any change in the room. It takes no job from any list.
+static inline void tdi_sharing_changed(td_stub *stub) {
+	if (stub->shared_links > 0) {
+		tdi_sharing_review_room(stub);
+	}
+}
+// Ends a job that has not started, and is in no sequence.
+void tdi_hand_back(td_job *job);
+// Takes a share, an offer or an answer.
+void tdi_sharing_receive(tdi_peer *peer, tdi_header header);
+// Follows the end of a link.
+void tdi_sharing_forget(tdi_peer *peer);
+
+// seats.c
+
+void tdi_seats_init(td_stub *stub);
+void tdi_seats_free(td_stub *stub);
+// Puts a job at the end of its sequence, or fails. It returns TD_AGAIN if the job is to be handed back.
+td_status tdi_seats_admit(td_job *job);
+// Lets the sequence of a job, if it has one, go on. Unless `gap` is TD_OK, the model has not seen the job, for that
+// reason. The job must be in no list.
+void tdi_seats_leave(td_job *job, td_status gap, const char *why);
 
 // outbox.c
 

@@ -164,7 +164,8 @@ static void check_inputs(td_message *inputs) {
 }
 
 static void send_message(end *from, tdi_header header, td_message *message) {
-	OK(tdi_link_send(from->link, header, message));
+	OK(tdi_link_prepare(from->link, message));
+	tdi_link_send(from->link, header, message);
 	tdi_message_free(message);
 }
 
