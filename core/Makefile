@@ -26,13 +26,13 @@ $(BUILD)/libtensorduct.so: $(BUILD)/tensorduct.o
 	$(CC) -shared -pthread $(CFLAGS) $(LDFLAGS) -Wl,-z,nodelete -Wl,-soname,libtensorduct.so.$(ABI) -o $@.$(ABI) $^
 	ln -sf libtensorduct.so.$(ABI) $@
 
-# The programs that the tests under ../tests run. Each is a file or a folder in tests/. Two of them need cJSON.
+# The programs that the tests under ../tests run. Each is a file or a folder in tests/. Some need cJSON.
 PROGRAMS := $(filter-out build common,$(basename $(notdir $(wildcard tests/*))))
 
 .PHONY: test-programs
 test-programs: $(PROGRAMS:%=$(BUILD)/test-%)
 
-$(BUILD)/test-ordeal $(BUILD)/test-graphs: LDLIBS := -lcjson
+$(addprefix $(BUILD)/test-,ordeal graphs queue_caller): LDLIBS := -lcjson
 
 .SECONDEXPANSION:
 $(BUILD)/test-%: $$(wildcard tests/$$*.c tests/$$*/* tests/common/*) $(BUILD)/libtensorduct.a

@@ -136,8 +136,7 @@ func (m *mock) greet(sayHello func()) error {
 	if m.role == "stub" {
 		return m.openLink(sayHello)
 	}
-	m.register()
-	sayHello()
+	m.register(sayHello)
 	return nil
 }
 
@@ -167,7 +166,7 @@ func (m *mock) openLink(sayHello func()) (err error) {
 }
 
 // register adds an instance of the model "mock" that takes one link, and agrees to any plan.
-func (m *mock) register() {
+func (m *mock) register(sayHello func()) {
 	model := &controlpb.Model{Name: "mock", Inputs: []*controlpb.TensorSpec{{Name: "x", DataType: typeUint8, AnyShape: true}}}
 	for i, dataType := range []controlpb.DataType{typeUint8, typeBytes, typeBool, typeFP32, typeUint8} {
 		model.Outputs = append(model.Outputs, &controlpb.TensorSpec{Name: tensorNames[i], DataType: dataType, AnyShape: true})
@@ -193,6 +192,7 @@ func (m *mock) register() {
 	require.NoError(m.t, err, "no backend asked for a link")
 	m.socket, err = m.control.Claim(command.GetAcceptLink().GetSocketTicket())
 	require.NoError(m.t, err)
+	sayHello()
 	require.NoError(m.t, agree(command))
 	go func() {
 		for command, err := stream.Recv(); err == nil; command, err = stream.Recv() {

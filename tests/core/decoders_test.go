@@ -183,6 +183,10 @@ func marshal(t testing.TB, message proto.Message) []byte {
 
 var sampleModel = &controlpb.Model{
 	Name: "mé", Decoupled: true,
+	Scheduling: &controlpb.Scheduling{
+		MaxBatchRows: 8, Batches: true, CallersHold: true, PreserveOrdering: true, PriorityLevels: 3, DefaultPriorityLevel: 2, Sequences: true, Iterative: true,
+		Policies: []*controlpb.QueuePolicy{{MaxCalls: 4}, {Level: 1, TimeoutNs: 1000, CallerTimeouts: true, Delay: true}},
+	},
 	Inputs:  []*controlpb.TensorSpec{{Name: "a", DataType: 11, Shape: []int64{-1, 3}}, {Name: "b", DataType: 13, AnyShape: true, Optional: true}},
 	Outputs: []*controlpb.TensorSpec{{Name: "c", DataType: 1}, {Name: "d", DataType: 2, Shape: []int64{300}}},
 }
@@ -210,7 +214,6 @@ func FuzzModelAgainstC(f *testing.F) {
 		if cmp.Or(options.Unmarshal(data[:modelBytes], model), options.Unmarshal(data[modelBytes:], plan)) != nil {
 			return
 		}
-		model.Scheduling = nil
 		sent := marshal(t, model)
 		got := strings.Split(c.ask(t, "model", uint64(len(sent)), slices.Concat(sent, marshal(t, plan))), ";")
 		valid, err := schema.FromProto(model)
@@ -228,6 +231,11 @@ func FuzzModelAgainstC(f *testing.F) {
 			require.NoError(t, err)
 			decoded := message.ProtoReflect().New().Interface()
 			require.NoError(t, proto.Unmarshal(encoded, decoded))
+			if model, ok := decoded.(*controlpb.Model); ok { // Go sorts the policies, and keeps one of each level
+				normal, err := schema.FromProto(model)
+				require.NoError(t, err)
+				decoded = normal.Proto()
+			}
 			require.True(t, proto.Equal(message, decoded), "Go has %v, and C has %v", message, decoded)
 		}
 	})

@@ -1,8 +1,6 @@
 package queue
 
 import (
-	"bytes"
-	"context"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -13,16 +11,14 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 
-	"github.com/tensorduct/tensorduct/backend"
 	"github.com/tensorduct/tensorduct/internal/testkit"
 )
 
 func TestNoCallWaitsBehindALongOneWhileAnInstanceIsFree(t *testing.T) {
 	eachStub(t, "plain", 2, func(w *world) {
-		handles := []*backend.Model{w.open(), w.open(), w.open()}
+		handles := []handle{w.open(), w.open(), w.open()}
 		long := w.occupy(handles[0], "long")
 		var short []job
 		for i := range 30 {
@@ -38,13 +34,13 @@ func TestNoCallWaitsBehindALongOneWhileAnInstanceIsFree(t *testing.T) {
 
 func TestCallsThatRaceForOneInstanceAreSpreadOverAll(t *testing.T) {
 	eachStub(t, "plain", 3, func(w *world) {
-		handles := []*backend.Model{w.open(), w.open(), w.open()}
+		handles := []handle{w.open(), w.open(), w.open()}
 		for round := range 20 {
 			jobs := make([]job, len(handles))
 			var submits sync.WaitGroup
-			for i, handle := range handles {
+			for i, model := range handles {
 				id := fmt.Sprint(round, "-", i)
-				submits.Go(func() { jobs[i] = w.submit(handle, id, 1, "gate", w.gate(id)) })
+				submits.Go(func() { jobs[i] = w.submit(model, id, 1, "gate", w.gate(id)) })
 			}
 			submits.Wait()
 			for _, j := range jobs {
@@ -73,12 +69,12 @@ func TestAnInstanceThatJoinsTakesTheCallsThatWait(t *testing.T) {
 
 func TestTheOldestCallOfAnyHandleGoesFirst(t *testing.T) {
 	eachStub(t, "plain", 2, func(w *world) {
-		handles := []*backend.Model{w.open(), w.open()}
+		handles := []handle{w.open(), w.open()}
 		w.occupy(handles[0], "long")
 		first := w.occupy(handles[0], "first")
 		var jobs []job
-		for i, handle := range []int{1, 0, 0, 1, 1, 0} {
-			jobs = append(jobs, w.submit(handles[handle], fmt.Sprint(i), 1))
+		for i, which := range []int{1, 0, 0, 1, 1, 0} {
+			jobs = append(jobs, w.submit(handles[which], fmt.Sprint(i), 1))
 		}
 		first.letThrough()
 		for _, j := range jobs {
@@ -105,8 +101,7 @@ func TestPrioritiesAndTheirPoliciesHoldAcrossInstances(t *testing.T) {
 				w.submit(model, "high1", 1, "priority", 1),
 				w.submit(model, "high2", 1, "priority", uint64(1), "timeout", 1),
 			}
-			_, err := w.request(model, "full", 1, "priority", 1).Call(w.ctx)
-			w.fails(err, codes.Unavailable, "max_queue_size of 2")
+			w.submit(model, "full", 1, "priority", 1).fails(codes.Unavailable, "max_queue_size of 2")
 			w.submit(model, "late", 1, "timeout", 50_000).fails(codes.Unavailable, "timeout expired")
 			first.letThrough()
 			for _, j := range jobs {
@@ -128,7 +123,7 @@ func TestPreservedOrderHoldsAResponseUntilEarlierCallsHaveEnded(t *testing.T) {
 			third.succeeds()
 		}()
 		testkit.Eventually(w, "the later calls have run", func() bool { return w.statistics().GetSucceeded() == 3 })
-		cancelled.Cancel()
+		cancelled.cancel()
 		cancelled.fails(codes.Canceled)
 		select {
 		case <-ended:
@@ -165,15 +160,15 @@ func TestCallsThatHadNotStartedSurviveTheirInstance(t *testing.T) {
 
 func TestACallThatOutlivesEveryInstanceGivesUpWithTheCause(t *testing.T) {
 	eachStub(t, "plain", 1, func(w *world) {
-		model := w.open(backend.WithWaitLimit(time.Second))
+		model := w.openWithLimit(time.Second)
 		w.occupy(model, "running")
 		patient := w.submit(model, "patient", 1) // has a deadline
-		call, err := w.request(model, "waiting", 1).Submit(context.Background())
-		require.NoError(w, err)
+		request := w.request("waiting", 1)
+		request.Timeout = 0
+		waiting := w.send(model, request)
 		w.busy().Kill()
-		_, err = call.Wait()
-		w.fails(err, codes.Unavailable, "gave up after 1s", "no running instance", "died")
-		model.Close()
+		waiting.fails(codes.Unavailable, "gave up after 1", "no running instance", "died")
+		model.close()
 		patient.fails(codes.FailedPrecondition, "closed")
 	})
 }
@@ -188,7 +183,7 @@ func TestTheLastInstancesToStopServeTheCallsThatWait(t *testing.T) {
 		for _, p := range w.instances {
 			p.Signal(syscall.SIGTERM)
 		}
-		testkit.Eventually(w, "the handle has heard", func() bool { return !model.Ready() })
+		testkit.Eventually(w, "the handle has heard", func() bool { return !model.ready() })
 		for _, j := range jobs {
 			j.letThrough()
 		}
@@ -205,11 +200,10 @@ func TestACancelledCallLeavesTheQueue(t *testing.T) {
 	eachStub(t, "plain", 2, func(w *world) {
 		model := w.open()
 		a, b := w.occupy(model, "a"), w.occupy(model, "b")
-		ctx, cancel := context.WithTimeout(w.ctx, 20*time.Millisecond)
-		defer cancel()
-		_, err := w.request(model, "expired", 1).Call(ctx)
-		w.fails(err, codes.DeadlineExceeded)
-		w.submit(model, "cancelled", 1).Cancel()
+		request := w.request("expired", 1)
+		request.Timeout = 20 * time.Millisecond
+		w.send(model, request).fails(codes.DeadlineExceeded)
+		w.submit(model, "cancelled", 1).cancel()
 		last := w.submit(model, "last", 1)
 		a.letThrough()
 		b.letThrough()
@@ -246,21 +240,16 @@ func TestInstancesDieAndStopUnderLoad(t *testing.T) {
 	})
 }
 
-func callUntil(w *world, model *backend.Model, caller, window int, done <-chan struct{}) (failures int) {
+func callUntil(w *world, model handle, caller, window int, done <-chan struct{}) (failures int) {
 	for n := 0; ; n++ {
 		var jobs []job
 		for i := range window {
 			jobs = append(jobs, w.submit(model, fmt.Sprint(caller, "-", n, "-", i), byte(n+i)))
 		}
 		for _, j := range jobs {
-			response, err := j.Wait()
-			if err != nil {
+			if _, err := j.outcome(); err != nil {
 				failures++
-				continue
 			}
-			y, _ := backend.Output[byte](response, "y")
-			assert.Equal(w, large, bytes.Count(y, []byte{j.value + 1}))
-			response.Release()
 		}
 		select {
 		case <-done:

@@ -11,25 +11,24 @@ import (
 	"github.com/stretchr/testify/assert"
 	"google.golang.org/grpc/codes"
 
-	"github.com/tensorduct/tensorduct/backend"
 	"github.com/tensorduct/tensorduct/internal/testkit"
 )
 
-func (w *world) begin(model *backend.Model, id any, value byte, params ...any) job {
+func (w *world) begin(model handle, id any, value byte, params ...any) job {
 	return w.step(model, id, value, append(params, "sequence_start", true)...)
 }
 
-func (w *world) step(model *backend.Model, id any, value byte, params ...any) job {
+func (w *world) step(model handle, id any, value byte, params ...any) job {
 	return w.submit(model, fmt.Sprint(id, "+", value), value, append(params, "sequence_id", id)...)
 }
 
-func (w *world) end(model *backend.Model, id any, value byte) job {
+func (w *world) end(model handle, id any, value byte) job {
 	return w.step(model, id, value, "sequence_end", true)
 }
 
 func TestInterleavedSequencesKeepTheirOwnState(t *testing.T) {
 	eachStub(t, "sequences", 3, func(w *world) {
-		handles := []*backend.Model{w.open(), w.open()}
+		handles := []handle{w.open(), w.open()}
 		var streams sync.WaitGroup
 		for stream := range 20 { // more than there are seats
 			streams.Go(func() {
@@ -48,7 +47,7 @@ func TestInterleavedSequencesKeepTheirOwnState(t *testing.T) {
 }
 
 // runSequence sends bursts of calls without waiting, each burst through any handle.
-func runSequence(w *world, handles []*backend.Model, id any, random *rand.Rand) {
+func runSequence(w *world, handles []handle, id any, random *rand.Rand) {
 	const bursts, burst = 3, 3
 	total := 0
 	for b := range bursts {
@@ -106,12 +105,11 @@ func TestABadSequenceParameterIsNamed(t *testing.T) {
 			{nil, codes.InvalidArgument, "non-zero or non-empty correlation ID"},
 			{[]any{"sequence_id", 0, "sequence_start", true}, codes.InvalidArgument, "non-zero or non-empty correlation ID"},
 			{[]any{"sequence_id", 1.5}, codes.InvalidArgument, "must be an integer or a string"},
-			{[]any{"sequence_id", 1, "sequence_start", 1}, codes.InvalidArgument, `"sequence_start" is "1", but must be a bool`},
+			{[]any{"sequence_id", 1, "sequence_start", 1}, codes.InvalidArgument, "must be a bool"},
 			{[]any{"sequence_id", strings.Repeat("x", 129)}, codes.Unimplemented, "cannot be longer than 128 characters"},
 			{[]any{"sequence_id", "a"}, codes.InvalidArgument, `sequence "a" of model "work" has not started`},
 		} {
-			_, err := w.request(model, "bad", 1, bad.params...).Call(w.ctx)
-			w.fails(err, bad.code, bad.text)
+			w.submit(model, "bad", 1, bad.params...).fails(bad.code, bad.text)
 		}
 		assert.Empty(w, w.started())
 	})
@@ -132,7 +130,7 @@ func TestACancelledCallEndsItsSequence(t *testing.T) {
 		w.begin(model, 1, 1).succeeds()
 		running := w.occupy(model, "running", "sequence_id", 1)
 		cancelled, behind := w.step(model, 1, 2), w.step(model, 1, 3)
-		cancelled.Cancel()
+		cancelled.cancel()
 		behind.fails(codes.Canceled, "an earlier request of sequence 1")
 		running.letThrough()
 		running.succeeds()
@@ -175,7 +173,7 @@ func TestLiveSequencesEndOnAnInstanceThatStops(t *testing.T) {
 		old := w.instances[w.begin(model, 1, 1).succeeds().pid]
 		w.begin(model, 2, 1).succeeds()
 		old.Signal(syscall.SIGTERM)
-		testkit.Eventually(w, "the handle has heard", func() bool { return !model.Ready() })
+		testkit.Eventually(w, "the handle has heard", func() bool { return !model.ready() })
 		assert.Equal(w, result{old.PID(), 3}, w.step(model, 1, 2).succeeds())
 
 		fresh := w.addInstance()

@@ -5,21 +5,18 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/testkit"
-	"github.com/tensorduct/tensorduct/tensor"
 )
 
 func TestStatisticsCountEveryCallersRowsAndExecutions(t *testing.T) {
 	eachStub(t, "rows", 2, func(w *world) {
 		before := time.Now()
-		for _, rows := range []int64{2, 2, 5} {
+		for _, w.size = range []int{2, 2, 5} {
 			model := w.open()
-			_, err := model.Infer(w.ctx, []tensor.Tensor{tensor.FromSlice("x", make([]byte, rows), rows)})
-			require.NoError(w, err)
-			model.Close()
+			w.submit(model, "call", 1).succeeds()
+			model.close()
 		}
 		got := w.statistics()
 		assert.EqualValues(w, []uint64{3, 9, 2, 1}, []uint64{got.GetSucceeded(), got.GetRows(), got.GetExecutions()[2].GetCount(), got.GetExecutions()[5].GetCount()})
@@ -34,7 +31,7 @@ func TestStatisticsCountWaitsAndFailuresAndOutlastAnInstance(t *testing.T) {
 		first := w.occupy(model, "first")
 		waiting, failing, cancelled := w.submit(model, "waiting", 1), w.submit(model, "failing", 1, "fail", true), w.submit(model, "cancelled", 1)
 		assert.EqualValues(w, 3, w.statistics().GetPending())
-		cancelled.Cancel()
+		cancelled.cancel()
 		w.submit(model, "late", 1, "timeout", pause.Microseconds()).fails(codes.Unavailable)
 		first.letThrough()
 		waiting.succeeds()

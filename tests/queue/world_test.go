@@ -1,24 +1,22 @@
 package queue
 
 import (
-	"bytes"
 	"context"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/tensorduct/tensorduct/backend"
 	"github.com/tensorduct/tensorduct/control"
 	"github.com/tensorduct/tensorduct/internal/testkit"
 	controlpb "github.com/tensorduct/tensorduct/proto"
-	"github.com/tensorduct/tensorduct/tensor"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
@@ -28,6 +26,7 @@ const large = 100_000 // is lent
 // stubs starts an instance of the model "work", in each language. peer/main.go describes the model and its modes.
 var stubs = map[string]func(w *world, mode string) *testkit.Process{
 	"go": (*world).startGo,
+	"c":  func(w *world, mode string) *testkit.Process { return testkit.StartC(w.T, w.socket, "queue_stub", mode) },
 }
 
 // world is a daemon, and the instances of one model.
@@ -38,30 +37,43 @@ type world struct {
 	control     *control.Client
 	daemon      *testkit.Process
 	startStub   func(w *world, mode string) *testkit.Process
+	openHandle  func(w *world, waitLimit time.Duration) handle
 	mode        string
+	size        int                      // of a call's input
 	instances   map[int]*testkit.Process // by pid
 }
 
-// eachStub runs a test with some instances in a mode, for each language.
+// eachStub runs a test with some instances in a mode, for each pair of languages.
 func eachStub(t *testing.T, mode string, instances int, test func(w *world)) {
-	for language, start := range stubs {
-		t.Run(language, func(t *testing.T) {
-			w := &world{T: t, socket: testkit.Socket(t), dir: t.TempDir(), startStub: start, mode: mode, instances: map[int]*testkit.Process{}}
-			w.daemon = w.startGo("daemon")
-			var err error
-			w.control, err = control.NewClient(w.socket)
-			require.NoError(t, err)
-			t.Cleanup(func() { assert.NoError(t, w.control.Close()) })
-			w.ctx = t.Context()
-			for range instances {
-				w.addInstance()
-			}
-			ctx, cancel := context.WithTimeout(t.Context(), testkit.Timeout)
-			defer cancel()
-			w.ctx = ctx
-			test(w)
-		})
+	for caller := range callers {
+		for stub := range stubs {
+			runWorld(t, caller, stub, mode, instances, test)
+		}
 	}
+}
+
+func runWorld(t *testing.T, caller, stub, mode string, instances int, test func(w *world)) {
+	t.Run(caller+" calls "+stub, func(t *testing.T) {
+		t.Parallel()
+		w := &world{
+			T: t, socket: testkit.Socket(t), dir: t.TempDir(), startStub: stubs[stub], openHandle: callers[caller],
+			mode: mode, size: large, instances: map[int]*testkit.Process{},
+		}
+		w.daemon = w.startGo("daemon")
+		var err error
+		w.control, err = control.NewClient(w.socket)
+		require.NoError(t, err)
+		t.Cleanup(func() { assert.NoError(t, w.control.Close()) })
+		w.ctx = t.Context()
+		for range instances {
+			w.addInstance()
+		}
+		testkit.BuildC(t, "queue_caller") // ahead of the time limit
+		ctx, cancel := context.WithTimeout(t.Context(), testkit.Timeout)
+		defer cancel()
+		w.ctx = ctx
+		test(w)
+	})
 }
 
 func (w *world) startGo(role string) *testkit.Process {
@@ -96,10 +108,10 @@ func (w *world) listed(pid int) *controlpb.InstanceStatus {
 func (w *world) statistics() *controlpb.Statistics { return w.status().GetStatistics()["work"] }
 
 // open returns a handle that has linked to every listed instance.
-func (w *world) open(opts ...backend.Option) *backend.Model {
-	model, err := backend.Open(w.ctx, "work", append(opts, backend.WithSocket(w.socket))...)
-	require.NoError(w, err)
-	w.Cleanup(model.Close)
+func (w *world) open() handle { return w.openWithLimit(testkit.Timeout) }
+
+func (w *world) openWithLimit(waitLimit time.Duration) handle {
+	model := w.openHandle(w, waitLimit)
 	w.awaitLinks()
 	return model
 }
@@ -119,36 +131,37 @@ func (w *world) awaitLinks() {
 	})
 }
 
-// job is a submitted call.
+// job is a call that was submitted, or refused.
 type job struct {
-	backend.Call
-	w     *world
-	id    string
-	value byte
+	pending
+	refusal error
+	w       *world
+	id      string
+	value   byte
 }
 
-// request has parameters from pairs of a key and a value. The model logs the id when the call starts.
-func (w *world) request(model *backend.Model, id string, value byte, params ...any) backend.Request {
-	request := model.NewRequest()
-	require.NoError(w, request.Copy(w.ctx, tensor.FromSlice("x", bytes.Repeat([]byte{value}, large), large)))
-	require.NoError(w, request.SetID(id))
-	params = append(params, "log", filepath.Join(w.dir, "log"))
+// request has parameters from pairs of a key and a value.
+func (w *world) request(id string, value byte, params ...any) request {
+	r := request{id, w.size, value, map[string]any{"log": filepath.Join(w.dir, "log")}, testkit.Timeout}
 	for pair := range slices.Chunk(params, 2) {
-		require.NoError(w, request.SetParam(pair[0].(string), pair[1]))
+		r.Params[pair[0].(string)] = pair[1]
 	}
-	return request
+	return r
 }
 
-func (w *world) submit(model *backend.Model, id string, value byte, params ...any) job {
-	call, err := w.request(model, id, value, params...).Submit(w.ctx)
-	require.NoError(w, err)
-	return job{call, w, id, value}
+func (w *world) send(model handle, r request) job {
+	call, err := model.submit(r)
+	return job{call, err, w, r.ID, r.Value}
+}
+
+func (w *world) submit(model handle, id string, value byte, params ...any) job {
+	return w.send(model, w.request(id, value, params...))
 }
 
 func (w *world) gate(id string) string { return filepath.Join(w.dir, "gate-"+id) }
 
 // occupy returns a call that has started, and waits for [job.letThrough].
-func (w *world) occupy(model *backend.Model, id string, params ...any) job {
+func (w *world) occupy(model handle, id string, params ...any) job {
 	j := w.submit(model, id, 0, append(params, "gate", w.gate(id))...)
 	w.awaitStart(id)
 	return j
@@ -169,32 +182,35 @@ func (w *world) awaitStart(id string) {
 // result is what the model says of a call.
 type result struct{ pid, total int }
 
-// succeeds waits for the response, and checks its output.
+func (j job) outcome() (map[string]int, error) {
+	if j.refusal != nil {
+		return nil, j.refusal
+	}
+	return j.wait()
+}
+
+// response waits for a response that is right, and returns its parameters.
+func (j job) response() map[string]int {
+	j.w.Helper()
+	params, err := j.outcome()
+	require.NoError(j.w, err, j.id)
+	return params
+}
+
 func (j job) succeeds() result {
 	j.w.Helper()
-	response, err := j.Wait()
-	require.NoError(j.w, err, j.id)
-	defer response.Release()
-	y, err := backend.Output[byte](response, "y")
-	require.NoError(j.w, err)
-	require.Equal(j.w, large, bytes.Count(y, []byte{j.value + 1}), j.id)
-	params := response.Params()
-	total, _ := params["total"].(int64)
-	return result{int(params["pid"].(int64)), int(total)}
+	params := j.response()
+	return result{params["pid"], params["total"]}
 }
 
+// fails takes a quotation mark in a fragment to stand for either kind.
 func (j job) fails(code codes.Code, fragments ...string) {
 	j.w.Helper()
-	_, err := j.Wait()
-	j.w.fails(err, code, fragments...)
-}
-
-func (w *world) fails(err error, code codes.Code, fragments ...string) {
-	w.Helper()
-	require.Error(w, err)
-	assert.Equal(w, code, status.Code(err), err.Error())
+	_, err := j.outcome()
+	require.Error(j.w, err, j.id)
+	assert.Equal(j.w, code, status.Code(err), err.Error())
 	for _, fragment := range fragments {
-		assert.ErrorContains(w, err, fragment)
+		assert.Contains(j.w, strings.ReplaceAll(err.Error(), "'", `"`), strings.ReplaceAll(fragment, "'", `"`))
 	}
 }
 
