@@ -13,21 +13,28 @@ typedef struct appeal {
 	int64_t burden;
 } appeal;
 
+// The load counts our calls that the instance has not yet seen.
+static int64_t load_of(const tdi_conn *conn) { return (int64_t)(conn->in_flight + tdi_link_peer_load(conn->link)); }
+
+static int64_t size_on_the_way(const tdi_conn *conn) {
+	return (uint32_t)(conn->sent_size - tdi_load(&conn->link->peer_row[TDI_ROW_RECEIVED]));
+}
+
 static appeal appeal_of(const tdi_conn *conn) {
-	// The load counts our calls that the instance has not yet seen.
-	appeal result = {.room = 1, .burden = (int64_t)(conn->in_flight + tdi_link_peer_load(conn->link))};
 	if (!conn->shared) {
-		return result;
+		return (appeal){.room = 1, .burden = load_of(conn)};
 	}
+	const tdi_scheduling *scheduling = &conn->schema->scheduling;
 	const tdi_word *words = tdi_link_peer_counters(conn->link);
-	int64_t on_the_way = (uint32_t)(conn->sent_size - tdi_load(&conn->link->peer_row[TDI_ROW_RECEIVED]));
-	result.room = (uint32_t)tdi_load(&words[TDI_ROOM]) - on_the_way;
-	if (conn->schema->scheduling.sequences) {
-		result.burden = -result.room;
-	} else if (conn->schema->scheduling.batches) {
-		result.gathering = on_the_way > 0 || tdi_load(&words[TDI_GATHERING]) != 0;
+	if (tdi_gathers(scheduling)) {
+		// Nothing cures a call that goes to the wrong batch, so a stale reading must overstate the room.
+		int64_t room = (uint32_t)tdi_load(&words[TDI_ROOM]);
+		int64_t on_the_way = size_on_the_way(conn);
+		return (appeal){.room = room - on_the_way, .gathering = on_the_way > 0 || tdi_load(&words[TDI_GATHERING]) != 0};
 	}
-	return result;
+	int64_t on_the_way = size_on_the_way(conn);
+	int64_t room = (uint32_t)tdi_load(&words[TDI_ROOM]) - on_the_way;
+	return (appeal){.room = room, .burden = scheduling->sequences ? -room : load_of(conn)};
 }
 
 static bool beats(appeal one, appeal other) {

@@ -173,8 +173,7 @@ static void admit(td_job *job, const tdi_plan *plan) {
 		tdi_job_refuse(job, status, td_last_error());
 	}
 	if (stub->shared_links > 0) {
-		tdi_sharing_shed(stub);
-		tdi_update(&peer->link->row[TDI_ROW_RECEIVED], peer->received);
+		tdi_sharing_note_arrival(peer);
 	}
 }
 

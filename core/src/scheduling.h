@@ -14,6 +14,11 @@ typedef struct tdi_scheduling {
 	size_t policy_count;
 } tdi_scheduling;
 
+// Reports whether any call may join any instance's batch.
+static inline bool tdi_gathers(const tdi_scheduling *scheduling) {
+	return scheduling->batches && !scheduling->sequences;
+}
+
 // Checks a user's policy. Free the result, even after a failure.
 td_status tdi_scheduling_of(const td_queue_policy *policy, tdi_scheduling *scheduling);
 tdi_scheduling tdi_scheduling_decode(tdi_span message);

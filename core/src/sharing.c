@@ -62,14 +62,17 @@ static void invite(td_stub *stub, int64_t room) {
 	if (peer == NULL) {
 		return;
 	}
-	const tdi_scheduling *scheduling = &stub->schema->scheduling;
 	uint64_t held = tdi_load(&tdi_link_peer_counters(peer->link)[TDI_HELD]);
-	uint64_t most = scheduling->batches && !scheduling->sequences ? INT32_MAX : TDI_MIN(held, INT32_MAX);
+	uint64_t most = tdi_gathers(&stub->schema->scheduling) ? INT32_MAX : TDI_MIN(held, INT32_MAX);
 	stub->invited = peer;
 	stub->invited_room = TDI_MIN(room, (int64_t)most);
 	peer->owes_answer = true;
 	tdi_link_notify(peer->link, (tdi_header){.kind = TDI_INVITE, .arg = (uint32_t)stub->invited_room});
 	tdi_timer_by(&stub->invitation_end, tdi_now() + INVITATION_TIME);
+}
+
+static bool is_gathering(const td_stub *stub) {
+	return stub->schema->scheduling.batches && has_free_worker(stub) && !tdi_list_empty(&stub->queue);
 }
 
 static void publish_room(td_stub *stub, int64_t room, bool gathering) {
@@ -88,8 +91,18 @@ void tdi_sharing_review_room(td_stub *stub) {
 	if (room > 0 && stub->invited == NULL) {
 		invite(stub, room);
 	}
-	bool gathering = stub->schema->scheduling.batches && has_free_worker(stub) && !tdi_list_empty(&stub->queue);
-	publish_room(stub, room - stub->invited_room, gathering);
+	publish_room(stub, room - stub->invited_room, is_gathering(stub));
+}
+
+void tdi_sharing_note_arrival(tdi_peer *peer) {
+	td_stub *stub = peer->stub;
+	tdi_word *received = &peer->link->row[TDI_ROW_RECEIVED];
+	if (tdi_gathers(&stub->schema->scheduling)) { // so that a handle never finds too little room
+		tdi_update(&stub->endpoint.counters[TDI_GATHERING], is_gathering(stub));
+		tdi_update(received, peer->received);
+	}
+	tdi_sharing_shed(stub);
+	tdi_update(received, peer->received);
 }
 
 void tdi_hand_back(td_job *job) {

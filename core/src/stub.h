@@ -253,9 +253,11 @@ void tdi_sharing_init(td_stub *stub);
 void tdi_sharing_choose_attention(td_stub *stub);
 // With no shared link, publishes the room of an idle stub, so that a handle which begins to share tries it.
 void tdi_sharing_publish_idle(td_stub *stub);
-// These two are for a stub with a shared link. The second first hands back the jobs that cannot start.
+// These three are for a stub with a shared link. The second first hands back the jobs that cannot start, and so
+// does the third, which follows each call.
 void tdi_sharing_review_room(td_stub *stub);
 void tdi_sharing_shed(td_stub *stub);
+void tdi_sharing_note_arrival(tdi_peer *peer);
 // Follows any change in the room. It takes no job from any list.
 static inline void tdi_sharing_changed(td_stub *stub) {
 	if (stub->shared_links > 0) {
