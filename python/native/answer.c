@@ -71,6 +71,16 @@ static PyObject *caller(tdpy_job *self, PyObject *Py_UNUSED(none)) {
 	return PyLong_FromUnsignedLongLong(td_job_get_info(self->job).caller);
 }
 
+static PyObject *sequence(tdpy_job *self, PyObject *Py_UNUSED(none)) {
+	td_sequence_info info;
+	if (!td_job_get_sequence(self->job, &info)) {
+		return tdpy_fail(TD_FAILED_PRECONDITION, "model '%s' has no sequences", self->server->declaration.name);
+	}
+	PyObject *name = info.text.size_bytes > 0 ? tdpy_text(info.text) : PyLong_FromUnsignedLongLong(info.number);
+	return Py_BuildValue("NOOnK", name, info.start ? Py_True : Py_False, info.end ? Py_True : Py_False,
+	                     (Py_ssize_t)info.seat, (unsigned long long)info.generation);
+}
+
 static PyObject *usage(tdpy_job *self, PyObject *Py_UNUSED(none)) {
 	td_stub_usage figures = td_stub_get_usage(self->server->stub);
 	return Py_BuildValue("nnK", (Py_ssize_t)figures.budget_bytes, (Py_ssize_t)figures.used_bytes,
@@ -275,6 +285,11 @@ static PyObject *requeue(tdpy_job *self, PyObject *Py_UNUSED(none)) {
 	Py_RETURN_NONE;
 }
 
+static PyObject *reschedule(tdpy_job *self, PyObject *Py_UNUSED(none)) {
+	td_job_reschedule(self->job);
+	Py_RETURN_NONE;
+}
+
 static PyObject *set_aside(tdpy_job *self, PyObject *Py_UNUSED(none)) {
 	td_job_set_aside(self->job);
 	Py_RETURN_NONE;
@@ -289,6 +304,7 @@ static PyMethodDef job_methods[] = {
 	{"deadline_ns", (PyCFunction)deadline_ns, METH_NOARGS, NULL},
 	{"serial", (PyCFunction)serial, METH_NOARGS, NULL},
 	{"caller", (PyCFunction)caller, METH_NOARGS, NULL},
+	{"sequence", (PyCFunction)sequence, METH_NOARGS, NULL},
 	{"usage", (PyCFunction)usage, METH_NOARGS, NULL},
 	{"why_cancelled", (PyCFunction)why_cancelled, METH_NOARGS, NULL},
 	TDPY_FAST("empty", empty),
@@ -298,6 +314,7 @@ static PyMethodDef job_methods[] = {
 	{"report", (PyCFunction)report, METH_VARARGS, NULL},
 	{"await_reader", (PyCFunction)await_reader, METH_O, NULL},
 	{"requeue", (PyCFunction)requeue, METH_NOARGS, NULL},
+	{"reschedule", (PyCFunction)reschedule, METH_NOARGS, NULL},
 	{"set_aside", (PyCFunction)set_aside, METH_NOARGS, NULL},
 	{NULL, NULL, 0, NULL},
 };

@@ -181,6 +181,7 @@ typedef struct tdpy_server {
 	tdpy_names input_names;
 	td_access access; // to inputs
 	size_t batch_capacity;
+	bool resumes; // a job may come back
 } tdpy_server;
 
 PyObject *tdpy_open_server(PyObject *module, PyObject *args, PyObject *keywords);

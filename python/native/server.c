@@ -91,25 +91,70 @@ static bool read_declaration(tdpy_server *self, PyObject *fields) {
 	       read_specs(self, outputs, &declaration->outputs, &declaration->output_count);
 }
 
+static bool read_limits(PyObject *fields, td_level_policy *limits) {
+	unsigned long long level, max_calls;
+	long long max_wait_ns;
+	int caller_timeouts, delay;
+	if (!PyArg_ParseTuple(fields, "KKLpp", &level, &max_calls, &max_wait_ns, &caller_timeouts, &delay)) {
+		return false;
+	}
+	*limits = (td_level_policy){level, (size_t)max_calls, max_wait_ns, caller_timeouts, delay};
+	return true;
+}
+
+static bool read_levels(tdpy_server *self, PyObject *tuple, td_queue_policy *policy) {
+	Py_ssize_t size = PyTuple_Size(tuple);
+	td_level_policy *levels = size < 0 ? NULL : allocate(self, size, sizeof *levels);
+	for (Py_ssize_t i = 0; levels != NULL && i < size; i++) {
+		if (!read_limits(PyTuple_GetItem(tuple, i), &levels[i])) {
+			return false;
+		}
+	}
+	policy->level_policies = levels;
+	policy->level_policy_count = (size_t)size;
+	return levels != NULL;
+}
+
+static bool read_sequences(PyObject *fields, td_sequence_policy *policy) {
+	Py_ssize_t seats;
+	long long max_idle_ns;
+	double least_utilization;
+	int direct, iterative;
+	if (!PyArg_ParseTuple(fields, "nLpdp", &seats, &max_idle_ns, &direct, &least_utilization, &iterative)) {
+		return false;
+	}
+	*policy = (td_sequence_policy){(size_t)seats, max_idle_ns, direct, least_utilization, iterative};
+	return true;
+}
+
+// The fields are those of QueuePolicy, in tensorduct/_serving/policies.py.
 static bool read_policy(tdpy_server *self, PyObject *fields, td_queue_policy *policy) {
-	long long max_batch_rows, batch_delay_ns, max_wait_ns;
-	int batches, caller_timeouts;
-	PyObject *preferred_rows, *ragged_inputs;
-	Py_ssize_t max_calls;
-	if (!PyArg_ParseTuple(fields, "LpLOOnLp", &max_batch_rows, &batches, &batch_delay_ns, &preferred_rows,
-	                      &ragged_inputs, &max_calls, &max_wait_ns, &caller_timeouts)) {
+	long long max_batch_rows, batch_delay_ns;
+	unsigned long long priority_levels, default_priority;
+	int batches, preserve_ordering;
+	PyObject *preferred_rows, *ragged_inputs, *default_limits, *levels, *sequences;
+	td_level_policy limits;
+	if (!PyArg_ParseTuple(fields, "LpLOOOKKOpO", &max_batch_rows, &batches, &batch_delay_ns, &preferred_rows,
+	                      &ragged_inputs, &default_limits, &priority_levels, &default_priority, &levels,
+	                      &preserve_ordering, &sequences) ||
+	    !read_limits(default_limits, &limits)) {
 		return false;
 	}
 	*policy = (td_queue_policy){
 		.max_batch_rows = max_batch_rows,
 		.batches = batches,
 		.batch_delay_ns = batch_delay_ns,
-		.max_calls = (size_t)max_calls,
-		.max_wait_ns = max_wait_ns,
-		.caller_timeouts = caller_timeouts,
+		.max_calls = limits.max_calls,
+		.max_wait_ns = limits.max_wait_ns,
+		.caller_timeouts = limits.caller_timeouts,
+		.delay = limits.delay,
+		.priority_levels = priority_levels,
+		.default_priority = default_priority,
+		.preserve_ordering = preserve_ordering,
 	};
 	return read_numbers(self, preferred_rows, &policy->preferred_rows, &policy->preferred_count) &&
-	       read_names(self, ragged_inputs, &policy->ragged_inputs, &policy->ragged_count);
+	       read_names(self, ragged_inputs, &policy->ragged_inputs, &policy->ragged_count) &&
+	       read_levels(self, levels, policy) && read_sequences(sequences, &policy->sequences);
 }
 
 static bool start(tdpy_server *self, PyObject *args, PyObject *keywords) {
@@ -138,6 +183,7 @@ static bool start(tdpy_server *self, PyObject *args, PyObject *keywords) {
 	options.interruptible = true;
 	self->log = Py_NewRef(log);
 	self->access = read_only_inputs ? TD_READ : TD_WRITE;
+	self->resumes = options.queue.sequences.iterative || (streams_take_turns && self->declaration.decoupled);
 	int64_t most_calls = options.queue.batches ? options.queue.max_batch_rows : 1;
 	self->batch_capacity = most_calls < MOST_BATCH_CALLS ? (size_t)most_calls : MOST_BATCH_CALLS;
 	td_status status = td_stub_open(&self->declaration, &options, &self->stub);
@@ -194,31 +240,29 @@ static Py_ssize_t await_jobs(tdpy_server *self, td_job **jobs, size_t capacity) 
 	return (Py_ssize_t)count;
 }
 
+// A job that has come back has an object already, which Python finds by the serial.
+static PyObject *object_of(tdpy_server *self, td_job *job) {
+	td_job_info info = self->resumes ? td_job_get_info(job) : (td_job_info){0};
+	return info.resumed ? PyLong_FromUnsignedLongLong(info.serial) : tdpy_job_new(self, job);
+}
+
 static PyObject *next(tdpy_server *self, PyObject *Py_UNUSED(none)) {
 	td_job *job;
 	Py_ssize_t count = await_jobs(self, &job, 1);
 	if (count <= 0) {
 		return count == 0 ? Py_NewRef(Py_None) : NULL;
 	}
-	if (self->declaration.decoupled) {
-		td_job_info info = td_job_get_info(job);
-		if (info.resumed) {
-			return PyLong_FromUnsignedLongLong(info.serial);
-		}
-	}
-	return tdpy_job_new(self, job);
+	return object_of(self, job);
 }
 
 // Takes over the jobs, even if it fails.
 static PyObject *list_of(tdpy_server *self, td_job **jobs, Py_ssize_t count) {
 	PyObject *list = PyList_New(count);
 	for (Py_ssize_t i = 0; i < count; i++) {
+		PyObject *job = object_of(self, jobs[i]);
 		if (list == NULL) {
-			td_job_free(jobs[i]);
-			continue;
-		}
-		PyObject *job = tdpy_job_new(self, jobs[i]);
-		if (job == NULL || PyList_SetItem(list, i, job) != 0) {
+			Py_XDECREF(job);
+		} else if (job == NULL || PyList_SetItem(list, i, job) != 0) {
 			Py_CLEAR(list);
 		}
 	}

@@ -121,20 +121,20 @@ def open_server(
     budget_bytes: int,
     drain_ns: int,
     log: Callable[[str], object],
-    queue: tuple[int, bool, int, tuple[int, ...], tuple[str, ...], int, int, bool] | None = None,
+    queue: tuple[Any, ...] | None = None,
     lenient_outputs: bool = False,
     read_only_inputs: bool = False,
     streams_take_turns: bool = False,
 ) -> Server:
-    """`queue` has the fields of td_queue_policy. The threads that wait for jobs pass each notice to `log`."""
+    """`queue` is a `QueuePolicy`. The threads that wait for jobs pass each notice to `log`."""
 
 @final
 class Server:
     def next(self) -> Job | int | None:
-        """Returns a new job, or the serial of a job that was requeued, or None once the stub has stopped."""
+        """Returns a new job, or the serial of a job that has come back, or None once the stub has stopped."""
 
-    def next_batch(self) -> list[Job]:
-        """Returns no jobs once the stub has stopped. It is for a stub that requeues none."""
+    def next_batch(self) -> list[Job | int]:
+        """Returns no jobs once the stub has stopped."""
 
     def stop(self) -> None: ...
     def close(self) -> None: ...
@@ -163,6 +163,9 @@ class Job:
     def deadline_ns(self) -> int: ...
     def serial(self) -> int: ...
     def caller(self) -> int: ...
+    def sequence(self) -> tuple[int | str, bool, bool, int, int]:
+        """Returns the id, start, end, seat and generation of td_sequence_info."""
+
     def usage(self) -> tuple[int, int, int]:
         """Returns the stub's budget, the bytes of it in use, and how many callers the stub has ever had."""
 
@@ -178,6 +181,7 @@ class Job:
     def report(self, code: int, message: bytes, /) -> bool: ...
     def await_reader(self, backlog_bytes: int, /) -> None: ...
     def requeue(self) -> None: ...
+    def reschedule(self) -> None: ...
     def set_aside(self) -> None: ...
 
 @final

@@ -133,5 +133,23 @@ def count(x, call):
         kept[:] = [other for other in kept if other is not sent]
 
 
+@td.model(inputs={"x": BYTE_VECTOR}, outputs={"seen": BYTE_VECTOR}, max_sequences=2)
+def history(x, call):
+    """Returns all that its sequence has been sent."""
+    sequence = call.sequence
+    call.response_params.update(id=sequence.id, start=sequence.start, end=sequence.end, pid=os.getpid())
+    seen = sequence.state.setdefault("seen", [])
+    seen.extend(x)
+    return np.uint8(seen)
+
+
+@td.model(inputs={"x": BYTE_VECTOR}, outputs={"n": np.int64}, max_sequences=4, max_idle=0.2)
+def numbering(x, call):
+    """Numbers the elements of its sequence, one in each response."""
+    for _ in x:
+        call.sequence.state["n"] = call.sequence.state.get("n", 0) + 1
+        yield call.sequence.state["n"]
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]].serve(budget=int(sys.argv[2]) if sys.argv[2:] else None)

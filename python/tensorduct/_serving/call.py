@@ -6,6 +6,7 @@ from typing import Any
 from .. import _core
 from .._base.settings import Param
 from .._values.datatypes import Array
+from .seats import SequenceCall
 
 
 class Call:
@@ -13,6 +14,9 @@ class Call:
 
     _job: _core.Job  # which is set once the call has come
     _params: dict[str, Param] | None = None  # until the model asks
+
+    sequence: SequenceCall | None = None
+    """The call's `id`, `start`, `end` and `state`, if the model has declared `max_sequences`."""
 
     def __init__(self) -> None:
         self._response_params: dict[str, Param] = {}

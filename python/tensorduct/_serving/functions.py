@@ -10,6 +10,8 @@ from .._base.settings import Path
 from .._values.spec import Schema
 from .call import Call
 from .instance import running, stopping_at
+from .policies import QueuePolicy, SequencePolicy
+from .seats import Seats
 
 _DRAIN_SECONDS = 5.0
 _END = object()
@@ -27,10 +29,14 @@ class FunctionServer:
     holds up nobody.
     """
 
-    def __init__(self, schema: Schema, function: Callable[..., Any], takes_call: bool) -> None:
+    def __init__(
+        self, schema: Schema, function: Callable[..., Any], takes_call: bool, sequences: SequencePolicy
+    ) -> None:
         self._schema = schema
         self._function = function
         self._takes_call = takes_call
+        self._queue = QueuePolicy(sequences=sequences)
+        self._seats = Seats() if sequences.seats else None
         self._names = list(schema.outputs)
         self._streams: dict[int, _Stream] = {}  # by their jobs' serials
 
@@ -38,7 +44,9 @@ class FunctionServer:
         run = self._step if self._schema.decoupled else self._answer
         try:
             with (
-                running(self._schema, socket, budget, _DRAIN_SECONDS, streams_take_turns=True) as server,
+                running(
+                    self._schema, socket, budget, _DRAIN_SECONDS, queue=self._queue, streams_take_turns=True
+                ) as server,
                 stopping_at(stop, server),
             ):
                 while run(server):
@@ -55,6 +63,8 @@ class FunctionServer:
         if job is None:
             return False
         call._job = job
+        if self._seats is not None:
+            _, call.sequence = self._seats.enter(job)
         try:
             job.answer(self._function, arguments, as_outputs, call._response_params)
             return True
@@ -73,6 +83,8 @@ class FunctionServer:
         else:
             call, serial = Call(), job.serial()
             call._job = job
+            if self._seats is not None:
+                _, call.sequence = self._seats.enter(job)
         failure: Error | None = call._job.why_cancelled()
         try:
             if failure is None and self._send_next(call, serial):

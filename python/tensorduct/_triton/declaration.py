@@ -25,6 +25,7 @@ class Declaration:
     def __init__(self, config: dict[str, Any]) -> None:
         self.max_batch_size: int = config["max_batch_size"]
         self.decoupled = bool(config.get("model_transaction_policy", {}).get("decoupled"))
+        self.iterative = bool(config.get("sequence_batching", {}).get("iterative_sequence"))
         self._batched = int(self.max_batch_size > 0)
 
         def specs(tensors: list[dict[str, Any]]) -> dict[str, Spec]:

@@ -1,12 +1,13 @@
 """The way back from a request to whoever made it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from typing import Literal, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
 
 from .. import _core
 from .._base.errors import Error
 from .._base.settings import Param
+from .._values.datatypes import Array
 from .declaration import Declaration
 from .messages import InferenceResponse
 from .tensors import TritonModelException
@@ -39,6 +40,15 @@ class Exchange(ABC):
     def report(self, error: Error) -> None:
         """Delivers a stream's error response, which ends the call only for a caller that cannot take it otherwise."""
         self.deliver(error, True)
+
+    def reschedule(self, wanted: bool) -> None:
+        """Says whether the request is to run again, once `execute` has returned."""
+        if wanted:
+            raise TritonModelException("rescheduling needs sequence_batching with iterative_sequence")
+
+    def empty(self, shape: Sequence[int], dtype: Any) -> Array | None:
+        """Returns an array that can be sent with no copy, if there is a caller to send it to."""
+        return None
 
     def params(self) -> Mapping[str, Param]:
         return {}
@@ -75,6 +85,9 @@ class CallExchange(Exchange):
 
     def wanted(self) -> Iterable[str]:
         return filter(self.job.wants, self._declaration.schema.outputs)
+
+    def empty(self, shape: Sequence[int], dtype: Any) -> Array | None:
+        return self.job.empty(shape, dtype)
 
     def params(self) -> Mapping[str, Param]:
         if self._params is None:

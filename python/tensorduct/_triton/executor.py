@@ -94,7 +94,9 @@ class Executor:
             responses = self._model.execute(requests)
         if self._loop is not None and inspect.iscoroutine(responses):
             future = late("asyncio").run_coroutine_threadsafe(self._guarded(responses, exchanges), self._loop)
-            responses = None if self._declaration.decoupled else future.result()
+            # Only once `execute` has returned is it known which requests are rescheduled.
+            goes_on = self._declaration.decoupled and not self._declaration.iterative
+            responses = None if goes_on else future.result()
         if responses is None:
             return []
         self._check_result(responses, exchanges)

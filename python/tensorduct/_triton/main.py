@@ -19,6 +19,7 @@ from .._base import settings
 from .._base.errors import Error, log
 from .._serving.sigterm import on_sigterm
 from . import bls, logs, utils
+from .added_inputs import AddedInputs
 from .config import ModelConfig
 from .daemon import connect
 from .declaration import Declaration
@@ -90,6 +91,7 @@ def _serve(
 ) -> None:
     config, instance = job["config"], job["instance"]
     declaration = Declaration(config)
+    added = AddedInputs(config, job["directory"])
     bls.own_names = {(config["name"], version): declaration.decoupled for version in job["sole_versions"] or ()}
     if hasattr(model, "initialize"):
         model.initialize(
@@ -105,7 +107,7 @@ def _serve(
         )
     executor = Executor(model, declaration, instance["Name"])
     try:
-        warm_up(config["model_warmup"], job["directory"], declaration, executor)
+        warm_up(config["model_warmup"], job["directory"], declaration, added, executor)
         restore_settings()
         answer(loaded=True, has_is_ready=executor.has_readiness())
         if executor.has_readiness():
@@ -118,7 +120,7 @@ def _serve(
         else:
             with open_server(config, declaration, job["strict_outputs"], job["drain_seconds"]) as server:
                 _on_stop_request(daemon, server.stop)
-                serve(server, declaration, executor)
+                serve(server, config, declaration, added, executor)
     finally:
         executor.finalize()
 

@@ -11,6 +11,7 @@ from .messages import InferenceResponse, checked
 from .tensors import Tensor, TritonModelException
 
 COMPLETE_FINAL = 1
+_RELEASE_ALL, _RELEASE_RESCHEDULE = 1, 2
 _RESERVED = {"sequence_id", "sequence_start", "sequence_end", "priority", "timeout", "headers", "binary_data_output"}
 
 
@@ -127,8 +128,11 @@ class InferenceRequest:
         return InferenceResponseSender(self._exchange)
 
     def set_release_flags(self, flags: Integer) -> None:
-        if integer(flags, "flags") != 1:
-            raise TritonModelException("rescheduling needs sequence batching, which is not supported")
+        release = integer(flags, "flags")
+        if release not in (_RELEASE_ALL, _RELEASE_RESCHEDULE):
+            raise TritonModelException("the flags must be TRITONSERVER_REQUEST_RELEASE_ALL or _RESCHEDULE")
+        if not isinstance(self._exchange, Outgoing):
+            self._exchange.reschedule(release == _RELEASE_RESCHEDULE)
 
 
 def _correlation_id(value: Integer | Text) -> int | str:

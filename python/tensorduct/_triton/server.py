@@ -1,44 +1,17 @@
 """Feeds a Triton model its batches, which the C library's queue forms."""
 
 import contextlib
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import _core
 from .._base.errors import Error
-from .._base.settings import FOREVER
 from .._serving.instance import running
+from .added_inputs import AddedInputs
 from .declaration import Declaration
 from .exchange import CallExchange, Exchange
 from .executor import Executor
-
-
-class _QueuePolicy(NamedTuple):
-    """The fields of td_queue_policy."""
-
-    max_batch_rows: int
-    batches: bool
-    batch_delay_ns: int
-    preferred_rows: tuple[int, ...]
-    ragged_inputs: tuple[str, ...]
-    max_calls: int
-    max_wait_ns: int
-    caller_timeouts: bool
-
-
-def _policy_of(config: dict[str, Any]) -> _QueuePolicy:
-    batching = config.get("dynamic_batching") or {}
-    limits = batching.get("default_queue_policy", {})
-    rejects = limits.get("timeout_action") == "REJECT"
-    return _QueuePolicy(
-        max_batch_rows=config["max_batch_size"],
-        batches=config.get("dynamic_batching") is not None and config["max_batch_size"] > 0,
-        batch_delay_ns=min(1000 * batching.get("max_queue_delay_microseconds", 0), FOREVER),
-        preferred_rows=tuple(batching.get("preferred_batch_size") or ()),
-        ragged_inputs=tuple(tensor["name"] for tensor in config["input"] if tensor["allow_ragged_batch"]),
-        max_calls=limits.get("max_queue_size", 0),
-        max_wait_ns=min(1000 * limits["default_timeout_microseconds"], FOREVER) if rejects else 0,
-        caller_timeouts=rejects and limits["allow_timeout_override"],
-    )
+from .scheduling import policy_of
+from .sequences import SequenceRunner
 
 
 def open_server(
@@ -49,18 +22,26 @@ def open_server(
         None,
         None,
         drain_seconds,
-        queue=_policy_of(config),
+        queue=policy_of(config),
         lenient_outputs=not strict_outputs,
         read_only_inputs=declaration.read_only_inputs,
     )
 
 
-def serve(server: _core.Server, declaration: Declaration, executor: Executor) -> None:
-    while _run(server.next_batch(), declaration, executor):
-        pass
+def serve(
+    server: _core.Server, config: dict[str, Any], declaration: Declaration, added: AddedInputs, executor: Executor
+) -> None:
+    sequences = policy_of(config).sequences
+    if sequences.seats:
+        runner = SequenceRunner(sequences, declaration, added, executor)
+        while runner.run(server.next_batch()):
+            pass
+    else:
+        while _run(server.next_batch(), declaration, executor):
+            pass
 
 
-def _run(batch: list[_core.Job], declaration: Declaration, executor: Executor) -> bool:
+def _run(batch: list[Any], declaration: Declaration, executor: Executor) -> bool:
     """Reports whether there was a batch. Once it returns, only the model can be holding a job."""
     exchanges: list[Exchange] = []
     inputs = []

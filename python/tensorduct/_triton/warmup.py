@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from .._base.errors import Error, invalid, log
-from .._values.arrays import decode_strings
-from .._values.datatypes import BYTES, NAMES, Array, dtype_of, parse_datatype
-from .._values.spec import Schema, Spec, show_shape
+from .._values.arrays import decode_raw, zeros
+from .._values.datatypes import BYTES, Array, dtype_of, parse_datatype
+from .._values.spec import Schema, Spec, check_form
+from .added_inputs import AddedInputs
 from .declaration import Declaration, datatype_of
 from .exchange import Exchange, Prepared
 from .executor import Executor
@@ -28,10 +29,18 @@ class _WarmupExchange(Exchange):
     def __init__(self, declaration: Declaration, outcome: _Outcome) -> None:
         self.decoupled = declaration.decoupled
         self._outputs = declaration.schema.outputs
+        self._iterative = declaration.iterative
         self._outcome = outcome
 
     def wanted(self) -> Iterable[str]:
         return self._outputs
+
+    def reschedule(self, wanted: bool) -> None:
+        """A sample gets one pass, since made-up inputs might never come to an end."""
+        if not self._iterative:
+            super().reschedule(wanted)
+        elif wanted:
+            self._outcome.done.set()
 
     def prepare(self, response: InferenceResponse) -> Prepared:
         return "discarded" if response._error is None else response._error._error()
@@ -43,27 +52,36 @@ class _WarmupExchange(Exchange):
             self._outcome.done.set()
 
     def __del__(self) -> None:
-        self.deliver(invalid("the model dropped the request without a response or its final flag"), True)
+        if not self._outcome.done.is_set():
+            self.deliver(invalid("the model dropped the request without a response or its final flag"), True)
 
 
-def warm_up(samples: list[dict[str, Any]], directory: str, declaration: Declaration, executor: Executor) -> None:
+def warm_up(
+    samples: list[dict[str, Any]], directory: str, declaration: Declaration, added: AddedInputs, executor: Executor
+) -> None:
     for sample in samples:
         log.debug("running the warm-up sample %r", sample["name"])
         try:
             for _ in range(max(sample["count"], 1)):
-                _run(sample, directory, declaration, executor)
+                _run(sample, directory, declaration, added, executor)
         except (Error, OSError) as error:
             raise invalid(f"model_warmup {sample['name']!r}: {error}") from None
 
 
-def _run(sample: dict[str, Any], directory: str, declaration: Declaration, executor: Executor) -> None:
-    """A batch is that many requests of one row each."""
+def _run(
+    sample: dict[str, Any], directory: str, declaration: Declaration, added: AddedInputs, executor: Executor
+) -> None:
+    """A batch is that many requests of one row each. Each is a whole sequence, unless the sample gives controls."""
     if sample["batch_size"] > (most := max(declaration.max_batch_size, 1)):
         raise invalid(f"batch_size is {sample['batch_size']}, above {most}")
-    _check_names(declaration.schema, sample["inputs"])
+    specs = declaration.schema.inputs | added.specs
+    _check_names(declaration.schema, sample["inputs"].keys() - added.specs.keys())
+    rows = (1,) * (declaration.max_batch_size > 0)
     outcomes = [_Outcome() for _ in range(sample["batch_size"])]
     inputs = [
-        {name: _array(name, source, directory, declaration) for name, source in sample["inputs"].items()}
+        added.controls(0, start=True, end=True, ready=True)
+        | added.states({})
+        | {name: _array(name, source, specs[name], rows, directory) for name, source in sample["inputs"].items()}
         for _ in outcomes
     ]
     if outcomes:
@@ -75,7 +93,7 @@ def _run(sample: dict[str, Any], directory: str, declaration: Declaration, execu
 
 
 def _check_names(schema: Schema, names: Collection[str]) -> None:
-    for name in names:
+    for name in sorted(names):
         if name not in schema.inputs:
             raise invalid(f"model {schema.name!r} has no input {name!r}; its inputs are {list(schema.inputs)}")
     missing = sorted(name for name, spec in schema.inputs.items() if not spec.optional and name not in names)
@@ -83,46 +101,21 @@ def _check_names(schema: Schema, names: Collection[str]) -> None:
         raise invalid(f"model {schema.name!r} needs the inputs {missing}, which were not given")
 
 
-def _check_form(spec: Spec, code: int, shape: tuple[int, ...]) -> None:
-    declared = spec.shape or ()  # a config states every rank
-    if NAMES[code] != spec.datatype:
-        raise invalid(f"datatype is {NAMES[code]}, but the model declares {spec.datatype}")
-    if len(declared) != len(shape) or any(want not in (-1, dim) for want, dim in zip(declared, shape, strict=True)):
-        raise invalid(f"shape is {show_shape(shape)}, but the model declares {show_shape(declared)}")
-
-
-def _array(name: str, source: dict[str, Any], directory: str, declaration: Declaration) -> Array:
-    code, shape = (
-        parse_datatype(datatype_of(source["data_type"])),
-        (*[1] * (declaration.max_batch_size > 0), *source["dims"]),
-    )
-    dtype, count = dtype_of(code), math.prod(shape)
+def _array(name: str, source: dict[str, Any], spec: Spec, rows: tuple[int, ...], directory: str) -> Array:
+    code, shape = parse_datatype(datatype_of(source["data_type"])), (*rows, *source["dims"])
     try:
         if min(shape, default=0) < 0:
             raise invalid("its dims must all be given")
-        _check_form(declaration.schema.inputs[name], code, shape)
+        check_form(spec, code, shape)
         if "input_data_file" in source:
             with open(os.path.join(directory, "warmup", source["input_data_file"]), "rb") as file:
-                data = file.read()
-            if code == BYTES:
-                return decode_strings(data, shape)
-            if len(data) < count * dtype.itemsize:
-                raise invalid(f"its file has {len(data)} bytes, fewer than {count * dtype.itemsize}")
-            return (
-                np.frombuffer(data, f"<u{dtype.itemsize}", count)
-                .astype(f"u{dtype.itemsize}")
-                .view(dtype)
-                .reshape(shape)
-            )
+                return decode_raw(file.read(), code, shape)
     except Error as error:
         raise invalid(f"input {name!r}: {error}") from None
-    if code == BYTES:
-        return np.full(shape, b"", object)
-    if not source.get("random_data"):
-        return np.zeros(shape, dtype)
+    if code == BYTES or not source.get("random_data"):
+        return zeros(code, shape)
+    dtype = dtype_of(code)
+    size = math.prod(shape) * dtype.itemsize
     return (
-        np.random.default_rng()
-        .integers(0, 2 if dtype.kind == "b" else 256, count * dtype.itemsize, np.uint8)
-        .view(dtype)
-        .reshape(shape)
+        np.random.default_rng().integers(0, 2 if dtype.kind == "b" else 256, size, np.uint8).view(dtype).reshape(shape)
     )

@@ -77,6 +77,21 @@ def _numbers(value: Any, code: int) -> Array:
     return exact.astype(dtype)
 
 
+def zeros(code: int, shape: tuple[int, ...]) -> Array:
+    """For BYTES, the elements are empty."""
+    return np.full(shape, b"", object) if code == BYTES else np.zeros(shape, dtype_of(code))
+
+
+def decode_raw(data: bytes, code: int, shape: tuple[int, ...]) -> Array:
+    """Reads a file's little-endian elements. Bytes after the last number are ignored."""
+    if code == BYTES:
+        return decode_strings(data, shape)
+    dtype, count = dtype_of(code), math.prod(shape)
+    if len(data) < count * dtype.itemsize:
+        raise invalid(f"its file has {len(data)} bytes, fewer than {count * dtype.itemsize}")
+    return np.frombuffer(data, f"<u{dtype.itemsize}", count).astype(f"u{dtype.itemsize}").view(dtype).reshape(shape)
+
+
 def encode_strings(array: Array) -> bytes:
     """Returns a BYTES payload. `str` elements become UTF-8."""
     parts = []

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from .._base.errors import invalid
 from .datatypes import NAMES, parse_datatype
 
 Fields: TypeAlias = tuple[str, int, tuple[int, ...] | None, bool]  # a named `Spec`, as the C library has it
@@ -30,6 +31,15 @@ class Spec:
 
 def show_shape(shape: Iterable[int]) -> str:
     return f"[{','.join(map(str, shape))}]"
+
+
+def check_form(spec: Spec, code: int, shape: tuple[int, ...]) -> None:
+    """Checks a tensor that does not pass through the C library."""
+    if NAMES[code] != spec.datatype:
+        raise invalid(f"datatype is {NAMES[code]}, but the model declares {spec.datatype}")
+    declared = shape if spec.shape is None else spec.shape
+    if len(declared) != len(shape) or any(want not in (-1, dim) for want, dim in zip(declared, shape, strict=True)):
+        raise invalid(f"shape is {show_shape(shape)}, but the model declares {show_shape(declared)}")
 
 
 def specs_from(fields: Iterable[Fields]) -> dict[str, Spec]:
