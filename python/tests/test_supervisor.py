@@ -108,7 +108,7 @@ def test_no_stub_outlives_a_killed_daemon(repository):
         ),
         ("print('last words'); os._exit(0)", VECTORS, ["exited with code 0 while loading", "last words"]),
         ("", VECTORS + "max_batch_sise: 1", ["config.pbtxt", "line 2", "max_batch_sise"]),
-        ("", VECTORS + "sequence_batching {}", ["sequence_batching is not supported"]),
+        ("", VECTORS + "batch_input {}", ["batch_input is not supported"]),
         ("", None, ["no input or output"]),
         ("", VECTORS + 'model_warmup { name: "w" batch_size: 1 }', ["model_warmup 'w'", "['x']"]),
     ],
@@ -226,7 +226,7 @@ def test_check_lists_everything_in_one_pass(repository):
     (repository.add("needy", "import helper, no_such_package") / "helper.py").write_text(
         "from nor_this.part import name"
     )
-    repository.add("onnx", config='backend: "onnxruntime" sequence_batching {}')
+    repository.add("onnx", config='backend: "onnxruntime" batch_input {}')
     result = subprocess.run(repository.command("check"), capture_output=True, text=True)
     assert result.returncode == 1
     assert result.stdout.splitlines() == [
@@ -237,7 +237,7 @@ def test_check_lists_everything_in_one_pass(repository):
         "onnx: would fail to load",
         '  error: backend or platform "onnxruntime" is not supported, '
         'only the backends "python" and "executable", and ensembles',
-        "  error: sequence_batching is not supported",
+        "  error: batch_input is not supported",
     ]
 
 
