@@ -10,6 +10,9 @@
 enum { SAMPLE_EVERY = 31 };
 #define QUICK_CALL (20 * TDI_MICROSECOND)
 
+// A call may itself be what ends its links, as when the stub cannot map its segment.
+enum { MAX_RESCUES = 8 };
+
 static void count_in_flight(tdi_conn *conn, int delta) {
 	conn->in_flight += (size_t)delta;
 	tdi_count(&conn->link->row[TDI_ROW_IN_FLIGHT], delta);
@@ -296,8 +299,10 @@ static void rescue(void *owner, const tdi_failure *cause) {
 	td_call *unstarted[TDI_MAX_CALLS];
 	size_t count = 0;
 	for (size_t i = 0; i < conn->slot_count; i++) {
-		if (conn->slots[i].call != NULL && tdi_link_peer_turn(conn->link, i) != conn->slots[i].turn) {
-			unstarted[count++] = conn->slots[i].call;
+		td_call *call = conn->slots[i].call;
+		if (call != NULL && call->rescues < MAX_RESCUES && tdi_link_peer_turn(conn->link, i) != conn->slots[i].turn) {
+			call->rescues++;
+			unstarted[count++] = call;
 		}
 	}
 	qsort(unstarted, count, sizeof *unstarted, by_order);

@@ -193,6 +193,7 @@ struct td_call {
 	size_t sent_bytes;
 	uint32_t credit; // responses that the stub may still send
 	uint32_t taken;  // responses read since the last credit
+	int rescues;     // from links that have ended
 	bool answered;   // a response has come
 };
 

@@ -95,15 +95,31 @@ static void expire_line(td_model *model, int64_t now) {
 	}
 }
 
+static void expire_at_deadline(td_call *call, int64_t now) {
+	if (now >= call->deadline) {
+		tdi_call_abort(call, TD_DEADLINE_EXCEEDED, "the call timed out");
+	} else {
+		tdi_timer_by(&call->model->review, call->deadline);
+	}
+}
+
+// For calls that have ended, and wait for earlier ones. The first in the list has not ended, and so stays.
+static void expire_out_of_turn(td_model *model, int64_t now) {
+	for (tdi_list *node = model->unfinished.previous; node != &model->unfinished;) {
+		td_call *call = TDI_OWNER(node, td_call, turn);
+		node = node->previous;
+		if (call->state == TDI_ENDED) {
+			expire_at_deadline(call, now);
+		}
+	}
+}
+
 static void expire_in_flight(td_model *model, int64_t now) {
 	TDI_EACH (node, &model->conns) {
 		tdi_conn *conn = TDI_OWNER(node, tdi_conn, node);
 		for (size_t i = 0; i < conn->slot_count; i++) {
-			td_call *call = conn->slots[i].call;
-			if (call != NULL && now >= call->deadline) {
-				tdi_call_abort(call, TD_DEADLINE_EXCEEDED, "the call timed out");
-			} else if (call != NULL) {
-				tdi_timer_by(&model->review, call->deadline);
+			if (conn->slots[i].call != NULL) {
+				expire_at_deadline(conn->slots[i].call, now);
 			}
 		}
 	}
@@ -113,4 +129,5 @@ void tdi_patience_review(td_model *model) {
 	int64_t now = tdi_now();
 	expire_line(model, now);
 	expire_in_flight(model, now);
+	expire_out_of_turn(model, now);
 }

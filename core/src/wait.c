@@ -1,6 +1,5 @@
 // How threads wait for records. endpoint.h describes the states.
 
-#include <errno.h>
 #include <linux/futex.h>
 #include <poll.h>
 #include <sched.h>
@@ -241,8 +240,8 @@ static int await_events(int epoll, struct epoll_event *events, int64_t span) {
 	return ready <= 0 ? ready : epoll_wait(epoll, events, TDI_EVENTS, 0);
 }
 
-// Blocks on the sockets, once, and serves them. It reports whether a signal's handler has run.
-static bool sleep_on_sockets(tdi_waiter *waiter, int64_t span) {
+// Blocks on the sockets, once, and serves them.
+static void sleep_on_sockets(tdi_waiter *waiter, int64_t span) {
 	tdi_endpoint *endpoint = waiter->endpoint;
 	endpoint->sleeper = waiter;
 	waiter->place = ON_SOCKETS;
@@ -251,7 +250,6 @@ static bool sleep_on_sockets(tdi_waiter *waiter, int64_t span) {
 	tdi_unlock();
 	struct epoll_event events[TDI_EVENTS];
 	int count = await_events(epoll, events, span);
-	bool interrupted = count < 0 && errno == EINTR;
 	tdi_lock();
 	if (waiter->place == ON_ITS_WAY) {
 		tdi_bell_silence(endpoint->bell);
@@ -261,25 +259,23 @@ static bool sleep_on_sockets(tdi_waiter *waiter, int64_t span) {
 	tdi_endpoint_tidy(endpoint);
 	tdi_endpoint_serve(endpoint, events, count);
 	tdi_run_chores();
-	return interrupted;
 }
 
-// Blocks until the waiter is roused. It reports whether a signal's handler has run.
-static bool park(tdi_waiter *waiter, int64_t span) {
+// Blocks until the waiter is roused, or a signal's handler has run.
+static void park(tdi_waiter *waiter, int64_t span) {
 	waiter->place = ON_FUTEX;
 	waiter->unparked = 0;
 	tdi_list_append(&waiter->endpoint->parked, &waiter->in_parked);
 	tdi_unlock();
 	struct timespec timeout = span_of(TDI_MIN(span, 3600 * TDI_SECOND)); // with none, SA_RESTART would hide a signal
-	bool interrupted =
-		syscall(SYS_futex, &waiter->unparked, FUTEX_WAIT_PRIVATE, 0, &timeout, NULL, 0) != 0 && errno == EINTR;
+	syscall(SYS_futex, &waiter->unparked, FUTEX_WAIT_PRIVATE, 0, &timeout, NULL, 0);
 	tdi_lock();
 	tdi_list_remove(&waiter->in_parked);
 	arrive(waiter);
-	return interrupted;
 }
 
-// Makes one step of a wait that has outlasted its first spin. It reports whether a signal's handler may have run.
+// Makes one step of a wait that has outlasted its first spin. It reports whether a signal's handler may have run,
+// which is so after any sleep: one that an event has ended does not tell of a signal that came with it.
 static bool wait_slowly(tdi_waiter *waiter, int64_t now, int64_t until) {
 	tdi_endpoint *endpoint = waiter->endpoint;
 	tdi_event *event = waiter->event;
@@ -302,7 +298,12 @@ static bool wait_slowly(tdi_waiter *waiter, int64_t now, int64_t until) {
 	}
 	int64_t span = until == TD_FOREVER ? TD_FOREVER : until - now;
 	bool reads = endpoint->state == TDI_ARMED && endpoint->sleeper == NULL;
-	return reads ? sleep_on_sockets(waiter, span) : park(waiter, span);
+	if (reads) {
+		sleep_on_sockets(waiter, span);
+	} else {
+		park(waiter, span);
+	}
+	return true;
 }
 
 // Decides who reads the links after a wait has ended.
