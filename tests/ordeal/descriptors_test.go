@@ -6,6 +6,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	controlpb "github.com/tensorduct/tensorduct/proto"
 )
 
 var namesDescriptors = regexp.MustCompile(`(?i)open files|descriptors`)
@@ -42,10 +44,16 @@ func TestRunningOutOfDescriptors(t *testing.T) {
 				backend.do(small)
 				restore := victim.starve(0)
 				backend.do(small)
-				if victim == w.daemon {
+				switch victim {
+				case w.daemon:
 					backend.do(large)
-				} else {
+				case backend:
 					require.Regexp(t, namesDescriptors, backend.try(large).Error)
+				case stub: // it loses the link, and the call, which has not started, waits for the next
+					waiting := backend.send(large)
+					stub.until("the link is gone", func(c *controlpb.Counters) bool { return len(c.GetLinks()) == 0 })
+					restore()
+					waiting.succeeds()
 				}
 				restore()
 				backend.do(large)

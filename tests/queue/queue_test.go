@@ -258,3 +258,15 @@ func callUntil(w *world, model handle, caller, window int, done <-chan struct{})
 		}
 	}
 }
+
+func TestAResponseThatIsHeldForItsTurnStillHasItsDeadline(t *testing.T) {
+	eachStub(t, "ordered", 2, func(w *world) {
+		model := w.open()
+		first := w.occupy(model, "first")
+		request := w.request("second", 1)
+		request.Timeout = 200 * time.Millisecond
+		w.send(model, request).fails(codes.DeadlineExceeded)
+		first.letThrough()
+		first.succeeds()
+	})
+}
