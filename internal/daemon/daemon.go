@@ -16,6 +16,7 @@ import (
 // Serve runs a daemon and its models until ctx ends or, with ExitOnError, a model
 // fails to load.
 func Serve(ctx context.Context, models []*repository.Model, options supervisor.Options, doors Doors, access ...control.ListenOption) error {
+	defer paceCollector()()
 	server, err := control.Listen(options.Socket, access...)
 	if err != nil {
 		return err
