@@ -14,7 +14,7 @@ import (
 )
 
 var extensions = []string{
-	"classification", "model_repository", "model_repository(unload_dependents)", "schedule_policy", "model_configuration",
+	"classification", "sequence", "model_repository", "model_repository(unload_dependents)", "schedule_policy", "model_configuration",
 	"system_shared_memory", "binary_tensor_data", "parameters", "statistics",
 }
 
