@@ -10,13 +10,15 @@ import (
 )
 
 const (
-	// leastSharedBytes take about as long to copy as a second thread takes to join in.
-	leastSharedBytes = 2 << 20
+	// leastSharedBytes outgrow the processor's caches. A smaller copy gains less from a second core
+	// than waking that core costs.
+	leastSharedBytes = 16 << 20
 	// mostHelpers and their caller are enough to fill a memory channel.
 	mostHelpers = 4
-	// A copy is shared out in steps. Their sizes are multiples of any element's.
-	leastStepBytes = 128 << 10
-	mostStepBytes  = 2 << 20
+	// A copy goes in steps, whose sizes are multiples of any element's. Go's copy goes round the
+	// caches from 2 MiB, which pays only if the whole is too large for them.
+	cachedStepBytes = 128 << 10
+	sharedStepBytes = 2 << 20
 )
 
 // transfer copies elements between this host's order and the given order. Either side may be in
@@ -27,11 +29,10 @@ func transfer(dst, src []byte, dataType tensor.DataType, order tensor.ByteOrder)
 		swappedWidth = dataType.Size()
 	}
 	if len(src) < leastSharedBytes {
-		return copyGuarded(dst, src, swappedWidth)
+		return copyGuarded(dst, src, swappedWidth, cachedStepBytes)
 	}
 	c := &sharedCopy{dst: dst, src: src, swappedWidth: swappedWidth}
-	c.stepBytes = min(max(len(src)/32/leastStepBytes, 1)*leastStepBytes, mostStepBytes)
-	c.steps.Add((len(src) + c.stepBytes - 1) / c.stepBytes)
+	c.steps.Add((len(src) + sharedStepBytes - 1) / sharedStepBytes)
 	// Go keeps the newest goroutine for this thread, so there is one helper more than there are other cores.
 	for range min(runtime.GOMAXPROCS(0), mostHelpers) {
 		go c.work()
@@ -48,7 +49,6 @@ func transfer(dst, src []byte, dataType tensor.DataType, order tensor.ByteOrder)
 type sharedCopy struct {
 	dst, src     []byte
 	swappedWidth int
-	stepBytes    int
 	takenBytes   atomic.Int64
 	steps        sync.WaitGroup
 	failure      atomic.Pointer[error]
@@ -57,24 +57,27 @@ type sharedCopy struct {
 // work touches no memory once every step is taken, so it may begin after the copy has ended.
 func (c *sharedCopy) work() {
 	for {
-		start := int(c.takenBytes.Add(int64(c.stepBytes))) - c.stepBytes
+		start := int(c.takenBytes.Add(sharedStepBytes)) - sharedStepBytes
 		if start >= len(c.src) {
 			return
 		}
-		end := min(start+c.stepBytes, len(c.src))
-		if err := copyGuarded(c.dst[start:end], c.src[start:end], c.swappedWidth); err != nil {
+		end := min(start+sharedStepBytes, len(c.src))
+		if err := copyGuarded(c.dst[start:end], c.src[start:end], c.swappedWidth, sharedStepBytes); err != nil {
 			c.failure.Store(new(err))
 		}
 		c.steps.Done()
 	}
 }
 
-func copyGuarded(dst, src []byte, swappedWidth int) error {
+func copyGuarded(dst, src []byte, swappedWidth, stepBytes int) error {
 	return shm.Guard(func() error {
-		if swappedWidth > 1 {
-			tensor.Swap(dst, src, swappedWidth)
-		} else {
-			copy(dst, src)
+		for start := 0; start < len(src); start += stepBytes {
+			end := min(start+stepBytes, len(src))
+			if swappedWidth > 1 {
+				tensor.Swap(dst[start:end], src[start:end], swappedWidth)
+			} else {
+				copy(dst[start:end], src[start:end])
+			}
 		}
 		return nil
 	})

@@ -15,7 +15,7 @@ import (
 )
 
 func TestACopyOfAnySizeMovesEveryElementAndNoMore(t *testing.T) {
-	for _, size := range []int{0, 8, leastSharedBytes - 8, leastSharedBytes, 9<<20 + 24} {
+	for _, size := range []int{0, 8, cachedStepBytes + 8, leastSharedBytes, leastSharedBytes + 24} {
 		src := make([]byte, size)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(src)
 		for _, order := range []tensor.ByteOrder{tensor.LittleEndian, tensor.BigEndian} {
@@ -32,7 +32,7 @@ func TestACopyOfAnySizeMovesEveryElementAndNoMore(t *testing.T) {
 }
 
 func TestASharedCopyIntoATruncatedFileFails(t *testing.T) {
-	const size = 8 * leastSharedBytes
+	const size = 2 * leastSharedBytes
 	file, err := os.Create(filepath.Join(t.TempDir(), "region"))
 	require.NoError(t, err)
 	defer file.Close()
