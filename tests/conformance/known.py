@@ -36,7 +36,7 @@ KNOWN: list[tuple[str, str, str, str, str]] = [
     ("stream-status", "bad stream with triton_grpc_error", "status", "'OK'", "'NOT_FOUND'"),
     ("health-bodies", r"(health|(ensemble )?ready of) .* \[http\]", "body", "absent", "{.*'(live|ready)': True}"),
     ("identity", "server metadata .*", r"body\.(name|version)", "'.+'", "'.+'"),
-    ("extensions", "server metadata .*", "body.extensions.(cuda_.*|logging|sequence|trace)", "True", "absent"),
+    ("extensions", "server metadata .*", "body.extensions.(cuda_.*|logging|trace)", "True", "absent"),
     ("extensions", "(trace|log) settings .*", "status", _OK, "501|'UNIMPLEMENTED'"),
     ("failed-calls", "statistics of fail .*", r"body.model_stats.0.inference_(count|stats\..*)", ".*", ".*"),
     ("failed-calls", "metrics", 'samples.nv_inference_(count|request_success){model="(fail|repeat)".*', ".*", ".*"),
