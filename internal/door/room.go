@@ -29,6 +29,7 @@ func (c *Call) admitInputs(ctx context.Context) error {
 	if sizeBytes <= SmallBytes {
 		return nil
 	}
+	c.door.NoteLarge()
 	ticket := &c.Pass.shared
 	if c.Spool != nil {
 		if ticket.TryUse(sizeBytes) {
