@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from . import control_cases, ensemble_cases, ensembles, inference_cases, models, servers, triton, wire
+from . import control_cases, ensemble_cases, ensembles, inference_cases, models, scheduling_cases, servers, triton, wire
 from .inference_cases import Case
 from .known import KNOWN
 
@@ -98,6 +98,7 @@ def main() -> int:
             [*inference_cases.cases(rng), *control_cases.cases()],
         ),
         Suite(ensembles.STEPS, ensembles.write, list(ensemble_cases.cases(rng))),
+        Suite({"vector": models.CONFIGS["vector"]}, scheduling_cases.write, list(scheduling_cases.cases())),
     ]
     for suite in suites:
         suite.cases = [case for case in suite.cases if re.search(args.only, case[0])]
