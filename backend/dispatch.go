@@ -161,12 +161,17 @@ func (k *conn) appeal() appeal {
 		return appeal{room: 1, burden: int64(k.load())}
 	}
 	table, row := k.link.PeerCounters()
+	// In this order a stale reading overstates the room. That costs a hand-back, where the opposite could split a batch.
+	room := int64(uint32(table.Room.Load()))
 	onTheWay := int64(uint32(k.sentSize - row.Received.Load()))
-	a := appeal{room: int64(uint32(table.Room.Load())) - onTheWay, burden: int64(k.load())}
-	if scheduling := &k.schema.Scheduling; scheduling.Sequences {
+	a := appeal{room: room - onTheWay}
+	switch scheduling := &k.schema.Scheduling; {
+	case scheduling.Sequences:
 		a.burden = -a.room
-	} else if scheduling.Batches {
+	case scheduling.Batches: // with no burden, so that every handle picks the same idle instance
 		a.gathering = onTheWay > 0 || table.Gathering.Load() != 0
+	default:
+		a.burden = int64(k.load())
 	}
 	return a
 }

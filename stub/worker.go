@@ -110,6 +110,9 @@ func (w *worker) runUnlocked(c *call) {
 // finish answers the call whose handler has ended, and reports whether the worker is still needed.
 func (w *worker) finish() (needed bool) {
 	s := w.server
+	if s.sharedLinks > 0 {
+		s.endpoint.Poller.Poll() // an offer that has come may be for an older call than any that is known
+	}
 	s.running--
 	s.endpoint.Table.Running.Add(-1)
 	w.call.countEnd(&w.tally)

@@ -82,6 +82,9 @@ func newStatusReport(before, now sample) statusReport {
 	})
 	r.Models = reportEach(now.GetModels(), func(m *controlpb.ModelStatus) modelReport {
 		report := newModelReport(m, figures)
+		for _, name := range append([]string{report.Name}, m.GetAliases()...) {
+			report.Queued = max(report.Queued, now.GetStatistics()[name].GetPending()) // with the calls that handles hold
+		}
 		for i, b := range now.GetBackends() {
 			if b.GetModel() == report.Name || slices.Contains(m.GetAliases(), b.GetModel()) {
 				report.addProcess(r.Backends[i].processReport)
