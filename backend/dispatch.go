@@ -25,46 +25,48 @@ func (m *Model) advance() {
 		return
 	}
 	m.sequences.advance()
-	m.sendLine()
+	obstacle := m.sendLine()
 	for m.sequences.changed { // a call that failed in the line may have left others to go on
 		m.sequences.advance()
-		m.sendLine()
+		obstacle = m.sendLine()
 	}
-	m.publishLine()
+	first := m.publishWords()
+	if first != nil && obstacle != planComing { // or else the call would go to whichever instance has its plan first
+		m.offer(first)
+	}
 	if k := m.lastResort; k != nil {
 		k.closeIfDone()
 	}
-	if m.waiting() > 0 && !m.reviewDue {
+	if !m.reviewDue && (m.waiting() > 0 || m.mayHaveSplitBatch()) {
 		m.reviewDue = true
 		time.AfterFunc(patience, m.review)
 	}
 }
 
-func (m *Model) sendLine() {
+// sendLine returns what came of the last call that it tried.
+func (m *Model) sendLine() (last attempt) {
 	for c := range m.line.all {
-		if !m.sendToBest(c) {
-			return
+		last = m.sendToBest(c)
+		if last == planComing || last == noRoom {
+			break
 		}
 	}
+	return last
 }
 
-// sendToBest sends a call of the line, or fails the call, or leaves it. It reports whether later calls may try.
-func (m *Model) sendToBest(c *call) (goOn bool) {
+// sendToBest sends a call of the line, or fails the call, or leaves it.
+func (m *Model) sendToBest(c *call) attempt {
 	var passed []*conn
-	for {
-		k := m.best(passed)
-		if k == nil {
-			return len(passed) > 0
+	for k := m.best(nil); k != nil; k = m.best(passed) {
+		if result := k.take(c); result != unable {
+			return result
 		}
-		switch k.take(c) {
-		case taken:
-			return true
-		case planComing:
-			return false
-		case unable:
-			passed = append(passed, k) // another instance beats waiting
-		}
+		passed = append(passed, k) // another instance beats waiting
 	}
+	if len(passed) > 0 {
+		return unable
+	}
+	return noRoom
 }
 
 // attempt is what came of giving a call to an instance.
@@ -74,6 +76,7 @@ const (
 	taken      attempt = iota // the call is in flight, or has failed
 	planComing                // in a moment
 	unable                    // the plan is overdue, or the link is full or closed
+	noRoom                    // in any instance
 )
 
 // take sends a call that waits in the handle.
@@ -195,11 +198,10 @@ func (m *Model) publishWords() (first *call) {
 	return first
 }
 
-// publishLine has the instances invite this handle when they have room.
-func (m *Model) publishLine() {
-	first := m.publishWords()
+// offer has the instances invite this handle when they have room.
+func (m *Model) offer(first *call) {
 	for _, k := range m.conns {
-		if first != nil && k.shared && !k.offered && k.canCarry(first) {
+		if k.shared && !k.offered && k.canCarry(first) {
 			k.offered = true
 			k.link.Notify(wire.Header{Kind: wire.KindOffer})
 		}
@@ -228,6 +230,30 @@ func (k *conn) answerInvitation(room uint64) {
 	m.advance()
 }
 
+// mayHaveSplitBatch reports whether the handle has calls in any but the first of several instances that form batches.
+func (m *Model) mayHaveSplitBatch() bool {
+	if len(m.conns) < 2 {
+		return false
+	}
+	scheduling := &m.conns[0].schema.Scheduling
+	return scheduling.Batches && !scheduling.Sequences &&
+		slices.ContainsFunc(m.conns[1:], func(k *conn) bool { return k.shared && k.inFlight > 0 })
+}
+
+// mergeBatches recalls the calls that wait for a fuller batch in one instance while an earlier instance gathers too.
+func (m *Model) mergeBatches() {
+	firstFound := false
+	for _, k := range m.conns {
+		if table, _ := k.link.PeerCounters(); !k.shared || table.Gathering.Load() == 0 {
+			continue
+		}
+		if firstFound && k.inFlight > 0 {
+			k.link.Notify(wire.Header{Kind: wire.KindRecall})
+		}
+		firstFound = true
+	}
+}
+
 // review takes the lock. It runs for as long as calls wait, since time alone makes a plan overdue and ends the wait limit.
 func (m *Model) review() {
 	m.mu.Lock()
@@ -237,6 +263,9 @@ func (m *Model) review() {
 		if c.place == inLine || c.place == behindInSequence {
 			c.giveUpIfStranded()
 		}
+	}
+	if m.mayHaveSplitBatch() {
+		m.mergeBatches()
 	}
 	m.advance()
 }

@@ -164,7 +164,7 @@ func (m *Model) failWaiting() {
 			c.detach(m.errClosed())
 		}
 	}
-	m.publishLine()
+	m.publishWords()
 }
 
 func (m *Model) errGaveUp() error {

@@ -137,6 +137,7 @@ func (p *peer) Receive(h wire.Header, body link.Body) error {
 		p.latest = numberedPlan{}
 	case wire.KindShare, wire.KindOffer, wire.KindAnswer:
 		p.receiveSharing(h)
+	case wire.KindRecall: // no call waits here for a fuller batch
 	case wire.KindExpect:
 		p.server.sentry.Expect(poll.Now(), time.Duration(h.Arg))
 	default:

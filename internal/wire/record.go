@@ -39,6 +39,7 @@ const (
 	KindInvite Kind = 132 // Arg: the stub's room
 	KindAnswer Kind = 133 // Arg: calls sent for the invitation
 	KindSeated Kind = 134 // ID: a call that has opened its sequence
+	KindRecall Kind = 137 // the stub is to hand back the link's calls that wait for a fuller batch
 )
 
 // Feature returns the feature that a skippable kind needs, or none if the kind is unknown.
@@ -48,7 +49,7 @@ func (k Kind) Feature() Features {
 		return FeatureUrge
 	case KindExpect:
 		return FeatureExpect
-	case KindShare, KindOffer, KindInvite, KindAnswer, KindSeated:
+	case KindShare, KindOffer, KindInvite, KindAnswer, KindSeated, KindRecall:
 		return FeatureQueue
 	}
 	return 0
