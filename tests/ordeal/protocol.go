@@ -7,6 +7,9 @@
 // A model takes x, in which word i is x[0]+i. Its response number k has y, in which
 // word i is ^x[i]+k, and same, which is x passed through. The model called "stream"
 // is decoupled. Every call has a random x[0], so no other call's bytes can pass.
+//
+// The model "batched" has priorities and batches. The model "sequence" has sequences, and
+// exits unless a call's parameter "step" counts the calls that its sequence has run.
 package ordeal
 
 // Command is a job for a peer.
@@ -27,13 +30,16 @@ type Command struct {
 	Models []string
 	Seed   uint64
 
-	Words   int      // the length of x
-	Sparse  bool     // touch only the words at the ends and around each multiple of 2 GiB
-	Count   int      // for a call, the responses of a stream
-	Want    []string // the requested outputs
-	Seconds float64  // the deadline, if not zero
-	Hold    bool     // the backend holds on to the response
-	Keep    bool     // the stub holds on to x
+	Words          int      // the length of x
+	Sparse         bool     // touch only the words at the ends and around each multiple of 2 GiB
+	Count          int      // for a call, the responses of a stream
+	Want           []string // the requested outputs
+	Seconds        float64  // the deadline, if not zero
+	Hold           bool     // the backend holds on to the response
+	Keep           bool     // the stub holds on to x
+	Priority       int      // if not zero
+	Sequence, Step int64    // the id and the place of a call in a sequence, whose first step is 1
+	Last           bool     // it ends the sequence
 	// Pause is where to report the event "paused" and await a resume: "input" or
 	// "stream" in the backend, "handler" or "output" in the stub.
 	Pause string

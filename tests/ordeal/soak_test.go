@@ -35,7 +35,7 @@ type soak struct {
 const daemonOdds = 10 // to one, against
 
 // Only Go serves "quick", which lets a run reach millions of calls.
-var soakModels = []string{"echo", "stream", "quick", "supervised"}
+var soakModels = []string{"echo", "stream", "quick", "supervised", "batched", "sequence"}
 
 func TestSoak(t *testing.T) {
 	s := &soak{
@@ -48,6 +48,8 @@ func TestSoak(t *testing.T) {
 			{in: golang, serves: "quick", odds: 3}, {in: golang, odds: 6}, {in: python, odds: 2},
 			{in: clang, serves: "echo"}, {in: clang},
 			{in: clang, serves: "echo", odds: 2}, {in: clang, serves: "stream", odds: 2}, {in: clang, odds: 3},
+			{in: clang, serves: "batched"}, {in: clang, serves: "batched", odds: 3},
+			{in: golang, serves: "sequence", odds: 2}, {in: clang, serves: "sequence", odds: 2},
 		},
 	}
 	for _, seat := range s.seats {
@@ -136,7 +138,10 @@ func (s *soak) awaitLinks() {
 
 func (s *soak) startHammer(seat *seat) {
 	models := slices.Clone(soakModels)
-	if seat.in != python {
+	if seat.in == python {
+		models = slices.DeleteFunc(models, func(model string) bool { return model == "sequence" })
+	} else {
+		models = append(models, "batched", "batched", "batched", "sequence", "sequence")
 		models = append(models, slices.Repeat([]string{"echo", "quick", "quick"}, 12)...)
 	}
 	seat.hammer = seat.send(Command{Op: "hammer", Models: models, Seed: s.random.Uint64()})

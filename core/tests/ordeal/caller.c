@@ -66,6 +66,10 @@ static int64_t responses_of(const order *call) {
 	return strcmp(call->model, "stream") == 0 && call->count > 1 ? call->count : 1;
 }
 
+static void set_flag(td_message *request, const char *key, bool value) {
+	OK(td_message_set_param(request, &(td_param){td_text_of(key), TD_PARAM_BOOL, {.boolean = value}}));
+}
+
 static void instruct_stub(td_message *request, const order *call) {
 	if (strcmp(call->model, "stream") == 0) {
 		set_number(request, "count", responses_of(call));
@@ -75,6 +79,15 @@ static void instruct_stub(td_message *request, const order *call) {
 	}
 	if (call->keep) {
 		set_number(request, "keep", 1);
+	}
+	if (call->priority != 0) {
+		set_number(request, "priority", call->priority);
+	}
+	if (call->sequence != 0) {
+		set_number(request, "sequence_id", call->sequence);
+		set_number(request, "step", call->step);
+		set_flag(request, "sequence_start", call->step == 1);
+		set_flag(request, "sequence_end", call->last);
 	}
 	if (*call->pause != 0) {
 		td_param pause = {td_text_of("pause"), TD_PARAM_STRING, {.string = td_text_of(call->pause)}};

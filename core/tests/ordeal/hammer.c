@@ -26,9 +26,16 @@ static int64_t random_words(worker *self) {
 	return (1 + below(self, 16)) * (draw == 0 ? 32767 : draw < 40 ? 1023 : 128);
 }
 
-// Makes one random call, and exits on a failure that nothing explains.
-static void strike(worker *self) {
-	order call = {.model = self->model, .words = random_words(self), .pause = ""};
+static bool is_lost_sequence(const order *call) {
+	return (call->sequence != 0 && strstr(td_last_error(), "was lost") != NULL) ||
+	       (call->step > 1 && strstr(td_last_error(), "or expired") != NULL);
+}
+
+// Completes a call at random, makes it, and reports whether it succeeded. It exits on a failure that nothing explains.
+static bool strike(worker *self, order call) {
+	call.model = self->model;
+	call.words = random_words(self);
+	call.pause = "";
 	call.count = 1 + below(self, 1 + below(self, 24));
 	call.want[0] = below(self, 2) == 0 ? "y" : "same";
 	call.want_count = below(self, 3) > 0;
@@ -46,16 +53,31 @@ static void strike(worker *self) {
 	} else if (status == TD_CANCELLED && call.cancel_after_ns != 0) {
 		cancelled++;
 	} else {
-		FAILS(status, TD_UNAVAILABLE, "(pid ");
+		CHECK(is_lost_sequence(&call) || (status == TD_UNAVAILABLE && strstr(td_last_error(), "(pid ") != NULL));
 		lost++;
 	}
+	return status == TD_OK;
+}
+
+// Leaves its sequence to expire if a call fails.
+static void run_sequence(worker *self) {
+	order call = {.sequence = (int64_t)below(self, RAND_MAX) << 31 | (1 + below(self, RAND_MAX))};
+	int steps = 1 + below(self, 8);
+	do {
+		call.step++;
+		call.last = call.step == steps;
+	} while (strike(self, call) && !call.last);
 }
 
 static void *work(void *argument) {
 	worker *self = argument;
 	while (!halted) {
 		self->began = now();
-		strike(self);
+		if (strcmp(self->model, "sequence") == 0) {
+			run_sequence(self);
+		} else {
+			strike(self, (order){.priority = below(self, 4)});
+		}
 	}
 	self->began = 0;
 	return NULL;

@@ -13,7 +13,8 @@ typedef struct order {
 	int64_t words, count;
 	int64_t timeout_ns;
 	int64_t cancel_after_ns; // of waiting for a response, unless it is 0
-	bool sparse, hold, keep;
+	int64_t priority, sequence, step;
+	bool sparse, hold, keep, last;
 	const char *pause;
 } order;
 

@@ -2,6 +2,8 @@
 
 #include "ordeal.h"
 
+enum { SEATS = 4, BATCH_CALLS = 16 };
+
 static td_stub *stub;
 
 static bool pauses_at(const td_message *inputs, const char *place) {
@@ -44,7 +46,24 @@ static td_status respond(td_job *job, pattern input, int64_t k, td_finality fina
 	return td_reply_send(reply, finality, TD_FOREVER);
 }
 
+static void check_step(td_job *job) {
+	static struct {
+		uint64_t generation;
+		int64_t steps;
+	} states[SEATS];
+	td_sequence_info sequence;
+	if (td_job_get_sequence(job, &sequence)) {
+		if (states[sequence.seat].generation != sequence.generation) {
+			states[sequence.seat].generation = sequence.generation;
+			states[sequence.seat].steps = 0;
+		}
+		states[sequence.seat].steps++;
+		CHECK(states[sequence.seat].steps == number_param(td_job_inputs(job), "step"));
+	}
+}
+
 static td_status answer(td_job *job) {
+	check_step(job);
 	td_message *inputs = td_job_inputs(job);
 	const td_tensor *x = td_message_tensor(inputs, 0);
 	td_param sparse;
@@ -70,18 +89,21 @@ static td_status answer(td_job *job) {
 
 static void *work(void *unused) {
 	for (;;) {
-		td_job *job;
-		td_status status = td_stub_next(stub, TD_FOREVER, &job);
+		td_job *jobs[BATCH_CALLS];
+		size_t count;
+		td_status status = td_stub_next_batch(stub, TD_FOREVER, jobs, BATCH_CALLS, &count);
 		if (status == TD_END) {
 			td_stub_close(stub); // which frees a thread that is waiting for a reader
 			return unused;
 		}
 		OK(status);
-		status = answer(job);
-		if (status != TD_OK) {
-			td_job_fail(job, status, td_last_error());
+		for (size_t i = 0; i < count; i++) {
+			status = answer(jobs[i]);
+			if (status != TD_OK) {
+				td_job_fail(jobs[i], status, td_last_error());
+			}
+			td_job_free(jobs[i]);
 		}
-		td_job_free(job);
 	}
 }
 
@@ -95,7 +117,17 @@ void serve(const char *name) {
 	const td_spec x = {"x", TD_UINT64, 1, &any_size, false};
 	const td_spec outputs[] = {{"y", TD_UINT64, 1, &any_size, false}, {"same", TD_UINT64, 1, &any_size, false}};
 	td_declaration declaration = {name, &x, 1, outputs, COUNT(outputs), strcmp(name, "stream") == 0};
-	OK(td_stub_open(&declaration, &options, &stub));
+	td_options chosen = options;
+	if (strcmp(name, "batched") == 0) { // in which each word is a row
+		chosen.queue = (td_queue_policy){.max_batch_rows = 1 << 20,
+		                                 .batches = true,
+		                                 .batch_delay_ns = MILLISECOND / 5,
+		                                 .priority_levels = 3,
+		                                 .default_priority = 2};
+	} else if (strcmp(name, "sequence") == 0) {
+		chosen.queue.sequences = (td_sequence_policy){.seats = SEATS, .max_idle_ns = 200 * MILLISECOND};
+	}
+	OK(td_stub_open(&declaration, &chosen, &stub));
 	signal(SIGTERM, on_sigterm);
 	pthread_t threads[4];
 	for (size_t i = 0; i < COUNT(threads); i++) {

@@ -121,6 +121,11 @@ func describe(request backend.Request, c ordeal.Command) (count int) {
 	set(c.Model == "stream", "count", count)
 	set(c.Sparse, "sparse", true)
 	set(c.Keep, "keep", true)
+	set(c.Priority != 0, "priority", c.Priority)
+	set(c.Sequence != 0, "sequence_id", c.Sequence)
+	set(c.Sequence != 0, "step", c.Step)
+	set(c.Step == 1, "sequence_start", true)
+	set(c.Last, "sequence_end", true)
 	set(c.Pause != "", "pause", c.Pause)
 	return count
 }

@@ -31,7 +31,11 @@ func hammer(c ordeal.Command) error {
 		workers.Go(func() {
 			for random := rand.New(rand.NewPCG(c.Seed, uint64(i))); !halted.Load(); {
 				began[i].Store(time.Now().UnixNano())
-				strike(random, model)
+				if model == "sequence" {
+					runSequence(random)
+				} else {
+					strike(random, ordeal.Command{Model: model, Priority: random.IntN(4)})
+				}
 			}
 			began[i].Store(0)
 		})
@@ -40,12 +44,21 @@ func hammer(c ordeal.Command) error {
 	return nil
 }
 
-// strike makes one random call, and exits on a failure that nothing explains.
-func strike(random *rand.Rand, model string) {
-	c := ordeal.Command{
-		Model: model, Words: randomWords(random), Count: 1 + random.IntN(1+random.IntN(24)),
-		Want: [][]string{nil, {"y"}, {"same"}}[random.IntN(3)], Hold: random.IntN(50) == 0, Keep: random.IntN(50) == 0,
+// runSequence leaves its sequence to expire if a call fails.
+func runSequence(random *rand.Rand) {
+	c, steps := ordeal.Command{Model: "sequence", Sequence: 1 + random.Int64N(1<<62)}, 1+random.Int64N(8)
+	for c.Step = 1; c.Step <= steps; c.Step++ {
+		c.Last = c.Step == steps
+		if !strike(random, c) {
+			return
+		}
 	}
+}
+
+// strike completes a call at random and makes it. It exits on a failure that nothing explains.
+func strike(random *rand.Rand, c ordeal.Command) (succeeded bool) {
+	c.Words, c.Count = randomWords(random), 1+random.IntN(1+random.IntN(24))
+	c.Want, c.Hold, c.Keep = [][]string{nil, {"y"}, {"same"}}[random.IntN(3)], random.IntN(50) == 0, random.IntN(50) == 0
 	delay := time.Microsecond << random.IntN(12) // about as long as a call
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
@@ -63,15 +76,19 @@ func strike(random *rand.Rand, model string) {
 	switch err := call(ctx, c, sent); {
 	case err == nil:
 		right.Add(1)
+		return true
 	case status.Code(err) == codes.DeadlineExceeded && race == 0:
 		expired.Add(1)
 	case status.Code(err) == codes.Canceled && (race == 1 || race == 2):
 		cancelled.Add(1)
 	case status.Code(err) == codes.Unavailable && strings.Contains(err.Error(), "(pid "):
 		lost.Add(1)
+	case c.Sequence != 0 && strings.Contains(err.Error(), "was lost"), c.Step > 1 && strings.Contains(err.Error(), "or expired"):
+		lost.Add(1)
 	default:
 		log.Fatalf("%+v failed with %s: %v", c, status.Code(err), err)
 	}
+	return false
 }
 
 // randomWords is mostly near the inline limit, and at most 4 MiB. There are few distinct

@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
+	"log"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/tensorduct/tensorduct/stub"
 	"github.com/tensorduct/tensorduct/tensor"
@@ -16,7 +18,23 @@ func serve(name string) error {
 		return tensor.Spec{Name: name, DataType: tensor.Uint64, Shape: tensor.Shape{-1}}
 	}
 	model := stub.Model{Name: name, Inputs: []tensor.Spec{spec("x")}, Outputs: []tensor.Spec{spec("y"), spec("same")}, Decoupled: name == "stream"}
-	return stub.Serve(ctx, model, answer, stub.WithWaitLimit(duration(*waitSeconds)))
+	limit := stub.WithWaitLimit(duration(*waitSeconds))
+	if name == "sequence" {
+		return stub.Serve(ctx, model, answerStep, limit, stub.WithSequences(4, 200*time.Millisecond))
+	}
+	return stub.Serve(ctx, model, answer, limit)
+}
+
+func answerStep(call stub.Call) error {
+	steps, err := stub.State[int64](call)
+	if err != nil {
+		return err
+	}
+	*steps++
+	if step := call.Params()["step"]; step != *steps {
+		log.Fatalf("step %v of %+v ran as number %d", step, call.Sequence(), *steps)
+	}
+	return answer(call)
 }
 
 func answer(call stub.Call) error {
