@@ -113,6 +113,7 @@ static td_queue_policy policy_of(const char *mode) {
 		  .level_policies = levels,
 		  .level_policy_count = COUNT(levels)}},
 		{"sequences", {.sequences = {.seats = 2}}},
+		{"one-seat", {.sequences = {.seats = 1}}},
 		{"short-sequences", {.sequences = {.seats = 1, .max_idle_ns = 200 * MILLISECOND}}},
 		{"batches", {.max_batch_rows = MOST, .batches = true, .batch_delay_ns = HOUR}},
 		{"preferred",

@@ -95,7 +95,9 @@ func (h goHandle) submit(r request) (pending, error) {
 
 // cHandle is the program core/tests/queue_caller.c. It takes a command on each line, and gives an answer for each.
 type cHandle struct {
-	w *world
+	w       *world
+	process *os.Process
+	killed  bool
 
 	mu       sync.Mutex
 	commands *json.Encoder
@@ -126,13 +128,14 @@ func openC(w *world, waitLimit time.Duration) handle {
 	output, err := cmd.StdoutPipe()
 	require.NoError(w, err)
 	require.NoError(w, cmd.Start())
-	h := &cHandle{w: w, commands: json.NewEncoder(input)}
+	h := &cHandle{w: w, process: cmd.Process, commands: json.NewEncoder(input)}
 	var routing sync.WaitGroup
 	routing.Go(func() { h.route(output) })
 	w.Cleanup(func() {
 		assert.NoError(w, input.Close())
 		routing.Wait()
-		assert.NoError(w, cmd.Wait())
+		err := cmd.Wait()
+		assert.True(w, err == nil || h.killed, err)
 	})
 	require.True(w, h.ready())
 	return h

@@ -30,6 +30,7 @@ var options = map[string][]stub.Option{
 		3: {CallerTimeouts: true, Delay: true},
 	}})},
 	"sequences":       {stub.WithSequences(2, time.Hour)},
+	"one-seat":        {stub.WithSequences(1, time.Hour)},
 	"short-sequences": {stub.WithSequences(1, 200*time.Millisecond)},
 }
 
