@@ -27,7 +27,7 @@ static appeal appeal_of(const tdi_conn *conn) {
 	const tdi_scheduling *scheduling = &conn->schema->scheduling;
 	const tdi_word *words = tdi_link_peer_counters(conn->link);
 	if (tdi_gathers(scheduling)) {
-		// Nothing cures a call that goes to the wrong batch, so a stale reading must overstate the room.
+		// A call that goes to the wrong batch waits for a recall, so a stale reading must overstate the room.
 		int64_t room = (uint32_t)tdi_load(&words[TDI_ROOM]);
 		int64_t on_the_way = size_on_the_way(conn);
 		return (appeal){.room = room - on_the_way, .gathering = on_the_way > 0 || tdi_load(&words[TDI_GATHERING]) != 0};
@@ -85,6 +85,41 @@ static void state_wait(td_call *call, const tdi_conn *conn) {
 	}
 }
 
+// Reports whether the handle has calls in any but the first of several instances that form batches.
+static bool may_have_split_batch(const td_model *model) {
+	TDI_EACH (node, &model->conns) {
+		const tdi_conn *conn = TDI_OWNER(node, tdi_conn, node);
+		if (node != model->conns.next && conn->shared && conn->in_flight > 0 &&
+		    tdi_gathers(&conn->schema->scheduling)) {
+			return true;
+		}
+	}
+	return false;
+}
+
+static void watch_for_split_batch(td_model *model) {
+	if (may_have_split_batch(model)) {
+		tdi_timer_by(&model->merge, tdi_now() + TDI_PATIENCE);
+	}
+}
+
+void tdi_dispatch_merge_batches(tdi_timer *timer) {
+	td_model *model = TDI_OWNER(timer, td_model, merge);
+	bool first_found = false;
+	TDI_EACH (node, &model->conns) {
+		tdi_conn *conn = TDI_OWNER(node, tdi_conn, node);
+		if (!tdi_takes_calls(conn) || !conn->shared ||
+		    tdi_load(&tdi_link_peer_counters(conn->link)[TDI_GATHERING]) == 0) {
+			continue;
+		}
+		if (first_found && conn->in_flight > 0) {
+			tdi_link_notify(conn->link, (tdi_header){.kind = TDI_RECALL});
+		}
+		first_found = true;
+	}
+	watch_for_split_batch(model);
+}
+
 td_status tdi_dispatch_to(tdi_conn *conn, td_call *call) {
 	if (conn->in_flight == TDI_MAX_CALLS) {
 		return TD_END;
@@ -102,6 +137,8 @@ td_status tdi_dispatch_to(tdi_conn *conn, td_call *call) {
 	status = tdi_conn_send(conn, call, plan_id);
 	if (status == TD_END) {
 		tdi_conn_retire(conn);
+	} else if (conn->shared) {
+		watch_for_split_batch(conn->model);
 	}
 	return status;
 }
@@ -173,6 +210,7 @@ void tdi_dispatch_review_conns(td_model *model) {
 		}
 	}
 	tdi_dispatch_choose_attention(model);
+	watch_for_split_batch(model);
 	tdi_chore_request(&model->advance);
 }
 
@@ -202,11 +240,20 @@ static td_call *publish_words(td_model *model) {
 	return first;
 }
 
+// An offer would send such a call to whichever instance has its plan first.
+static bool awaits_plan(td_call *call) {
+	tdi_conn *best = tdi_best_conn(call->model);
+	uint32_t plan_id;
+	return best != NULL && tdi_line_resolve(call, best->schema) == TD_OK &&
+	       tdi_plans_find(best, &call->plan, &plan_id) == TDI_PLAN_PREPARING;
+}
+
 void tdi_dispatch_publish(td_model *model) {
 	td_call *first = publish_words(model);
+	bool offers = first != NULL && model->sharing && !awaits_plan(first);
 	TDI_EACH (node, &model->conns) {
 		tdi_conn *conn = TDI_OWNER(node, tdi_conn, node);
-		if (first != NULL && tdi_takes_calls(conn) && conn->shared && !conn->offered && can_carry(conn, first)) {
+		if (offers && tdi_takes_calls(conn) && conn->shared && !conn->offered && can_carry(conn, first)) {
 			conn->offered = true;
 			tdi_link_notify(conn->link, (tdi_header){.kind = TDI_OFFER});
 		}

@@ -191,13 +191,12 @@ static bool blocks_others(const td_job *job) {
 // Holds back a stream's next large response, as the queue holds back a job.
 static td_status await_share(td_job *job, int64_t until) {
 	tdi_endpoint *endpoint = &job->stub->endpoint;
-	tdi_stall stall = {0};
 	while (tdi_queue_holds_back(job)) {
 		td_status status = check_deadline(job);
 		if (status != TD_OK) {
 			return status;
 		}
-		int64_t stalled = tdi_stall_observe(&stall, tdi_peer_held_bytes(job->peer));
+		int64_t stalled = tdi_stall_observe(&job->stall, tdi_peer_held_bytes(job->peer));
 		if ((stalled >= endpoint->wait_limit_ns && job->deadline == 0) ||
 		    (stalled >= RIVAL_LIMIT && blocks_others(job))) {
 			return tdi_no_room(endpoint, TD_RESOURCE_EXHAUSTED, "more replies to this caller");
@@ -210,6 +209,7 @@ static td_status await_share(td_job *job, int64_t until) {
 			return status;
 		}
 	}
+	job->stall = (tdi_stall){0};
 	return TD_OK;
 }
 

@@ -406,4 +406,5 @@ void tdi_line_init(td_model *model) {
 	tdi_list_init(&model->losses);
 	model->advance.run = on_advance;
 	model->review.fire = on_review;
+	model->merge.fire = tdi_dispatch_merge_batches;
 }

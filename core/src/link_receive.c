@@ -181,9 +181,10 @@ static td_status receive_unmap(tdi_link *link, tdi_header header) {
 }
 
 static bool is_understood(const tdi_link *link, int kind) {
+	bool of_queue = (kind >= TDI_SHARE && kind <= TDI_SEATED) || kind == TDI_RECALL;
 	return kind < TDI_FIRST_SKIPPABLE || (kind == TDI_URGE && tdi_link_has(link, TDI_FEATURE_URGE)) ||
 	       (kind == TDI_EXPECT && tdi_link_has(link, TDI_FEATURE_EXPECT)) ||
-	       (kind >= TDI_SHARE && kind <= TDI_SEATED && tdi_link_has(link, TDI_FEATURE_QUEUE));
+	       (of_queue && tdi_link_has(link, TDI_FEATURE_QUEUE));
 }
 
 static td_status dispatch(tdi_link *link, const uint8_t *record, size_t size) {

@@ -19,6 +19,7 @@ static void shut(td_model *model, tdi_model_state state, const char *why) {
 		tdi_sequences_forget_losses(model);
 		tdi_chore_cancel(&model->advance);
 		tdi_timer_stop(&model->review);
+		tdi_timer_stop(&model->merge);
 		tdi_failure_clear(&model->link_failure);
 	}
 	model->state = state;

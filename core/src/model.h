@@ -142,7 +142,7 @@ struct td_model {
 	size_t loss_count;
 	int64_t line_moved_at;
 	tdi_chore advance;
-	tdi_timer review;
+	tdi_timer review, merge;
 
 	int64_t begun_at; // when the request that is being filled was begun, or 0 if that is not measured
 	tdi_forecast fill_time;
@@ -253,6 +253,8 @@ td_status tdi_dispatch_to(tdi_conn *conn, td_call *call);
 void tdi_dispatch_review_conns(td_model *model);
 void tdi_dispatch_share(tdi_conn *conn, bool shared);
 void tdi_dispatch_choose_attention(td_model *model);
+// Recalls the calls that wait for a fuller batch in one instance while an earlier instance gathers too.
+void tdi_dispatch_merge_batches(tdi_timer *timer);
 // Has the instances invite the handle when they have room.
 void tdi_dispatch_publish(td_model *model);
 // Gives an instance that has invited the handle the first calls of the line.

@@ -244,6 +244,7 @@ static td_status receive_from_caller(void *owner, tdi_header header, tdi_body bo
 	case TDI_SHARE:
 	case TDI_OFFER:
 	case TDI_ANSWER:
+	case TDI_RECALL:
 		tdi_sharing_receive(peer, header);
 		return TD_OK;
 	case TDI_EXPECT:

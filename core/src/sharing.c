@@ -166,12 +166,32 @@ static void set_shared(tdi_peer *peer, bool shared) {
 	tdi_sharing_publish_idle(stub);
 }
 
+static bool is_recalled(const td_job *job, const tdi_peer *peer) { return job->peer == peer && !job->started; }
+
+// Hands back a caller's part of a batch, for another instance to gather.
+static void recall(tdi_peer *peer) {
+	td_stub *stub = peer->stub;
+	bool any_stays = false;
+	TDI_EACH (node, &stub->queue) {
+		any_stays = any_stays || !is_recalled(TDI_OWNER(node, td_job, node), peer);
+	}
+	tdi_update(&stub->endpoint.counters[TDI_GATHERING], any_stays && is_gathering(stub));
+	TDI_EACH (node, &stub->queue) {
+		td_job *job = TDI_OWNER(node, td_job, node);
+		if (is_recalled(job, peer)) {
+			tdi_hand_back(job);
+		}
+	}
+}
+
 void tdi_sharing_receive(tdi_peer *peer, tdi_header header) {
 	td_stub *stub = peer->stub;
 	if (header.kind == TDI_SHARE) {
 		set_shared(peer, header.arg != 0);
 	} else if (header.kind == TDI_OFFER && !tdi_listed(&peer->among_holders)) {
 		tdi_list_append(&stub->holders, &peer->among_holders);
+	} else if (header.kind == TDI_RECALL && peer->shared && tdi_gathers(&stub->schema->scheduling)) {
+		recall(peer);
 	} else if (header.kind == TDI_ANSWER) {
 		peer->owes_answer = false;
 		if (stub->invited == peer) {

@@ -106,6 +106,7 @@ struct td_job {
 	int64_t credit;
 	tdi_list outbox; // replies that wait for credit
 	size_t outbox_bytes;
+	tdi_stall stall;   // while its next response is held back, which may take many waits
 	bool has_reported; // an error that did not end it
 };
 

@@ -23,6 +23,7 @@ enum {
 	TDI_INVITE,
 	TDI_ANSWER,
 	TDI_SEATED,
+	TDI_RECALL = 137,
 };
 
 // Flags of a call, of a reply, and of a release.

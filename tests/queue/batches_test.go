@@ -4,12 +4,15 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/testkit"
+	controlpb "github.com/tensorduct/tensorduct/proto"
 )
 
 // eachBatcher is [eachStub] for the modes that only core/tests/queue_stub.c has. Their calls have one row.
@@ -43,6 +46,26 @@ func TestCallsAtOnceMakeOneBatchOnSeveralInstances(t *testing.T) {
 		}
 		got := w.statistics()
 		assert.EqualValues(w, []uint64{32, 32, 4}, []uint64{got.GetSucceeded(), got.GetRows(), got.GetExecutions()[8].GetCount()})
+	})
+}
+
+func TestThePartsOfASplitBatchAreMerged(t *testing.T) {
+	eachBatcher(t, "batches", 2, func(w *world) {
+		planned, unplanned := w.open(), w.open()
+		submit := func(model handle, prefix string, count int) (jobs []job) {
+			for i := range count {
+				jobs = append(jobs, w.submit(model, fmt.Sprint(prefix, i), 1))
+			}
+			return jobs
+		}
+		preferred := params("pid", submit(planned, "warm", 8)...)[0]
+		require.NoError(w, syscall.Kill(preferred, syscall.SIGSTOP))
+		jobs := slices.Concat(submit(planned, "here", 4), submit(unplanned, "there", 4)) // which gives up on a plan from the stopped instance
+		testkit.Eventually(w, "the other instance gathers", func() bool {
+			return slices.ContainsFunc(w.status().GetModels()[0].GetInstances(), func(i *controlpb.InstanceStatus) bool { return i.GetCounters().GetInFlight() == 4 })
+		})
+		require.NoError(w, syscall.Kill(preferred, syscall.SIGCONT))
+		assert.Equal(w, slices.Repeat([]int{8}, 8), params("batch", jobs...))
 	})
 }
 
