@@ -29,9 +29,11 @@ _NUMBERED, _NAMED = _control("CORRID", "data_type: TYPE_UINT64"), _control("CORR
 _PATIENT = "max_sequence_idle_microseconds: 60000000 "
 _LEVELS = """dynamic_batching {
     priority_levels: 3 default_priority_level: 2
-    default_queue_policy { allow_timeout_override: true }
+    default_queue_policy { allow_timeout_override: true default_timeout_microseconds: 60000000 }
     priority_queue_policy { key: 1 value { max_queue_size: 2 } }
-    priority_queue_policy { key: 3 value { allow_timeout_override: true timeout_action: DELAY } }
+    priority_queue_policy {
+        key: 3 value { allow_timeout_override: true default_timeout_microseconds: 60000000 timeout_action: DELAY }
+    }
 }"""
 _EIGHTS = "max_batch_size: 8 dynamic_batching { preferred_batch_size: 8 max_queue_delay_microseconds: 2000000 }"
 
@@ -44,8 +46,10 @@ _MODELS = {
     "direct": (2, f"max_batch_size: 2 sequence_batching {{ {_PATIENT} direct {{}} {_CONTROLS} {_NUMBERED} }}"),
     "oldest": (
         2,
-        f"max_batch_size: 2 sequence_batching {{ {_PATIENT} oldest {{ max_candidate_sequences: 2 }} {_CONTROLS} {_NAMED} }}",
+        f"max_batch_size: 2 sequence_batching {{ {_PATIENT} oldest {{ max_candidate_sequences: 2 }} {_CONTROLS} {_NUMBERED} }}",
     ),
+    "texts": (2, f"max_batch_size: 2 sequence_batching {{ {_PATIENT} {_CONTROLS} }}"),
+    "text_control": (1, f"max_batch_size: 2 sequence_batching {{ {_NAMED} }}"),
     "forgetful": (1, "max_batch_size: 1 sequence_batching { max_sequence_idle_microseconds: 200000 }"),
     "iterative": (
         2,
@@ -175,7 +179,7 @@ def _expired(server: Server) -> Answer:
 
 def _sequences() -> Iterator[Case]:
     for door in ("json", "raw"):
-        for model, id in (("direct", 7), ("oldest", "seven"), ("to_direct", 8)):
+        for model, id in (("direct", 7), ("oldest", 7), ("texts", "seven"), ("to_direct", 8)):
             first, *_ = whole = _whole(model, id, 1, 2, 3)
             for about, calls in {
                 "whole": whole,
@@ -187,17 +191,19 @@ def _sequences() -> Iterator[Case]:
         for about, call in {
             "no id": _call("direct"),
             "id 0": _call("direct", sequence_id=0, sequence_start=True),
-            "empty id": _call("oldest", sequence_id="", sequence_start=True),
+            "empty id": _call("texts", sequence_id="", sequence_start=True),
             "no start": _call("direct", sequence_id=99),
             "start not a bool": _call("direct", sequence_id=99, sequence_start=1),
             "two rows": _call("direct", rows=2, sequence_id=99, sequence_start=True),
             "text for a number": _call("direct", sequence_id="a", sequence_start=True),
-            "number for a text": _call("oldest", sequence_id=99, sequence_start=True),
-            "long id": _call("oldest", sequence_id="x" * 129, sequence_start=True),
+            "number for a text": _call("text_control", sequence_id=99, sequence_start=True),
+            "long id": _call("texts", sequence_id="x" * 129, sequence_start=True),
         }.items():
             yield f"bad scheduling sequence {about} [{door}]", partial(_ask, call=call, door=door)
     yield "scheduling interleaved direct", partial(_interleaved, model="direct", ids=list(range(11, 18)))
-    yield "scheduling interleaved oldest", partial(_interleaved, model="oldest", ids=list("abcdefg"))
+    yield "scheduling interleaved oldest", partial(_interleaved, model="oldest", ids=list(range(11, 18)))
+    yield "scheduling interleaved texts", partial(_interleaved, model="texts", ids=list("abcdefg"))
+    yield "scheduling text as a control", partial(_ask, call=_whole("text_control", "a", 1)[0])
     yield "bad scheduling sequence expired", _expired
     passes = [Call("iterative", [Tensor("X", "INT32", [1, 1], [count])], id=str(count)) for count in range(1, 7)]
     yield "scheduling iterative", partial(_streamed, calls=passes)
