@@ -31,12 +31,22 @@ static void dealloc_job(tdpy_job *self) {
 	tdpy_delete(self);
 }
 
+static bool has_views(const td_message *inputs) {
+	for (size_t i = 0; i < td_message_count(inputs); i++) {
+		if (td_message_tensor(inputs, i)->view != NULL) {
+			return true;
+		}
+	}
+	return false;
+}
+
 static bool receive_inputs(tdpy_job *self, PyObject *arrays) {
 	if (atomic_flag_test_and_set(&self->inputs_taken)) {
 		tdpy_fail(TD_FAILED_PRECONDITION, "the job's inputs have been taken");
 		return false;
 	}
 	const tdpy_server *server = self->server;
+	atomic_store_explicit(&self->shares_inputs, has_views(td_job_inputs(self->job)), memory_order_relaxed);
 	return tdpy_receive(td_job_inputs(self->job), server->input_names, server->access, TD_INVALID_ARGUMENT, arrays);
 }
 
@@ -185,15 +195,6 @@ static PyObject *prepare(tdpy_job *self, PyObject *outputs) {
 	return (PyObject *)prepared;
 }
 
-static bool has_views(const td_message *inputs) {
-	for (size_t i = 0; i < td_message_count(inputs); i++) {
-		if (td_message_tensor(inputs, i)->view != NULL) {
-			return true;
-		}
-	}
-	return false;
-}
-
 // Returns a function's result as a dict. It takes the reference to the result, which may be NULL after a failure.
 static PyObject *outputs_of(PyObject *result, PyObject *as_outputs) {
 	if (result == NULL || PyDict_CheckExact(result)) {
@@ -210,6 +211,10 @@ static bool add_params(td_message *message, PyObject *given) {
 
 // Arrays in shared memory must be dropped before the reply is sent, since one that still lives is the
 // model's, and is copied. If there are none, the caller need not wait for any dropping.
+static bool shares_memory(tdpy_job *self, reply_sizes sizes) {
+	return self->shares_inputs || sizes.total_bytes > TDPY_INLINE_BYTES;
+}
+
 static PyObject *answer(tdpy_job *self, PyObject *const *args, Py_ssize_t count) {
 	if (!tdpy_check_count(count, 4)) {
 		return NULL;
@@ -218,7 +223,6 @@ static PyObject *answer(tdpy_job *self, PyObject *const *args, Py_ssize_t count)
 	if (!PyDict_CheckExact(arguments) || !PyDict_CheckExact(response_params)) {
 		return PyErr_Format(PyExc_TypeError, "expected two dicts");
 	}
-	bool shares_inputs = has_views(td_job_inputs(self->job));
 	PyObject *none = receive_inputs(self, arguments) ? PyTuple_New(0) : NULL;
 	PyObject *outputs = none == NULL ? NULL : outputs_of(PyObject_Call(function, none, arguments), as_outputs);
 	Py_XDECREF(none);
@@ -228,7 +232,7 @@ static PyObject *answer(tdpy_job *self, PyObject *const *args, Py_ssize_t count)
 		td_message_free(message);
 		message = NULL;
 	}
-	if (message == NULL || shares_inputs || sizes.total_bytes > TDPY_INLINE_BYTES) {
+	if (message == NULL || shares_memory(self, sizes)) {
 		PyDict_Clear(arguments);
 		Py_CLEAR(outputs);
 	}
@@ -358,6 +362,15 @@ static PyObject *send_reply(reply *self, PyObject *final) {
 	return PyBool_FromLong(status == TD_OK);
 }
 
+static PyObject *send_if_small(reply *self, PyObject *Py_UNUSED(none)) {
+	if (shares_memory(self->job, self->sizes)) {
+		Py_RETURN_FALSE;
+	}
+	PyObject *sent = send_reply(self, Py_True);
+	Py_XDECREF(sent);
+	return sent == NULL ? NULL : Py_NewRef(Py_True);
+}
+
 static PyObject *largest_copy(reply *self, PyObject *Py_UNUSED(none)) {
 	return PyLong_FromSize_t(self->sizes.largest_copy_bytes);
 }
@@ -365,6 +378,7 @@ static PyObject *largest_copy(reply *self, PyObject *Py_UNUSED(none)) {
 static PyMethodDef reply_methods[] = {
 	{"set_params", (PyCFunction)set_params, METH_O, NULL},
 	{"send", (PyCFunction)send_reply, METH_O, NULL},
+	{"send_if_small", (PyCFunction)send_if_small, METH_NOARGS, NULL},
 	{"largest_copy", (PyCFunction)largest_copy, METH_NOARGS, NULL},
 	{NULL, NULL, 0, NULL},
 };

@@ -140,6 +140,7 @@ typedef enum tdpy_side { TDPY_INPUTS, TDPY_OUTPUTS } tdpy_side;
 
 // Finds what a model declares for a name, or else raises an error that lists its names.
 const td_spec *tdpy_find_spec(const td_declaration *declaration, tdpy_side side, PyObject *name);
+PyObject *tdpy_is_dense(PyObject *module, PyObject *value);
 // `declared` is the datatype for Python's own values, or 0 if that is not known.
 bool tdpy_describe(PyObject *name, PyObject *value, td_datatype declared, tdpy_outgoing *outgoing);
 
@@ -193,6 +194,7 @@ typedef struct tdpy_job {
 	td_job *job;
 	tdpy_server *server;
 	atomic_flag inputs_taken;
+	atomic_bool shares_inputs; // some are in shared memory
 } tdpy_job;
 
 // Takes over a job, even if it fails.

@@ -72,6 +72,7 @@ static PyMethodDef functions[] = {
 	TDPY_KEYWORDS("open_handle", tdpy_open_handle),
 	TDPY_KEYWORDS("open_server", tdpy_open_server),
 	{"open_poller", tdpy_open_poller, METH_NOARGS, NULL},
+	{"is_dense", tdpy_is_dense, METH_O, NULL},
 	{"parse_size", parse_size, METH_O, NULL},
 	{"await_shortage", await_shortage, METH_NOARGS, NULL},
 	{"held_bytes", held_bytes, METH_NOARGS, NULL},

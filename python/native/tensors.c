@@ -36,6 +36,10 @@ static bool is_plain(PyObject *value) {
 	return PyArray_CheckExact(value) && tdpy_datatype_of(PyArray_DESCR((PyArrayObject *)value)) != 0;
 }
 
+PyObject *tdpy_is_dense(PyObject *Py_UNUSED(module), PyObject *value) {
+	return PyBool_FromLong(is_plain(value) && PyArray_IS_C_CONTIGUOUS((PyArrayObject *)value));
+}
+
 static void describe_array(PyArrayObject *array, td_datatype datatype, tdpy_outgoing *outgoing) {
 	td_byte_order other = NPY_BYTE_ORDER == NPY_LITTLE_ENDIAN ? TD_BIG_ENDIAN : TD_LITTLE_ENDIAN;
 	for (int i = 0; i < PyArray_NDIM(array); i++) {

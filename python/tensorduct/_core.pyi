@@ -31,6 +31,9 @@ def configure(
 ) -> None:
     """Passes in the parts that are written in Python. It comes before any other use."""
 
+def is_dense(value: object, /) -> bool:
+    """Reports whether a value is a C-contiguous array of NumPy's own class, with numbers that can be sent."""
+
 def parse_size(text: str, /) -> int: ...
 def await_shortage() -> None: ...
 def held_bytes() -> int: ...
@@ -189,6 +192,9 @@ class Reply:
     def set_params(self, params: _Params, /) -> None: ...
     def send(self, final: bool, /) -> bool:
         """Returns False if that has failed, and with it the job. An output that Python still holds is copied."""
+
+    def send_if_small(self) -> bool:
+        """Sends a final reply, if no input or output is in shared memory, and so none need be dropped first."""
 
     def largest_copy(self) -> int:
         """Returns the size of the largest output that was in ordinary memory."""

@@ -9,6 +9,8 @@ from .._values.datatypes import Array
 from .._values.spec import Schema, Spec
 from .tensors import SEALED, Tensor
 
+_new = object.__new__
+
 
 def datatype_of(name: str) -> str:
     return "BYTES" if name == "TYPE_STRING" else name.removeprefix("TYPE_")
@@ -38,6 +40,7 @@ class Declaration:
             }
 
         self.schema = Schema(config["name"], specs(config["input"]), specs(config["output"]), self.decoupled)
+        self._outputs = self.schema.outputs
         promise = config["parameters"].get("TENSORDUCT_READ_ONLY_INPUTS", {})
         self.read_only_inputs = promise.get("string_value") == "yes"
         self._input_shapes = {t["name"]: (t["dims"], t["reshape"]["shape"]) for t in config["input"] if "reshape" in t}
@@ -50,7 +53,7 @@ class Declaration:
         for name, array in inputs.items():
             if name in self._input_shapes:
                 array = _reshape(array, *self._input_shapes[name], self._batched)
-            tensor = inputs[name] = Tensor.__new__(Tensor)  # it needs no check
+            tensor = inputs[name] = _new(Tensor)  # it needs no check
             tensor._name, tensor._array, tensor._access = name, array, SEALED
         return inputs
 
@@ -59,7 +62,8 @@ class Declaration:
         arrays = {}
         for tensor in tensors:
             name, array = tensor._name, tensor._array
-            if job.wants(name):
-                shapes = self._output_shapes.get(name)
-                arrays[name] = _reshape(array, *shapes, self._batched) if shapes else array
+            if name in self._outputs:
+                if name in self._output_shapes and job.wants(name):
+                    array = _reshape(array, *self._output_shapes[name], self._batched)
+                arrays[name] = array
         return job.prepare(arrays)

@@ -78,8 +78,9 @@ class CallExchange(Exchange):
 
     _params: Mapping[str, Param] | None = None
 
-    def __init__(self, job: _core.Job, declaration: Declaration) -> None:
-        self.job = job
+    job: _core.Job  # which is set once the call has come
+
+    def __init__(self, declaration: Declaration) -> None:
         self._declaration = declaration
         self.decoupled = declaration.decoupled
 

@@ -52,7 +52,8 @@ class Executor:
         if any(inspect.iscoroutinefunction(getattr(model, hook, None)) for hook in ("execute", "is_ready")):
             self._loop = late("asyncio").new_event_loop()
             threading.Thread(target=_run_loop, args=[self._loop], name="model event loop", daemon=True).start()
-        self._may_place = not (declaration.decoupled or inspect.iscoroutinefunction(model.execute))
+        self.answers_in_place = not (declaration.decoupled or inspect.iscoroutinefunction(model.execute))
+        self._may_place = self.answers_in_place
         self._placement: placement.Placement | None = None  # from the first large output on
         if not declaration.decoupled:
             bls.answering.thread = threading.current_thread()
@@ -65,6 +66,49 @@ class Executor:
             prepared = [self._failure(error)] * len(exchanges)
         except BaseException as error:
             die(error)
+        self._deliver(exchanges, prepared)
+
+    def answer_next(self, server: _core.Server) -> bool:
+        """Runs the next call as a batch of one, and reports whether there was one. It is `execute`, made quick."""
+        # What needs no call is made first, while nobody is waiting.
+        exchange = CallExchange(self._declaration)
+        exchanges: list[Exchange] = [exchange]
+        requests = [InferenceRequest.__new__(InferenceRequest)]
+        requests[0]._exchange = exchange
+        job: Any = server.next()
+        if job is None:
+            return False
+        exchange.job = job
+        try:
+            requests[0]._inputs = self._declaration.tensors(job.take_inputs())
+        except Error as error:
+            exchange.deliver(error, True)
+            return True
+        try:
+            if self._placement is None:
+                responses = self._model.execute(requests)
+            else:
+                responses = self._placement.execute(self._model.execute, requests, job)
+            if type(responses) is list and len(responses) == 1 and type(responses[0]) is InferenceResponse:
+                reply = exchange.prepare(responses[0])
+                if type(reply) is _core.Reply and not exchange.ended and self._placement is None:
+                    exchange.ended = reply.send_if_small()
+                    if exchange.ended:
+                        return True
+                prepared = [reply]
+            else:
+                prepared = self._prepare_responses(responses, exchanges)
+        except Exception as error:
+            prepared = [self._failure(error)]
+        except BaseException as error:
+            die(error)
+        requests = responses = None  # type: ignore[assignment]
+        self._deliver(exchanges, prepared)
+        job.set_aside()
+        return True
+
+    def _deliver(self, exchanges: list[Exchange], prepared: list[Prepared]) -> None:
+        """The requests and responses must be gone by now, so that an array that still lives is the model's."""
         for index, reply in enumerate(prepared):
             if reply is not None:
                 exchanges[index].deliver(reply, True)
@@ -92,6 +136,9 @@ class Executor:
             responses = self._placement.execute(self._model.execute, requests, only.job)
         else:
             responses = self._model.execute(requests)
+        return self._prepare_responses(responses, exchanges)
+
+    def _prepare_responses(self, responses: Any, exchanges: list[Exchange]) -> list[Prepared]:
         if self._loop is not None and inspect.iscoroutine(responses):
             future = late("asyncio").run_coroutine_threadsafe(self._guarded(responses, exchanges), self._loop)
             # Only once `execute` has returned is it known which requests are rescheduled.

@@ -50,7 +50,7 @@ class InferenceResponse:
         error: TritonError | str | None = None,
         parameters: Mapping[str, Param] | None = None,
     ) -> None:
-        self._tensors = list(output_tensors)
+        self._tensors = [*output_tensors]
         for tensor in self._tensors:
             if not isinstance(tensor, Tensor):
                 raise TritonModelException(f"an output tensor is a {type(tensor).__name__}, not a Tensor")

@@ -25,7 +25,8 @@ class _SequenceExchange(CallExchange):
     wants_another_pass = False
 
     def __init__(self, job: _core.Job, declaration: Declaration, added: AddedInputs) -> None:
-        super().__init__(job, declaration)
+        super().__init__(declaration)
+        self.job = job
         self._added = added
         self.saved_inputs: dict[str, Array] = {}  # for its later passes
 

@@ -31,10 +31,13 @@ def open_server(
 def serve(
     server: _core.Server, config: dict[str, Any], declaration: Declaration, added: AddedInputs, executor: Executor
 ) -> None:
-    sequences = policy_of(config).sequences
-    if sequences.seats:
-        runner = SequenceRunner(sequences, declaration, added, executor)
+    policy = policy_of(config)
+    if policy.sequences.seats:
+        runner = SequenceRunner(policy.sequences, declaration, added, executor)
         while runner.run(server.next_batch()):
+            pass
+    elif not policy.batches and executor.answers_in_place:
+        while executor.answer_next(server):
             pass
     else:
         while _run(server.next_batch(), declaration, executor):
@@ -46,14 +49,15 @@ def _run(batch: list[Any], declaration: Declaration, executor: Executor) -> bool
     exchanges: list[Exchange] = []
     inputs = []
     for job in batch:
+        exchange = CallExchange(declaration)
+        exchange.job = job
         try:
             inputs.append(job.take_inputs())
-            exchanges.append(CallExchange(job, declaration))
+            exchanges.append(exchange)
         except Error as error:
-            job.fail(*error._for_caller())
+            exchange.deliver(error, True)
     if exchanges:
         executor.execute(exchanges, inputs)
-    for exchange in exchanges:
-        if not exchange.ended and isinstance(exchange, CallExchange):
-            exchange.job.set_aside()
+    for job in batch:
+        job.set_aside()
     return bool(batch)

@@ -7,8 +7,9 @@ import numpy as np
 
 from .. import _core
 from .._base.errors import Error
+from .._core import is_dense
 from .._values import dlpack
-from .._values.datatypes import BF16_BITS, Array, code_of_dtype
+from .._values.datatypes import BF16_BITS, BYTES, Array, code_of_dtype
 from .arguments import Text, text
 
 
@@ -23,6 +24,22 @@ def _element_bytes(element: Any) -> bytes:
 
 def as_bytes_elements(array: Array) -> Array:
     return np.array([_element_bytes(element) for element in array.ravel().tolist()], object).reshape(array.shape)
+
+
+def _checked(name: Text, array: Array) -> tuple[str, Array]:
+    name = text(name, "a tensor's name")
+    if not isinstance(array, np.ndarray | np.generic):
+        raise TypeError(f"tensor {name!r} needs a NumPy array, not a {type(array).__name__}")
+    if not name:
+        raise TritonModelException("a tensor's name cannot be empty")
+    try:
+        code = code_of_dtype(array.dtype)
+    except Error as error:
+        raise TritonModelException(f"tensor {name!r}: {error}") from None
+    # Triton takes a snapshot of these at once, so models reuse them.
+    if code == BYTES:
+        return name, as_bytes_elements(array)
+    return name, array if array.flags.c_contiguous else array.copy()
 
 
 class Access(enum.Enum):
@@ -43,23 +60,9 @@ class Tensor:
     __slots__ = ("_access", "_array", "_name")
 
     def __init__(self, name: Text, array: Array, /) -> None:
-        if type(name) is not str:
-            name = text(name, "a tensor's name")
-        if type(array) is not np.ndarray and not isinstance(array, np.ndarray | np.generic):
-            raise TypeError(f"tensor {name!r} needs a NumPy array, not a {type(array).__name__}")
-        if not name:
-            raise TritonModelException("a tensor's name cannot be empty")
-        if (kind := array.dtype.kind) not in "biu" and (kind != "f" or array.itemsize > 8):
-            try:
-                code_of_dtype(array.dtype)
-            except Error as error:
-                raise TritonModelException(f"tensor {name!r}: {error}") from None
-        # Triton takes a snapshot of these at once, so models reuse them.
-        if kind in "OSUT":
-            array = as_bytes_elements(array)
-        elif not array.flags.c_contiguous:
-            array = array.copy()
-        self._name = name
+        if type(name) is not str or not name or not is_dense(array):
+            name, array = _checked(name, array)
+        self._name: str = name
         self._array = array
         self._access = _OPEN
 
@@ -99,7 +102,10 @@ class Tensor:
     def as_numpy(self) -> Array:
         if self._array.dtype is BF16_BITS:
             raise TritonModelException(f"tensor {self._name!r} is BF16: use to_dlpack, or pip install ml_dtypes")
-        return self._open()
+        if self._access is _FORWARDED:
+            return self._open()
+        self._access = _OPEN
+        return self._array
 
     def to_dlpack(self) -> Any:
         if self._array.dtype.kind in "OSUT":
