@@ -107,7 +107,7 @@ class Error(Exception):
 
     def _bare(self) -> "Error":
         """Returns a copy with no traceback, which would keep its frames' tensors alive."""
-        return Error(self._code, self.message)
+        return Error(self._code if type(self) is Error else self.code, self.message)  # a subclass may set its own
 
     def _as_wrong_output(self) -> "Error":
         """A fault in an output is the model's, not the caller's. The extension module calls this."""
