@@ -62,7 +62,7 @@ func stubPID(ctx context.Context, socket string) (int, error) {
 }
 
 func serveRepository(ctx context.Context, socket, root, python string) error {
-	models, err := repository.Scan([]string{root}, 0)
+	models, err := repository.Scan([]string{root}, repository.Host{})
 	if err != nil {
 		return err
 	}

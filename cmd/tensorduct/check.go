@@ -29,7 +29,7 @@ code is 1 if any would fail to load.`,
 			if len(repositories) == 0 {
 				return usageError(cmd, "--model-repository is needed")
 			}
-			models, err := repository.Scan(repositories, options.GPUs)
+			models, err := repository.Scan(repositories, options.Host)
 			if err != nil {
 				return err
 			} else if len(models) == 0 {

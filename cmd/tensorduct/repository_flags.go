@@ -15,7 +15,6 @@ var remoteScheme = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9+.-]*://`)
 type repositoryFlags struct {
 	stores                       []string
 	noAutoComplete, strictConfig bool
-	gpuAsCPU                     bool
 }
 
 func (f *repositoryFlags) add(cmd *cobra.Command, options *supervisor.Options) {
@@ -26,7 +25,11 @@ func (f *repositoryFlags) add(cmd *cobra.Command, options *supervisor.Options) {
 	flags.StringVar(&options.Python, "python", "python3", "the interpreter (`EXE`) of models with no EXECUTION_ENV_PATH")
 	addSwitch(cmd, &f.noAutoComplete, "disable-auto-complete-config", false, "take each config as it is written")
 	addSwitch(cmd, &f.strictConfig, "strict-model-config", false, "the same as --disable-auto-complete-config")
-	addSwitch(cmd, &f.gpuAsCPU, "gpu-as-cpu", false, "run instance groups of KIND_GPU on the CPU")
+	addSwitch(cmd, &options.Host.GPUAsCPU, "gpu-as-cpu", false, "run instance groups of KIND_GPU on the CPU")
+	flags.StringVar(&options.Host.BackendDirectory, "backend-directory", repository.DefaultBackendDirectory,
+		"the `DIR` of backends that are written in Python, each a NAME/model.py")
+	flags.StringArrayVar(&options.BackendConfig, "backend-config", nil,
+		"a `SETTING` such as onnxruntime,default-max-batch-size=8; repeatable, and those that tune Triton's internals have no effect")
 }
 
 func (f *repositoryFlags) apply(cmd *cobra.Command, options *supervisor.Options) error {
@@ -37,11 +40,8 @@ func (f *repositoryFlags) apply(cmd *cobra.Command, options *supervisor.Options)
 			return usageError(cmd, "the model repository %q is not a folder on this machine, and %s is not supported; copy or mount the repository, and give its path", path, scheme)
 		}
 	}
-	switch {
-	case f.gpuAsCPU:
-		options.GPUs = repository.GPUAsCPU
-	case len(options.Repositories) > 0:
-		options.GPUs = repository.CountGPUs(cmd.Context())
+	if len(options.Repositories) > 0 && !options.Host.GPUAsCPU {
+		options.Host.GPUs = repository.CountGPUs(cmd.Context())
 	}
 	return nil
 }

@@ -109,7 +109,7 @@ func (f *serveFlags) models(cmd *cobra.Command) ([]*repository.Model, error) {
 	case len(f.Repositories) == 0:
 		return nil, nil
 	}
-	models, err := repository.Scan(f.Repositories, f.GPUs)
+	models, err := repository.Scan(f.Repositories, f.Host)
 	// A launch script's quotes reach us when it passes through no shell.
 	if err != nil || mode == "none" || slices.ContainsFunc(f.load, func(name string) bool { return strings.Trim(name, `'"`) == "*" }) {
 		return models, err

@@ -23,11 +23,11 @@ const (
 // reviewContents checks the files that a model's processes will read, so that what is
 // wrong with them is named before any process starts.
 func (m *Model) reviewContents() {
-	switch m.Config.GetBackend() {
-	case Python:
+	switch {
+	case m.RunsInPython():
 		m.checkSources()
 		m.checkWarmup()
-	case Executable:
+	case m.Config.GetBackend() == Executable:
 		m.checkPrograms()
 	}
 	m.checkEnvironment()
@@ -38,8 +38,15 @@ func (m *Model) checkSources() {
 	if !utf8.ValidString(m.Dir) {
 		m.fault("the path %q is not UTF-8; rename the directory", m.Dir)
 	}
+	if m.BackendFile != "" { // only the backend knows which files a version needs
+		return
+	}
 	for _, version := range m.Versions {
-		if _, err := checkFile(m.File(version)); err != nil {
+		path := m.File(version)
+		if info, err := os.Stat(path); err == nil && info.IsDir() && m.Runtime() == ONNXRuntime {
+			path = filepath.Join(path, onnxFile)
+		}
+		if _, err := checkFile(path); err != nil {
 			m.fault("%v", err)
 		}
 	}

@@ -16,22 +16,28 @@ func (m *Model) reviewFeatures() {
 		return slices.ContainsFunc(c.GetInstanceGroup(), has)
 	}
 	executable := c.GetBackend() == Executable
+	runtimes := []string{"", "libtriton_" + c.GetBackend() + ".so"}
+	if c.GetBackend() != Python && !executable {
+		runtimes = append(runtimes, backendSource)
+	}
+	onnx := m.Runtime() == ONNXRuntime
 	for _, feature := range []struct {
 		name           string
 		set, tolerable bool
 	}{
 		{"model_warmup of an ensemble", m.IsEnsemble() && len(c.GetModelWarmup()) > 0, true},
-		{"batch_input", len(c.GetBatchInput()) > 0, m.IsEnsemble()},
-		{"batch_output", len(c.GetBatchOutput()) > 0, m.IsEnsemble()},
+		{"batch_input", len(c.GetBatchInput()) > 0 && m.Runtime() == "", m.IsEnsemble()},
+		{"batch_output", len(c.GetBatchOutput()) > 0 && m.Runtime() == "", m.IsEnsemble()},
+		{"a decoupled ONNX or TorchScript model", m.Runtime() != "" && c.GetModelTransactionPolicy().GetDecoupled(), false},
 		{"model_repository_agents", len(c.GetModelRepositoryAgents().GetAgents()) > 0, false},
-		{"runtime", c.GetRuntime() != "" && c.GetRuntime() != "libtriton_python.so", m.IsEnsemble()},
-		{"platform", c.GetPlatform() != "" && c.GetBackend() != "", true},
-		{"optimization", c.GetOptimization() != nil, true},
+		{"runtime", !slices.Contains(runtimes, c.GetRuntime()), m.IsEnsemble()},
+		{"platform", c.GetPlatform() != "" && (c.GetBackend() == Python || executable), true},
+		{"optimization", c.GetOptimization() != nil && !onnx, true},
 		{"response_cache", c.GetResponseCache().GetEnable(), true},
 		{"cc_model_filenames", len(c.GetCcModelFilenames()) > 0, true},
 		{"metric_tags", len(c.GetMetricTags()) > 0, true},
 		{"model_metrics", c.GetModelMetrics() != nil, true},
-		{"model_operations", c.GetModelOperations() != nil, true},
+		{"model_operations", c.GetModelOperations() != nil && m.Runtime() == "", true},
 		{"instance_group.rate_limiter", anyGroup(func(g *tritonpb.ModelInstanceGroup) bool { return g.GetRateLimiter() != nil }), true},
 		{"instance_group.host_policy", anyGroup(func(g *tritonpb.ModelInstanceGroup) bool { return g.GetHostPolicy() != "" }), true},
 		{"instance_group.profile", anyGroup(func(g *tritonpb.ModelInstanceGroup) bool { return len(g.GetProfile()) > 0 }), true},

@@ -69,7 +69,7 @@ func sound(t *testing.T, changes tree) (root string) {
 
 func only(t *testing.T, root string) *Model {
 	t.Helper()
-	models, err := Scan([]string{root}, 0)
+	models, err := Scan([]string{root}, Host{})
 	require.NoError(t, err)
 	require.Len(t, models, 1)
 	return models[0]
@@ -229,7 +229,7 @@ func TestABrokenLinkToAModelIsNamedAndTheOthersLoad(t *testing.T) {
 	root := sound(t, tree{"../other": linkTo + "/not/mounted"})
 	require.NoError(t, only(t, root).Err())
 	assert.Contains(t, logged.String(), `other\" is a link to \"/not/mounted\"`)
-	_, err := Find([]string{root}, "other", 0, Override{})
+	_, err := Find([]string{root}, "other", Host{}, Override{})
 	assert.ErrorContains(t, err, `other" is a link to "/not/mounted"`)
 }
 
@@ -241,7 +241,7 @@ func TestNamesThatAreNotWhatTheySeem(t *testing.T) {
 	names, err := Names([]string{root})
 	require.NoError(t, err)
 	assert.Equal(t, []string{"caf\uFFFD"}, names)
-	found, err := Find([]string{root}, names[0], 0, Override{})
+	found, err := Find([]string{root}, names[0], Host{}, Override{})
 	require.NoError(t, err)
 	assert.Equal(t, m.Faults, found.Faults)
 
@@ -266,7 +266,7 @@ func TestWhatTheUserMayNotReadIsNamed(t *testing.T) {
 		require.NoError(t, os.Chmod(path, 0))
 
 		_ = unix.Setfsuid(65534) // root may read anything; for another user this changes nothing
-		models, err := Scan([]string{root}, 0)
+		models, err := Scan([]string{root}, Host{})
 		_ = unix.Setfsuid(os.Geteuid())
 
 		require.NoError(t, os.Chmod(path, 0o755))

@@ -33,10 +33,10 @@ func Names(repositories []string) (names []string, err error) {
 	return slices.Compact(names), nil
 }
 
-// Scan reads every model in the repositories, in order of name, for a machine with
-// a number of GPUs. What is wrong with one model is among its faults. A link that
-// leads nowhere may not have been a model, so it is only logged.
-func Scan(repositories []string, gpus int) ([]*Model, error) {
+// Scan reads every model in the repositories, in order of name. What is wrong with
+// one model is among its faults. A link that leads nowhere may not have been a model,
+// so it is only logged.
+func Scan(repositories []string, host Host) ([]*Model, error) {
 	entries, err := listAll(repositories)
 	if err != nil {
 		return nil, err
@@ -44,7 +44,7 @@ func Scan(repositories []string, gpus int) ([]*Model, error) {
 	var models []*Model
 	for _, e := range entries {
 		if e.isDir() {
-			models = append(models, read(e.name, e.path, gpus, ""))
+			models = append(models, read(e.name, e.path, host, ""))
 		} else if e.err != nil {
 			slog.Warn("left out of the model repository", "reason", e.err)
 		}
@@ -54,9 +54,9 @@ func Scan(repositories []string, gpus int) ([]*Model, error) {
 }
 
 // Find is [Scan] for one model. Follow it with [Model.Discard].
-func Find(repositories []string, name string, gpus int, override Override) (*Model, error) {
+func Find(repositories []string, name string, host Host, override Override) (*Model, error) {
 	if len(override.Files) > 0 {
-		return fromFiles(name, gpus, override)
+		return fromFiles(name, host, override)
 	}
 	entries, err := listAll(repositories)
 	if err != nil {
@@ -69,7 +69,7 @@ func Find(repositories []string, name string, gpus int, override Override) (*Mod
 			continue
 		}
 		if e.isDir() {
-			models = append(models, read(e.name, e.path, gpus, override.Config))
+			models = append(models, read(e.name, e.path, host, override.Config))
 		} else if e.err != nil {
 			missing = fmt.Errorf("%w: %w", missing, e.err)
 		}
@@ -114,7 +114,7 @@ func refuseNamesakes(models []*Model) {
 	}
 }
 
-func fromFiles(name string, gpus int, override Override) (*Model, error) {
+func fromFiles(name string, host Host, override Override) (*Model, error) {
 	if override.Config == "" {
 		return nil, errors.New(`a load with files needs the parameter "config" too`)
 	}
@@ -132,7 +132,7 @@ func fromFiles(name string, gpus int, override Override) (*Model, error) {
 			return nil, errors.Join(fmt.Errorf("file %.255q: %w", path, err), os.RemoveAll(dir))
 		}
 	}
-	m := read(name, dir, gpus, override.Config)
+	m := read(name, dir, host, override.Config)
 	m.temporary = true
 	return m, nil
 }

@@ -23,9 +23,6 @@ type Instance struct {
 	Passive bool // it loads, but takes no calls
 }
 
-// GPUAsCPU stands in for a number of GPUs, and has the instance groups of KIND_GPU run on the CPU.
-const GPUAsCPU = -1
-
 // CountGPUs returns how many NVIDIA GPUs a model would see.
 func CountGPUs(ctx context.Context) int {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
@@ -49,20 +46,20 @@ func CountGPUs(ctx context.Context) int {
 }
 
 // placeInstances gives every instance group a name, a count, a kind and its GPUs.
-func (m *Model) placeInstances(gpus int) {
+func (m *Model) placeInstances(host Host) {
 	if m.IsEnsemble() {
 		return
 	} else if len(m.Config.GetInstanceGroup()) == 0 {
 		m.Config.InstanceGroup = []*tritonpb.ModelInstanceGroup{{}}
 	}
-	total, active := 0, false
+	gpus, total, active := host.GPUs, 0, false
 	for i, group := range m.Config.GetInstanceGroup() {
 		group.Name, group.Count = cmp.Or(group.GetName(), fmt.Sprintf("%s_%d", m.Name, i)), max(group.GetCount(), 1)
 		available := gpus > 0
 		for _, gpu := range group.GetGpus() {
 			available = available && gpu >= 0 && int(gpu) < gpus
 		}
-		if group.GetKind() == tritonpb.ModelInstanceGroup_KIND_GPU && gpus == GPUAsCPU {
+		if group.GetKind() == tritonpb.ModelInstanceGroup_KIND_GPU && host.GPUAsCPU {
 			group.Kind, group.Gpus = tritonpb.ModelInstanceGroup_KIND_CPU, nil
 		}
 		if group.GetKind() == tritonpb.ModelInstanceGroup_KIND_AUTO {

@@ -16,11 +16,12 @@ import (
 	"github.com/tensorduct/tensorduct/internal/tritonpb"
 )
 
-// The backends that can run.
-const (
-	Python     = "python"
-	Executable = "executable"
-)
+// Host is what the machine offers to models.
+type Host struct {
+	GPUs             int
+	GPUAsCPU         bool   // instance groups of KIND_GPU run on the CPU
+	BackendDirectory string // has the backends that are written in Python; "" is [DefaultBackendDirectory]
+}
 
 // Ensemble is the platform of a model whose steps are other models.
 const Ensemble = "ensemble"
@@ -34,6 +35,8 @@ type Model struct {
 	Warnings  []string              // files that may not be read as they were meant, though it can load
 	Faults    []string              // why it cannot load
 	Labels    map[string][]string   // the names of classes, by output
+
+	BackendFile string // the model.py of a backend that is written in Python, or ""
 
 	temporary bool
 }
@@ -83,11 +86,15 @@ func (m *Model) VersionNames() (names []string) {
 
 // Environment returns the folder or archive of the model's own Python, or "".
 func (m *Model) Environment() string {
-	return strings.ReplaceAll(m.Config.GetParameters()["EXECUTION_ENV_PATH"].GetStringValue(), "$$TRITON_MODEL_DIRECTORY", m.Dir)
+	path := m.Config.GetParameters()["EXECUTION_ENV_PATH"].GetStringValue()
+	if packed := filepath.Join(filepath.Dir(m.BackendFile), backendEnvironment); path == "" && m.BackendFile != "" && isFile(packed) {
+		return packed
+	}
+	return strings.ReplaceAll(path, "$$TRITON_MODEL_DIRECTORY", m.Dir)
 }
 
 // read takes the config from configJSON, unless that is empty.
-func read(name, dir string, gpus int, configJSON string) *Model {
+func read(name, dir string, host Host, configJSON string) *Model {
 	m := &Model{Name: printable(name), Dir: dir, Config: new(tritonpb.ModelConfig)}
 	if err := schema.CheckModelName(name); err != nil {
 		m.fault("%v", err)
@@ -101,8 +108,8 @@ func read(name, dir string, gpus int, configJSON string) *Model {
 	}
 	m.checkName()
 	m.chooseVersions()
-	m.chooseBackend()
-	m.placeInstances(gpus)
+	m.chooseBackend(host)
+	m.placeInstances(host)
 	m.reviewFeatures()
 	m.readLabels()
 	m.reviewContents()
@@ -117,32 +124,6 @@ func (m *Model) checkName() {
 		m.fault("name is %+q, but the directory is %+q, which only looks the same", name, m.Name)
 	default:
 		m.fault("name is %q, but the directory is %q", name, m.Name)
-	}
-}
-
-func (m *Model) chooseBackend() {
-	c := m.Config
-	if m.IsEnsemble() || c.GetEnsembleScheduling() != nil {
-		m.checkEnsemble()
-		return
-	}
-	if c.GetBackend() == "" && c.GetPlatform() == "" {
-		c.Backend = Python
-		if len(m.Versions) > 0 && c.GetDefaultModelFilename() == "" {
-			if dir := m.File(m.Versions[0]); !isFile(filepath.Join(dir, "model.py")) && isFile(filepath.Join(dir, "model")) {
-				c.Backend = Executable
-			}
-		}
-	}
-	switch c.GetBackend() {
-	case Python:
-		if c.DefaultModelFilename = cmp.Or(c.GetDefaultModelFilename(), "model.py"); filepath.Ext(c.GetDefaultModelFilename()) != ".py" {
-			m.fault("default_model_filename %q does not end in .py", c.GetDefaultModelFilename())
-		}
-	case Executable:
-		c.DefaultModelFilename = cmp.Or(c.GetDefaultModelFilename(), "model")
-	default:
-		m.fault("backend or platform %q is not supported, only the backends %q and %q, and ensembles", cmp.Or(c.GetBackend(), c.GetPlatform()), Python, Executable)
 	}
 }
 

@@ -34,7 +34,7 @@ func scan(t *testing.T, config string, gpus int, versions ...string) *Model {
 	}
 	require.NoError(t, os.Mkdir(filepath.Join(root, ".git"), 0o700))
 	require.NoError(t, os.WriteFile(filepath.Join(root, "m", "config.pbtxt"), []byte(config), 0o600))
-	models, err := Scan([]string{root, root + "/"}, gpus)
+	models, err := Scan([]string{root, root + "/"}, Host{GPUs: gpus})
 	require.NoError(t, err)
 	require.Len(t, models, 1)
 	return models[0]

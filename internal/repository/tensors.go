@@ -26,7 +26,7 @@ func CheckTensors(c *tritonpb.ModelConfig) error {
 	} else if c.GetMaxBatchSize() < 0 {
 		err = errors.Join(err, fmt.Errorf("max_batch_size %d is negative", c.GetMaxBatchSize()))
 	}
-	return errors.Join(err, checkScheduling(c))
+	return errors.Join(err, checkScheduling(c), checkBatchTensors(c))
 }
 
 // Schema returns the tensors that a config declares, as callers see them.

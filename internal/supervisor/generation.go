@@ -20,7 +20,7 @@ type generation struct {
 
 	listing        []listed     // of the model's directory, when the load began
 	snapshot       *snapshot    // nil for an ensemble
-	python         *interpreter // nil unless the model is a Python model
+	python         *interpreter // nil unless the model runs in Python
 	rejectedReload atomic.Bool  // a later load has failed
 
 	holds   sync.WaitGroup // added to under Supervisor.mu, while the generation is current
@@ -69,7 +69,7 @@ func (s *Supervisor) start(ctx context.Context, model *repository.Model) (g *gen
 // takeFiles gets hold of all that restarts will need.
 func (s *Supervisor) takeFiles(g *generation) (err error) {
 	g.listing = listFiles(g.model)
-	if g.model.Config.GetBackend() == repository.Python {
+	if g.model.RunsInPython() {
 		g.python = s.runtime.interpreterFor(s.alive, g.model)
 	}
 	if !g.model.IsEnsemble() {

@@ -24,6 +24,11 @@ type job struct {
 	StrictOutputs bool                `json:"strict_outputs"`
 	DrainSeconds  float64             `json:"drain_seconds"`
 	SoleVersions  []string            `json:"sole_versions"` // that mean this very process
+
+	Runtime       string   `json:"runtime"`      // if not empty, File is for this one of tensorduct's own runtimes
+	Package       string   `json:"package"`      // that Runtime needs
+	BackendFile   string   `json:"backend_file"` // if not empty, the Python file to run in place of File
+	BackendConfig []string `json:"backend_config"`
 }
 
 // answer is what a Python or ensemble process may say about its job.
@@ -97,6 +102,7 @@ func (v *Version) job(why occasion, instance repository.Instance, from source) j
 		Action: "serve", Config: repository.Object(repository.WithDefaults(v.Config)),
 		Directory: from.dir, SavedCode: from.savedCode, Version: v.Number, File: filepath.Join(from.dir, v.file),
 		Instance: instance, Verbose: s.Verbose, StrictOutputs: s.StrictOutputs, DrainSeconds: s.ExitTimeout.Seconds(),
+		Runtime: v.Model.Runtime(), Package: v.Model.Package(), BackendFile: v.Model.BackendFile, BackendConfig: s.BackendConfig,
 	}
 	if why == toComplete {
 		j.Action = "auto_complete"

@@ -30,7 +30,7 @@ func (s *Supervisor) Load(ctx context.Context, name string, override repository.
 	if !s.Explicit {
 		return errNotExplicit
 	}
-	model, err := repository.Find(s.Repositories, name, s.GPUs, override)
+	model, err := repository.Find(s.Repositories, name, s.Host, override)
 	if err != nil {
 		return fault.With(codes.InvalidArgument, err)
 	}

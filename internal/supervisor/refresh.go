@@ -36,7 +36,7 @@ func (s *Supervisor) refresh(name string, reloaded map[string]bool) (bool, error
 	if how == overridden {
 		return s.refreshSteps(serving.model, reloaded)
 	}
-	model, _ := repository.Find(s.Repositories, name, s.GPUs, repository.Override{})
+	model, _ := repository.Find(s.Repositories, name, s.Host, repository.Override{})
 	if model == nil {
 		return false, nil
 	}

@@ -86,7 +86,7 @@ func (s *Supervisor) findStep(name string) *repository.Model {
 	if g := s.current(name); g != nil {
 		return g.model
 	}
-	model, _ := repository.Find(s.Repositories, name, s.GPUs, repository.Override{})
+	model, _ := repository.Find(s.Repositories, name, s.Host, repository.Override{})
 	return model
 }
 
@@ -131,7 +131,7 @@ func (s *Supervisor) require(ctx context.Context, name string) error {
 		} else if underWay {
 			continue
 		}
-		if model, err := repository.Find(s.Repositories, name, s.GPUs, repository.Override{}); err == nil && s.Explicit {
+		if model, err := repository.Find(s.Repositories, name, s.Host, repository.Override{}); err == nil && s.Explicit {
 			isAbsent := func(current *generation) bool { return current == nil }
 			return s.load(ctx, model, func() error { return s.replace(ctx, model, asStep, isAbsent) })
 		}

@@ -16,8 +16,9 @@ import (
 type Options struct {
 	Socket          string
 	Repositories    []string
-	GPUs            int
-	Explicit        bool // models may be loaded and unloaded while the daemon runs
+	Host            repository.Host
+	BackendConfig   []string // each BACKEND,KEY=VALUE or KEY=VALUE
+	Explicit        bool     // models may be loaded and unloaded while the daemon runs
 	Python          string
 	Environment     []string  // added to every model's environment
 	Output          io.Writer // for what models print

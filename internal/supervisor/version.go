@@ -18,7 +18,7 @@ type Version struct {
 	supervisor *Supervisor
 	generation *generation
 	file       string        // from the model's directory
-	python     *interpreter  // nil unless the model is a Python model
+	python     *interpreter  // nil unless the model runs in Python
 	ensemble   *ensemble.Job // nil unless the model is an ensemble
 	names      atomic.Pointer[[]string]
 	listed     []*process // instances that take calls; Supervisor.mu guards the list
@@ -51,7 +51,7 @@ func (s *Supervisor) prepare(g *generation, number int64) (*Version, error) {
 		g.calls.Store(true)
 		return v, s.prepareEnsemble(g.life, v)
 	}
-	if s.AutoComplete {
+	if s.AutoComplete && model.MayComplete() {
 		if err := v.autoComplete(g.life); err != nil {
 			return nil, err
 		}

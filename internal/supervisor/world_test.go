@@ -131,7 +131,7 @@ func (w *world) start(initial ...string) {
 }
 
 func findModel(t *testing.T, dir, name string) *repository.Model {
-	model, err := repository.Find([]string{dir}, name, 0, repository.Override{})
+	model, err := repository.Find([]string{dir}, name, repository.Host{}, repository.Override{})
 	require.NoError(t, err)
 	return model
 }
