@@ -14,7 +14,7 @@ import (
 // Triton's flags that have no effect here, with what the log says of each.
 var ignoredFlags = []struct{ names, reason string }{
 	{
-		`backend-directory backend-config repoagent-directory cache-directory pinned-memory-pool-byte-size
+		`repoagent-directory cache-directory pinned-memory-pool-byte-size
 		cuda-memory-pool-byte-size cuda-virtual-address-size buffer-manager-thread-count model-load-thread-count
 		model-load-gpu-limit min-supported-compute-capability enable-peer-access http-thread-count grpc-infer-thread-count
 		grpc-infer-allocation-pool-size grpc-max-response-pool-size grpc-infer-response-compression-level

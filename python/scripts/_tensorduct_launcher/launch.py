@@ -25,6 +25,16 @@ def lacking() -> list[str]:
     return [package for package in NEEDED if not imports.is_installed(package)]
 
 
+def refusal(job: dict[str, Any]) -> str:
+    """Says what this Python lacks for a job, or returns ""."""
+    missing = lacking()
+    if job["package"] and not imports.is_installed(job["package"]):
+        missing.append(job["package"])
+    if not missing:
+        return ""
+    return f"{sys.executable} lacks {', '.join(missing)}; run: {sys.executable} -m pip install {' '.join(missing)}"
+
+
 @functools.cache
 def prepare() -> None:
     """Makes this process ready to import the model, if it has one."""
@@ -98,8 +108,16 @@ def _complete_copy(module: ModuleType) -> None:
 
 
 def _import_model(job: dict[str, Any]) -> ModuleType | BaseException:
-    """Imports it under the name VERSION.FILE, so that both plain and relative imports of its neighbours work."""
-    name = os.path.relpath(job["file"], job["directory"]).removesuffix(".py").replace(os.sep, ".")
+    """Imports it under the name VERSION.FILE, so that both plain and relative imports of its neighbours work.
+
+    A backend's model.py is imported as `model`, with its own folder on the path in place of the model's.
+    """
+    if job["backend_file"]:
+        sys.path.insert(0, os.path.dirname(job["backend_file"]))
+        name = "model"
+    else:
+        sys.path[-1:-1] = imports.model_directories
+        name = os.path.relpath(job["file"], job["directory"]).removesuffix(".py").replace(os.sep, ".")
     try:
         __import__(name)
     except BaseException as error:
@@ -120,18 +138,15 @@ def launch() -> NoReturn:
         os.set_blocking(descriptor, True)
     with open(_JOB_DESCRIPTOR, "rb", closefd=False) as daemon:
         job = json.loads(daemon.readline())
-    missing = lacking()
-    if missing:
-        _refuse(
-            f"{sys.executable} lacks {', '.join(missing)}; run: {sys.executable} -m pip install {' '.join(missing)}"
-        )
+    reason = refusal(job)
+    if reason:
+        _refuse(reason)
 
     os.environ[_MODEL_VARIABLE] = json.dumps(
         {key: job[key] for key in ("directory", "version", "saved_code", "verbose")}
     )
     prepare()
-    sys.path[-1:-1] = imports.model_directories
-    imported = _import_model(job)
+    imported = None if job["runtime"] else _import_model(job)
     try:
         load_api()
     except ImportError as error:

@@ -1,4 +1,5 @@
-"""What the daemon runs: `run.py` for a process of a Python model, and `run.py check FILE...` for `tensorduct check`.
+"""What the daemon runs: `run.py` for a process of a Python model, and `run.py check FILE...` and `run.py inspect`
+for `tensorduct check`.
 
 A child that `multiprocessing` spawns runs it too, under another name, before it imports the model.
 """
@@ -17,6 +18,10 @@ if __name__ == "__main__":
         from _tensorduct_launcher.check import check
 
         check(sys.argv[2:])
+    elif sys.argv[1:2] == ["inspect"]:
+        from _tensorduct_launcher.inspection import inspect
+
+        inspect()
     else:
         from _tensorduct_launcher.launch import launch
 

@@ -43,6 +43,8 @@ class Declaration:
         self._outputs = self.schema.outputs
         promise = config["parameters"].get("TENSORDUCT_READ_ONLY_INPUTS", {})
         self.read_only_inputs = promise.get("string_value") == "yes"
+        if config["backend"] == "onnxruntime" and config["runtime"] != "model.py":
+            self.read_only_inputs = True
         self._input_shapes = {t["name"]: (t["dims"], t["reshape"]["shape"]) for t in config["input"] if "reshape" in t}
         self._output_shapes = {
             t["name"]: (t["reshape"]["shape"], t["dims"]) for t in config["output"] if "reshape" in t

@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 
 from .._base import settings
 from .._base.errors import Error, log
+from .._base.imports import late
 from .._serving.sigterm import on_sigterm
 from . import bls, logs, utils
 from .added_inputs import AddedInputs
@@ -30,6 +31,7 @@ from .warmup import warm_up
 
 _JOB_DESCRIPTOR = 3
 _EXIT_SECONDS = 2.0
+_RUNTIMES = "tensorduct._runtimes"
 
 
 def attach(model_dir: str, socket_path: str, verbose: bool, stub_pid: int) -> None:
@@ -41,8 +43,10 @@ def attach(model_dir: str, socket_path: str, verbose: bool, stub_pid: int) -> No
         connect()
 
 
-def main(job: dict[str, Any], imported: ModuleType | BaseException, restore_settings: Callable[[], None]) -> NoReturn:
-    """`imported` is the model's module, or what its import raised."""
+def main(
+    job: dict[str, Any], imported: ModuleType | BaseException | None, restore_settings: Callable[[], None]
+) -> NoReturn:
+    """`imported` is the model's module, or what its import raised. It is None for one of our own runtimes."""
     daemon = socket.socket(fileno=_JOB_DESCRIPTOR)
     daemon.setblocking(True)
 
@@ -50,11 +54,13 @@ def main(job: dict[str, Any], imported: ModuleType | BaseException, restore_sett
         daemon.sendall(json.dumps(fields, default=lambda value: value.tolist()).encode())
 
     try:
-        model_class = _class_of(imported, job)
-        if job["action"] == "auto_complete":
-            answer(config=_complete(model_class, job["config"]))
+        if job["action"] != "auto_complete":
+            model = late(_RUNTIMES).load(job) if imported is None else _class_of(imported, job)()
+            _serve(model, job, daemon, answer, restore_settings)
+        elif imported is None:
+            answer(config=late(_RUNTIMES).complete(job))
         else:
-            _serve(model_class(), job, daemon, answer, restore_settings)
+            answer(config=_complete(_class_of(imported, job), job["config"]))
     except Exception as error:
         text = str(error) if isinstance(error, Error) else describe(error)
         log.error("%s", text)
@@ -73,7 +79,7 @@ def _class_of(module: ModuleType | BaseException, job: dict[str, Any]) -> Any:
     if isinstance(module, BaseException):
         raise module
     if not hasattr(getattr(module, "TritonPythonModel", None), "execute"):
-        raise TypeError(f"{job['file']} has no class TritonPythonModel with a method execute")
+        raise TypeError(f"{job['backend_file'] or job['file']} has no class TritonPythonModel with a method execute")
     return module.TritonPythonModel
 
 
