@@ -1,0 +1,1 @@
+"""ONNX models behind tensorduct, beside ONNX Runtime in the caller's own process."""
