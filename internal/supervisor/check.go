@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/tensorduct/tensorduct/internal/repository"
@@ -37,10 +38,14 @@ func Check(ctx context.Context, models []*repository.Model, options Options, ind
 			return
 		case backend == repository.Executable:
 			c.doubts[model] = fmt.Sprintf("model %q is a program that declares its own tensors", model.Name)
-		case backend == repository.Python:
+		case model.RunsInPython():
 			i := runtime.interpreterFor(ctx, model)
 			defer i.release() // at the end, since a later model may have the same archive
-			c.checkPython(model, i)
+			if model.Runtime() != "" {
+				c.checkRuntime(model, i)
+			} else {
+				c.checkPython(model, i)
+			}
 		}
 	}
 	for _, model := range models {
@@ -58,11 +63,11 @@ func (c *checker) checkPython(model *repository.Model, i *interpreter) {
 	var files []string
 	for _, version := range model.Versions {
 		// Any other file is among the faults, and to read a pipe would wait for ever.
-		if info, err := os.Stat(model.File(version)); err == nil && info.Mode().IsRegular() {
-			files = append(files, model.File(version))
+		if info, err := os.Stat(model.Source(version)); err == nil && info.Mode().IsRegular() {
+			files = append(files, model.Source(version))
 		}
 	}
-	found, tryErr := i.try(files)
+	found, tryErr := i.try(slices.Compact(files))
 	completes := c.options.AutoComplete && (found.Completes || tryErr != nil)
 	if completes {
 		c.doubts[model] = fmt.Sprintf("model %q completes its own config", model.Name)
@@ -95,22 +100,28 @@ type findings struct {
 
 // try starts tensorduct's own Python code, which reads the model's files.
 func (i *interpreter) try(files []string) (found findings, err error) {
+	found.interpreter, err = i.ask(nil, &found, append([]string{"check"}, files...)...)
+	return found, err
+}
+
+// ask runs the launcher with some input, and decodes the JSON that it prints. It returns the interpreter's name.
+func (i *interpreter) ask(input []byte, result any, args ...string) (name string, err error) {
 	var cleanup cleanups
 	defer cleanup.run()
-	cmd, err := i.command(&cleanup, append([]string{"check"}, files...)...)
+	cmd, err := i.command(&cleanup, args...)
 	if err != nil {
-		return found, err
+		return "", err
 	}
 	var stderr bytes.Buffer
-	cmd.Stderr = &stderr
+	cmd.Stdin, cmd.Stderr = bytes.NewReader(input), &stderr
 	output, err := cmd.Output()
-	found.interpreter = cmp.Or(i.environment, cmd.Path)
+	name = cmp.Or(i.environment, cmd.Path)
 	if err == nil {
 		lines := bytes.Split(bytes.TrimSpace(output), []byte("\n")) // an interpreter's start-up files may print too
-		err = json.Unmarshal(lines[len(lines)-1], &found)
+		err = json.Unmarshal(lines[len(lines)-1], result)
 	}
 	if err != nil {
-		return found, fmt.Errorf("%s: %w: %s", found.interpreter, err, strings.TrimSpace(stderr.String()))
+		return name, fmt.Errorf("%s: %w: %s", name, err, strings.TrimSpace(stderr.String()))
 	}
-	return found, nil
+	return name, nil
 }

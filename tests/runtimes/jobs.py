@@ -22,6 +22,7 @@ def job_for(file, runtime, parameters=None, **config):
         "parameters": {key: {"string_value": value} for key, value in (parameters or {}).items()},
     }
     return {
+        "action": "auto_complete",
         "config": defaults | config,
         "file": str(file),
         "runtime": runtime,

@@ -24,6 +24,6 @@ def inspect(job: dict[str, Any]) -> dict[str, Any]:
     """Is `complete`, with those checks of `load` that run no code of the model's. Loading TorchScript may run some."""
     settings = Settings(job)
     if job["runtime"] == "onnxruntime":
-        return inspect_graph(settings)
+        return inspect_graph(settings, may_complete=job["action"] == "auto_complete")
     check_config(settings)
     return settings.config

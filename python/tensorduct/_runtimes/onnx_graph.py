@@ -54,9 +54,9 @@ def complete_config(settings: Settings) -> dict[str, Any]:
     return _completed(settings, Graph(open_session(settings)))
 
 
-def inspect_graph(settings: Settings) -> dict[str, Any]:
+def inspect_graph(settings: Settings, may_complete: bool) -> dict[str, Any]:
     graph = Graph(open_session(settings))
-    config = _completed(settings, graph)
+    config = _completed(settings, graph) if may_complete else settings.config
     validate(Signature(config), graph)
     return config
 
