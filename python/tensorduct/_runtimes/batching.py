@@ -27,6 +27,8 @@ class Batching:
             for output in config["batch_output"]
             for name in output["target_name"]
         }
+        # Whether a request is a run's inputs as it is, and a run's outputs are its response.
+        self.is_plain = not (self._batched or self._ragged or self._batch_inputs or self._scattered)
 
     def join(self, requests: list[Arrays]) -> Arrays:
         if len(requests) == 1 and not (self._ragged or self._batch_inputs):

@@ -1,6 +1,7 @@
 """What the runtimes share: a batch of requests becomes one run."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -41,12 +42,15 @@ class RuntimeModel(ABC):
         return [self.execute([request])[0] for request in requests]
 
     def _answer_one(self, request: InferenceRequest) -> InferenceResponse:
-        exchange = request._exchange
-        assert isinstance(exchange, Exchange)
-        batch, names = [_arrays_of(request)], self._outputs_for(request)
+        exchange: Any = request._exchange  # only a request that a model has made has no Exchange
+        inputs, names = _arrays_of(request), self._outputs_for(request)
+        if self._batching.is_plain:
+            outputs = self.run(inputs, names, exchange)
+        else:
+            outputs = self.run(self._batching.join([inputs]), names, exchange)
+            outputs = [self._batching.split(name, outputs[index], [inputs])[0] for index, name in enumerate(names)]
         response = InferenceResponse()
-        for name, output in zip(names, self.run(self._batching.join(batch), names, exchange), strict=True):
-            response._tensors.append(Tensor._wrap(name, self._batching.split(name, output, batch)[0]))
+        response._tensors += map(Tensor._wrap, names, outputs)
         return response
 
     def _answer_many(self, requests: list[InferenceRequest]) -> list[InferenceResponse]:

@@ -24,6 +24,8 @@ class OnnxModel(RuntimeModel):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._session = open_session(settings)
+        # The session's Python wrapper repeats the library's checks, which costs half as much as a small graph's run.
+        self._run = getattr(self._session, "_sess", self._session).run
         self._options = run_options(settings)
         graph = Graph(self._session)
         validate(self.signature, graph)
@@ -84,7 +86,7 @@ class OnnxModel(RuntimeModel):
         try:
             if targets or self._bfloat16:
                 return self._fetch_values(inputs, names, targets or {})
-            outputs: list[Array] = self._session.run(names, inputs, self._options)
+            outputs: list[Array] = self._run(names, inputs, self._options)
             return outputs
         except Exception as error:  # the library's errors have no base class of their own
             code = Code.INVALID_ARGUMENT if type(error).__name__ == "InvalidArgument" else Code.INTERNAL
