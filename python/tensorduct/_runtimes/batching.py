@@ -27,12 +27,18 @@ class Batching:
             for output in config["batch_output"]
             for name in output["target_name"]
         }
-        # Whether a request is a run's inputs as it is, and a run's outputs are its response.
-        self.is_plain = not (self._batched or self._ragged or self._batch_inputs or self._scattered)
+
+    def join_one(self, inputs: Arrays) -> Arrays:
+        return self.join([inputs]) if self._ragged or self._batch_inputs else inputs
+
+    def split_one(self, names: list[str], outputs: list[Array], inputs: Arrays) -> Arrays:
+        needs_split = self._batched or self._scattered
+        parts = {}
+        for index, name in enumerate(names):
+            parts[name] = self.split(name, outputs[index], [inputs])[0] if needs_split else outputs[index]
+        return parts
 
     def join(self, requests: list[Arrays]) -> Arrays:
-        if len(requests) == 1 and not (self._ragged or self._batch_inputs):
-            return requests[0]
         joined = {name: self._join(name, [inputs[name] for inputs in requests]) for name in requests[0]}
         for added in self._batch_inputs:
             sources = [inputs[added["source_input"][0]] for inputs in requests]

@@ -1,12 +1,13 @@
 """What the runtimes share: a batch of requests becomes one run."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from .. import _core
 from .._base.errors import Code, Error, invalid
-from .._triton.exchange import Exchange
 from .._triton.messages import InferenceResponse, TritonError
 from .._triton.requests import InferenceRequest
 from .._triton.tensors import Tensor
@@ -14,6 +15,9 @@ from .._values.datatypes import Array
 from .batching import Arrays, Batching
 from .settings import Settings
 from .signature import Signature
+
+# Takes a shape and a dtype, and returns an array that can be sent with no copy, if there is a caller to send it to.
+Allocate: TypeAlias = Callable[[tuple[int, ...], Any], Array | None]
 
 
 class RuntimeModel(ABC):
@@ -23,52 +27,61 @@ class RuntimeModel(ABC):
     may_run_again = True
 
     def __init__(self, settings: Settings) -> None:
-        self.signature = Signature(settings.config)
-        self._name: str = settings.config["name"]
-        self._batching = Batching(settings.config)
+        config = settings.config
+        self.signature = Signature(config)
+        self._name: str = config["name"]
+        self._outputs = [tensor["name"] for tensor in config["output"]]
+        self._batching = Batching(config)
 
     @abstractmethod
-    def run(self, inputs: Arrays, names: list[str], lone: Exchange | None) -> list[Array]:
-        """Returns the named outputs, or raises an `Error`. `lone` is given for a batch of one request."""
+    def run(self, inputs: Arrays, names: list[str], allocate: Allocate | None) -> list[Array]:
+        """Returns the named outputs, or raises an `Error`. `allocate` is given for a batch of one request."""
 
     def execute(self, requests: list[InferenceRequest]) -> list[InferenceResponse]:
         try:
             return [self._answer_one(requests[0])] if len(requests) == 1 else self._answer_many(requests)
         except Error as error:
             code = TritonError.INVALID_ARG if error._code == Code.INVALID_ARGUMENT else TritonError.INTERNAL
-            failure = InferenceResponse(error=TritonError(f"model {self._name!r}: {error}", code))
+            failure = InferenceResponse(error=TritonError(self._describe(error), code))
         if len(requests) == 1 or not self.may_run_again:
             return [failure] * len(requests)
         return [self.execute([request])[0] for request in requests]
 
+    def answer_job(self, job: _core.Job) -> None:
+        """Is `execute` for a lone call with no reshape and no sequence, less the cost of Triton's objects."""
+        try:
+            # Nothing here holds an output when it is sent, so none needs a copy.
+            names = list(filter(job.wants, self._outputs))
+            job.prepare(self._run_alone(job.take_inputs(), names, job.empty)).send(True)
+        except Error as error:
+            job.fail(*Error(error._code, self._describe(error))._for_caller())
+        except Exception as error:
+            job.fail(*Error(Code.INTERNAL, self._describe(repr(error)))._for_caller())
+
+    def _describe(self, error: object) -> str:
+        return f"model {self._name!r}: {error}"
+
+    def _run_alone(self, inputs: Arrays, names: list[str], allocate: Allocate) -> Arrays:
+        outputs = self.run(self._batching.join_one(inputs), names, allocate)
+        return self._batching.split_one(names, outputs, inputs)
+
     def _answer_one(self, request: InferenceRequest) -> InferenceResponse:
         exchange: Any = request._exchange  # only a request that a model has made has no Exchange
-        inputs, names = _arrays_of(request), self._outputs_for(request)
-        if self._batching.is_plain:
-            outputs = self.run(inputs, names, exchange)
-        else:
-            outputs = self.run(self._batching.join([inputs]), names, exchange)
-            outputs = [self._batching.split(name, outputs[index], [inputs])[0] for index, name in enumerate(names)]
-        response = InferenceResponse()
-        response._tensors += map(Tensor._wrap, names, outputs)
-        return response
+        outputs = self._run_alone(_arrays_of(request), self._with_states(exchange.wanted()), exchange.empty)
+        return InferenceResponse([Tensor._wrap(name, array) for name, array in outputs.items()])
 
     def _answer_many(self, requests: list[InferenceRequest]) -> list[InferenceResponse]:
         batch = [_arrays_of(request) for request in requests]
-        names = list(dict.fromkeys(name for request in requests for name in self._outputs_for(request)))
-        responses = [InferenceResponse() for _ in requests]
-        for name, output in zip(names, self.run(self._batching.join(batch), names, None), strict=True):
-            # A part that its request did not ask for is dropped, untouched, when the reply is made.
-            for response, part in zip(responses, self._batching.split(name, output, batch), strict=True):
-                response._tensors.append(Tensor._wrap(name, part))
-        return responses
+        names = self._with_states(name for request in requests for name in request._exchange.wanted())
+        outputs = self.run(self._batching.join(batch), names, None)
+        parts = {name: self._batching.split(name, output, batch) for name, output in zip(names, outputs, strict=True)}
+        # A part that its request did not ask for is dropped, untouched, when the reply is made.
+        return [
+            InferenceResponse([Tensor._wrap(name, parts[name][index]) for name in names]) for index in range(len(batch))
+        ]
 
-    def _outputs_for(self, request: InferenceRequest) -> list[str]:
-        names = list(request._exchange.wanted())
-        for name in self.signature.state_outputs:
-            if name not in names:
-                names.append(name)
-        return names
+    def _with_states(self, wanted: Iterable[str]) -> list[str]:
+        return list(dict.fromkeys([*wanted, *self.signature.state_outputs]))
 
 
 def _arrays_of(request: InferenceRequest) -> Arrays:

@@ -8,10 +8,9 @@ import numpy as np
 
 from .._base.errors import Code, Error
 from .._base.imports import late
-from .._triton.exchange import Exchange
 from .._values.datatypes import BF16, Array, dtype_of
 from .batching import Arrays
-from .model import RuntimeModel, decode_text, encode_text
+from .model import Allocate, RuntimeModel, decode_text, encode_text
 from .onnx_forecast import Forecast, Shapes
 from .onnx_graph import Graph, validate
 from .onnx_session import open_session, run_options
@@ -39,13 +38,15 @@ class OnnxModel(RuntimeModel):
         self._text_outputs = {name for name, port in outputs.items() if port.datatype == "BYTES"}
         self._bfloat16 = {port.name for port in (*inputs.values(), *outputs.values()) if port.datatype == "BF16"}
 
-    def run(self, inputs: Arrays, names: list[str], lone: Exchange | None) -> list[Array]:
+    def run(self, inputs: Arrays, names: list[str], allocate: Allocate | None) -> list[Array]:
         if not names:  # which the library would take for all
             return []
         if self._scalar_inputs or self._text_inputs:
             inputs = {name: self._adapt_input(name, array) for name, array in inputs.items()}
-        # The library binds no strings.
-        outputs = self._fetch(inputs, names) if lone is None or self._text_inputs else self._place(inputs, names, lone)
+        if allocate is None or self._text_inputs:  # the library binds no strings
+            outputs = self._fetch(inputs, names)
+        else:
+            outputs = self._place(inputs, names, allocate)
         if self._scalar_outputs or self._text_outputs:
             outputs = [self._adapt_output(name, array) for name, array in zip(names, outputs, strict=True)]
         return outputs
@@ -61,7 +62,7 @@ class OnnxModel(RuntimeModel):
         shape = self._scalar_outputs.get(name)
         return array.reshape(shape) if shape is not None and array.ndim == 0 else array
 
-    def _place(self, inputs: Arrays, names: list[str], exchange: Exchange) -> list[Array]:
+    def _place(self, inputs: Arrays, names: list[str], allocate: Allocate) -> list[Array]:
         """Runs a lone request, with the outputs that can be foreseen in the caller's memory."""
         key = self._forecast.key(inputs, names)
         foreseen = self._forecast.recall(key)
@@ -71,15 +72,15 @@ class OnnxModel(RuntimeModel):
             return self._fetch(inputs, names)
         outputs = None
         with contextlib.suppress(Error):  # if the cause is not the forecast, the next run has it too
-            targets = self._allocate(foreseen, exchange)
+            targets = self._targets(foreseen, allocate)
             outputs = self._fetch(inputs, names, targets)
         if outputs is None:
             outputs = self._fetch(inputs, names)
         self._forecast.learn(key, foreseen, dict(zip(names, outputs, strict=True)))
         return outputs
 
-    def _allocate(self, foreseen: Shapes, exchange: Exchange) -> Arrays:
-        arrays = {name: exchange.empty(shape, self._forecast.dtypes[name]) for name, shape in foreseen.items()}
+    def _targets(self, foreseen: Shapes, allocate: Allocate) -> Arrays:
+        arrays = {name: allocate(shape, self._forecast.dtypes[name]) for name, shape in foreseen.items()}
         return {name: array for name, array in arrays.items() if array is not None}
 
     def _fetch(self, inputs: Arrays, names: list[str], targets: Arrays | None = None) -> list[Array]:

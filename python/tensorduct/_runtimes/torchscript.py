@@ -10,10 +10,9 @@ import numpy as np
 
 from .._base.errors import Code, Error, invalid, log
 from .._base.imports import late
-from .._triton.exchange import Exchange
 from .._values.datatypes import BF16, NAMES, Array, dtype_of, parse_datatype
 from .batching import Arrays
-from .model import RuntimeModel, decode_text, encode_text
+from .model import Allocate, RuntimeModel, decode_text, encode_text
 from .settings import Settings
 from .signature import Signature
 
@@ -136,7 +135,7 @@ class TorchScriptModel(RuntimeModel):
             raise invalid(f"the module in {settings.file!r} has no method forward")
         return module.eval()
 
-    def run(self, inputs: Arrays, names: list[str], lone: Exchange | None) -> list[Array]:
+    def run(self, inputs: Arrays, names: list[str], allocate: Allocate | None) -> list[Array]:
         with self._mode(), self._torch.jit.optimized_execution(self._optimized):
             values = {name: self._value_of(name, array) for name, array in inputs.items()}
             arguments = [values] if self._order is None else [values[name] for name in self._order]

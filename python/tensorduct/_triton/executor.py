@@ -4,6 +4,7 @@ import inspect
 import os
 import threading
 import traceback
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .. import _core
@@ -44,6 +45,8 @@ def _run_loop(loop: "asyncio.AbstractEventLoop") -> None:
 
 
 class Executor:
+    answer_job: Callable[[_core.Job], None] | None = None  # how one of our own runtimes takes a lone call
+
     def __init__(self, model: Any, declaration: Declaration, instance_name: str) -> None:
         self._model = model
         self._declaration = declaration

@@ -112,6 +112,8 @@ def _serve(
             }
         )
     executor = Executor(model, declaration, instance["Name"])
+    if job["runtime"]:
+        executor.answer_job = model.answer_job
     try:
         warm_up(config["model_warmup"], job["directory"], declaration, added, executor)
         restore_settings()

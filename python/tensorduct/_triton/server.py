@@ -1,6 +1,7 @@
 """Feeds a Triton model its batches, which the C library's queue forms."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 from .. import _core
@@ -36,12 +37,24 @@ def serve(
         runner = SequenceRunner(policy.sequences, declaration, added, executor)
         while runner.run(server.next_batch()):
             pass
+    elif executor.answer_job is not None and not any("reshape" in t for t in config["input"] + config["output"]):
+        while _run_directly(server.next_batch(), declaration, executor, executor.answer_job):
+            pass
     elif not policy.batches and executor.answers_in_place:
         while executor.answer_next(server):
             pass
     else:
         while _run(server.next_batch(), declaration, executor):
             pass
+
+
+def _run_directly(
+    batch: list[Any], declaration: Declaration, executor: Executor, answer_job: Callable[[_core.Job], None]
+) -> bool:
+    if len(batch) != 1:
+        return _run(batch, declaration, executor)
+    answer_job(batch[0])
+    return True
 
 
 def _run(batch: list[Any], declaration: Declaration, executor: Executor) -> bool:
