@@ -70,7 +70,7 @@ def throughput(command: Path, seconds: float, cores: int) -> Iterator[str]:
     served, one_loop, loops = (statistics.median(rates) for rates in zip(*rounds, strict=True))
     yield (
         f"embeddings, {CLIENTS} gRPC clients: {served:.0f} sentences/s in batches of "
-        f"{counts.inference_count / counts.execution_count:.1f}; in process, in batches of {BATCH_SIZE}, {one_loop:.0f} in "
-        f"one loop and {loops:.0f} in {INSTANCES} loops that share the cores; "
+        f"{counts.inference_count / counts.execution_count:.1f}; in process, in batches of {BATCH_SIZE}, "
+        f"{one_loop:.0f} in one loop and {loops:.0f} in {INSTANCES} loops that share the cores; "
         f"{served / one_loop:.0%} and {served / loops:.0%} (goal: at least 90%)"
     )

@@ -178,6 +178,10 @@ def test_an_output_whose_shape_the_graph_states_is_never_copied(served):
         responses.append((-x, model.call({"x": x})["y"]))
     for expected, y in responses:
         np.testing.assert_array_equal(y, expected)
+    del responses, y
+    for turn in range(4):  # now in the same blocks each time
+        x[:] = turn
+        assert (model.call({"x": x})["y"] == -turn).all()
     assert copied_by(served, "symbols") == 0
 
 

@@ -83,8 +83,8 @@ class Batching:
         if output.ndim == 0 or len(output) != sum(rows):
             raise Error(
                 Code.INTERNAL,
-                f"failed to split the output tensor {name!r}: its shape is {show_shape(output.shape)}, but the batch has "
-                f"{sum(rows)} rows; a model whose outputs do not follow the batch needs max_batch_size: 0",
+                f"failed to split the output tensor {name!r}: its shape is {show_shape(output.shape)}, but the batch "
+                f"has {sum(rows)} rows; a model whose outputs do not follow the batch needs max_batch_size: 0",
             )
         return [output] if len(rows) == 1 else _cut(output, rows)
 

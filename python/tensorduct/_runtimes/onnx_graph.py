@@ -72,8 +72,8 @@ def _completed(settings: Settings, graph: Graph) -> dict[str, Any]:
         config["max_batch_size"] = parse_count("default-max-batch-size", flag)
     elif fixed is not None and config["max_batch_size"] > 0:
         raise invalid(
-            f"max_batch_size is {config['max_batch_size']}, but the graph cannot batch: its {fixed.name!r} has the shape "
-            f"{show_shape(fixed.shape)}, whose first dimension is not of any size"
+            f"max_batch_size is {config['max_batch_size']}, but the graph cannot batch: its {fixed.name!r} has "
+            f"the shape {show_shape(fixed.shape)}, whose first dimension is not of any size"
         )
     if config["max_batch_size"] > 1 and "sequence_batching" not in config:
         config.setdefault("dynamic_batching", {})

@@ -29,9 +29,7 @@ _JIT_SWITCHES = {
 def check_config(settings: Settings) -> None:
     signature = Signature(settings.config)
     if not settings.config["input"] or not settings.config["output"]:
-        raise invalid(
-            "a TorchScript model's config must list its inputs and its outputs, which the file does not state"
-        )
+        raise invalid("a TorchScript model's config must list its inputs and outputs, which the file does not state")
     for port in *signature.inputs.values(), *signature.outputs.values():
         if port.optional:
             raise invalid(f"{port} is optional, which an input of a TorchScript model cannot be")
