@@ -26,6 +26,19 @@ class Words(torch.nn.Module):
         return [word + "!" for word in words], scale.to(torch.bfloat16).sum(), scale.double()
 
 
+class Running(torch.nn.Module):
+    def forward(self, x: torch.Tensor, total: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        total += x
+        if bool((x < 0).any()):
+            raise ValueError("a number is negative")
+        return 2 * total, total
+
+
+RUNNING = """max_batch_size: 2 sequence_batching { max_sequence_idle_microseconds: 100000000
+    state { input_name: "TOTAL__1" output_name: "NEXT__1" data_type: TYPE_FP32 dims: 1
+        initial_state { name: "zero" data_type: TYPE_FP32 dims: 1 zero_data: true } } } """
+
+
 def entries(noun, *names, data_type="FP32", dims=1):
     return "".join(f'{noun} {{ name: "{name}" data_type: TYPE_{data_type} dims: {dims} }} ' for name in names)
 
@@ -61,6 +74,8 @@ def served(build, network):
         config = "".join(f'parameters {{ key: "{k}" value {{ string_value: "{v}" }} }} ' for k, v in settings.items())
         config += 'platform: "pytorch_libtorch" max_batch_size: 8 '
         add(repository, "network", network, config + entries("input", "x", dims=4) + entries("output", "y", dims=2))
+
+        add(repository, "running", Running(), RUNNING + entries("input", "X__0") + entries("output", "TWICE__0"))
 
         add(repository, "short", Difference(), entries("input", "a") + outputs)
         torch.save(network.state_dict(), add(repository, "weights", network, entries("input", "x") + outputs))
@@ -115,6 +130,14 @@ def test_a_network_saved_while_training_gives_its_results_for_inference(served, 
     x = torch.randn(5, 4)
     y = connect(served, "network").call({"x": x})["y"]
     np.testing.assert_allclose(y, network.eval()(x).detach(), atol=1e-6)
+
+
+def test_a_sequence_keeps_its_state_through_a_run_that_fails(served):
+    model = connect(served, "running")
+    assert model.call({"X__0": [[2.0]]}, params={"sequence_id": 1, "sequence_start": True})["TWICE__0"] == 4
+    with fails("INTERNAL", "a number is negative"):
+        model.call({"X__0": [[-1.0]]}, params={"sequence_id": 1})
+    assert model.call({"X__0": [[3.0]]}, params={"sequence_id": 1})["TWICE__0"] == 10
 
 
 def test_what_fails_a_load_is_named(served):
