@@ -7,6 +7,7 @@ TOOLS   := .cache
 VENV    := $(TOOLS)/requirements
 OLDEST  := $(TOOLS)/requirements-oldest
 CLIENTS := $(TOOLS)/requirements-clients
+RUNTIMES := $(TOOLS)/requirements-runtimes
 TORCH   := $(TOOLS)/requirements-torch
 ZIG_ENV := $(TOOLS)/requirements-modules
 HEADERS := $(TOOLS)/cpython-$(CPYTHON)
@@ -31,9 +32,9 @@ TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}
 EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e %/supervisor %/tests/core,$(TESTED))
 # These lay out shared memory or make raw system calls, so they are vetted for other hosts too.
 PORTABLE := ./tensor ./shm ./ringbuf $(addprefix ./internal/,wire lease poll pool reuse link)
-SUITES := modules go core-builds python clients oldest install faults emulated graphs environments released
+SUITES := modules go core-builds python clients oldest install faults emulated graphs environments released runtimes
 
-.PHONY: test $(SUITES:%=test-%) test-core test-torch qemu compilers pythons core module modules lint lint-examples generate dist soak fuzz conformance compare
+.PHONY: test $(SUITES:%=test-%) test-core test-torch qemu compilers pythons core module modules lint lint-examples generate dist soak fuzz conformance compare bench-runtimes
 
 # Two at a time, since much of each is waiting.
 test:
@@ -110,6 +111,9 @@ test-oldest: qemu $(OLDEST)/installed $(LOCAL)
 test-torch: $(TORCH)/installed $(LOCAL)
 	$(WITH_PACKAGE) $(TORCH)/bin/pytest -q tests/torch
 
+test-runtimes: $(RUNTIMES)/installed $(LOCAL)
+	$(WITH_PACKAGE) $(RUNTIMES)/bin/pytest -q tests/runtimes
+
 test-clients: qemu $(CLIENTS)/installed $(LOCAL)
 	$(CLIENTS)/bin/pytest -q tests/clients
 
@@ -140,8 +144,11 @@ lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint $(VENV)/installe
 	$(VENV)/bin/ruff check --no-cache .
 	$(VENV)/bin/ruff format --no-cache --check $$(git ls-files '*.py')
 	MYPYPATH=python:python/scripts $(VENV)/bin/mypy --strict --cache-dir $(TOOLS)/mypy \
-		$$(git ls-files '*.py' ':!python/tests' ':!tests' ':!examples/models' ':!examples/pipeline/models' ':!examples/generate/models') \
+		$$(git ls-files '*.py' ':!python/tests' ':!tests' ':!examples/models' ':!examples/pipeline/models' ':!examples/generate/models' \
+			':!examples/embeddings' ':!bench/runtimes') \
 		$$(git ls-files 'tests/conformance/*.py' 'tests/ordeal/*.py' 'tests/badpeer/*.py')
+	MYPYPATH=python $(VENV)/bin/mypy --strict --ignore-missing-imports --cache-dir $(TOOLS)/mypy-runtimes \
+		bench/runtimes examples/embeddings/*.py
 
 LIBRARY := $(CURDIR)/$(TOOLS)/library
 WARNINGS := -O2 -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror
@@ -171,6 +178,10 @@ conformance:
 
 compare: $(ZIG_ENV)/installed
 	env -u OPENBLAS_NUM_THREADS $(MAKE) -C bench/compare
+
+bench-runtimes: $(RUNTIMES)/installed $(LOCAL)
+	go build -o $(RUNTIMES)/bin/tensorduct ./cmd/tensorduct
+	PYTHONPATH=python:bench:examples/embeddings $(RUNTIMES)/bin/python -m runtimes --command $(RUNTIMES)/bin/tensorduct $(ARGS)
 
 # The plugins are pinned in proto/buf.gen.yaml.
 generate:

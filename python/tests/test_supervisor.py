@@ -226,7 +226,7 @@ def test_check_lists_everything_in_one_pass(repository):
     (repository.add("needy", "import helper, no_such_package") / "helper.py").write_text(
         "from nor_this.part import name"
     )
-    repository.add("onnx", config='backend: "onnxruntime" batch_input {}')
+    repository.add("other", config='platform: "caffe" batch_input {}')
     result = subprocess.run(repository.command("check"), capture_output=True, text=True)
     assert result.returncode == 1
     assert result.stdout.splitlines() == [
@@ -234,9 +234,8 @@ def test_check_lists_everything_in_one_pass(repository):
         "  ignored: response_cache has no effect",
         "needy: would fail to load",
         f"  error: {sys.executable} lacks the packages: no_such_package nor_this",
-        "onnx: would fail to load",
-        '  error: backend or platform "onnxruntime" is not supported, '
-        'only the backends "python" and "executable", and ensembles',
+        "other: would fail to load",
+        '  error: platform "caffe" is not known; name a backend: "onnxruntime", "pytorch" or "python"',
         "  error: batch_input is not supported",
     ]
 
