@@ -127,8 +127,8 @@ def test_which_models_load_and_what_ready_means(repository):
     repository.start(
         "--exit-on-error",
         "false",
-        "--backend-directory",
-        "/opt/backends",
+        "--repoagent-directory",
+        "/opt/agents",
         "--load-model='*'",
         "--model-control-mode=explicit",
     )
@@ -136,7 +136,7 @@ def test_which_models_load_and_what_ready_means(repository):
     gate.touch()
     eventually(lambda: '["bad"] failed to load' in repository.not_ready())
     assert not repository.not_ready("slow")
-    assert "--backend-directory" in repository.log()
+    assert "--repoagent-directory" in repository.log()
     for flags in (
         ["--exit-on-error=0", "--strict-readiness", "off"],
         ["--model-control-mode", "explicit", "--load-model", "slow"],

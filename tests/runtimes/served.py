@@ -5,10 +5,11 @@ import contextlib
 import json
 import re
 import tempfile
+import time
 from pathlib import Path
 
 import tensorduct
-from conftest import World, eventually
+from conftest import World
 from repositories import Repository
 
 # With it, a batch runs when it is full, and not before.
@@ -26,8 +27,10 @@ def shared_repository(build):
 def start_with_grpc(repository, *flags):
     """Returns the address of the gRPC door, once the loads have ended."""
     repository.start("--allow-grpc=true", "--grpc-port=0", "--exit-on-error=false", "--strict-readiness=false", *flags)
-    eventually(lambda: repository.daemon.poll() is not None or not repository.not_ready())
-    assert repository.daemon.poll() is None, repository.log()
+    deadline = time.monotonic() + 600  # many processes may each be importing torch
+    while repository.not_ready():
+        assert repository.daemon.poll() is None and time.monotonic() < deadline, repository.log()
+        time.sleep(0.1)
     return re.search(r"127\.0\.0\.1:\d+", repository.log())[0]
 
 
