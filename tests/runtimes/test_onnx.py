@@ -1,5 +1,7 @@
 """ONNX graphs that load, behind one daemon."""
 
+import os
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import tensorduct
 import tritonclient.grpc
 from conftest import fails
 from served import WHEN_FULL, shared_repository, start_with_grpc, together
+from tritonclient.utils import shared_memory
 
 from graphs import ONE_INSTANCE, add, entry, graph, node, tensor, unary
 
@@ -119,7 +122,9 @@ def served(build):
         add_plain_models(repository)
         add_large_models(repository)
         add_batching_models(repository)
-        with tritonclient.grpc.InferenceServerClient(start_with_grpc(repository)) as repository.client:
+        with tritonclient.grpc.InferenceServerClient(
+            start_with_grpc(repository, "--allow-client-shm")
+        ) as repository.client:
             yield repository
 
 
@@ -203,11 +208,28 @@ def test_a_wrong_forecast_changes_no_result(served):
 
 def test_an_output_may_be_an_input_or_a_constant(served):
     model = connect(served, "through")
+    assert model.call({"x": [1.0, 2.0]}, outputs=["x"])["x"].tolist() == [1, 2]
     for turn in range(2):
         x = np.full(LARGE, turn + 7, np.float32)
         response = model.call({"x": x})
         np.testing.assert_array_equal(response["x"], x)
         np.testing.assert_array_equal(response["c"], np.arange(LARGE))
+
+
+def test_a_clients_shared_memory_is_read_and_written(served):
+    x = np.arange(LARGE, dtype=np.float32)
+    region = shared_memory.create_shared_memory_region("r", f"/tensorduct-test-{os.getpid()}", 2 * x.nbytes)
+    try:
+        shared_memory.set_shared_memory_region(region, [x])
+        served.client.register_system_shared_memory("r", f"/tensorduct-test-{os.getpid()}", 2 * x.nbytes)
+        given, wanted = tritonclient.grpc.InferInput("x", [LARGE], "FP32"), tritonclient.grpc.InferRequestedOutput("y")
+        given.set_shared_memory("r", x.nbytes)
+        wanted.set_shared_memory("r", x.nbytes, offset=x.nbytes)
+        served.client.infer("symbols", [given], outputs=[wanted])
+        y = shared_memory.get_contents_as_numpy(region, np.float32, [LARGE], offset=x.nbytes).copy()
+    finally:
+        shared_memory.destroy_shared_memory_region(region)
+    np.testing.assert_array_equal(y, -x)
 
 
 def test_requests_are_joined_for_one_run_and_get_their_own_rows_and_outputs(served):
