@@ -367,7 +367,8 @@ static td_status prepare_to_keep(td_message *message, tdi_entry *entry, td_acces
 	if (message->job == 0) {
 		return access == TD_WRITE ? tdi_entry_make_private(entry) : TD_OK;
 	}
-	if (access == TD_READ && tensor->size_bytes > 0 && tdi_is_region(tensor->view->buffer->segment)) {
+	size_t most_copied_bytes = tdi_is_region(tensor->view->buffer->segment) ? 0 : COPIED_INPUT_BYTES;
+	if (access == TD_READ && tensor->size_bytes > most_copied_bytes) {
 		return map_input(message, tensor, TDI_READ_ONLY);
 	}
 	return tensor->size_bytes > COPIED_INPUT_BYTES ? map_input(message, tensor, TDI_COPY_ON_WRITE)
