@@ -69,6 +69,9 @@ func (s *service) eventFor(w *watcher) *controlpb.WatchEvent {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	event, listed := new(controlpb.WatchEvent), s.instancesOf(w.model)
+	if successors := s.successorsOf(listed); len(successors) > 0 {
+		listed = successors
+	}
 	for _, inst := range listed {
 		event.InstanceIds = append(event.InstanceIds, inst.id)
 	}
@@ -81,6 +84,15 @@ func (s *service) eventFor(w *watcher) *controlpb.WatchEvent {
 		}
 	}
 	return event
+}
+
+// successorsOf returns the instances that a reload has put in place of some that have sequences. A door's
+// handle on the old load may hold sequences that wait for a seat, and those are to start in the new load.
+func (s *service) successorsOf(listed []*instance) []*instance {
+	if len(listed) == 0 || listed[0].ward == nil || !listed[0].model.Scheduling.Sequences {
+		return nil
+	}
+	return s.instancesOf(listed[0].ward.Successor())
 }
 
 // entitle leaves what a handle has counted with the version that it was calling.

@@ -6,7 +6,6 @@ import (
 
 	"github.com/tensorduct/tensorduct/internal/link"
 	"github.com/tensorduct/tensorduct/internal/poll"
-	seq "github.com/tensorduct/tensorduct/internal/sequence"
 )
 
 // Everything in this file needs server.mu, unless it takes that lock.
@@ -84,7 +83,7 @@ func (w *worker) runNext() (needed bool) {
 		return true
 	}
 	if c.sequence == nil && c.inputs.HasExtensions() {
-		c.baton = s.relay.Join(c.inputs.Param(seq.IDParam))
+		c.baton = s.relay.Join(&c.inputs.Extensions)
 	}
 	s.running++
 	s.endpoint.Table.Running.Add(1)

@@ -20,6 +20,7 @@ type Model struct {
 	Address         string // to call it by
 	Inputs, Outputs []tensor.Spec
 	Decoupled       bool
+	Sequences       bool // it has them, or is an ensemble with a step that has
 	MaxBatch        int32
 	Labels          map[string][]string `json:"-"` // the names of classes, by output; only the daemon needs them
 }

@@ -24,7 +24,7 @@ type run struct {
 	fail   context.CancelCauseFunc // the first failure ends every step
 	params map[string]any
 	id     string
-	baton  *sequence.Baton // keeps the calls of a sequence in order at each step
+	baton  *sequence.Baton // keeps the calls of a sequence in order at each step that has sequences
 
 	mu   sync.Mutex // guards the making of responses
 	call stub.Call
@@ -56,7 +56,13 @@ func (s *server) handle(call stub.Call) error {
 		f.values[in.index].kept = in.take(call)
 	}
 	r.runFrame(f)
-	return context.Cause(r.ctx)
+	failure := context.Cause(r.ctx)
+	if failure != nil {
+		for _, step := range s.graph.steps {
+			r.baton.Fail(step, failure)
+		}
+	}
+	return failure
 }
 
 // take returns nil for an optional input that the caller left out.
@@ -165,11 +171,12 @@ func (r *run) runStep(f *frame, s *step) error {
 	}
 	skipped := f.lacks(s) != nil
 	baton := r.baton
-	if f.scope != nil {
-		baton = nil // a step may run for any number of a decoupled step's responses, or for none
+	if f.scope != nil || !s.model.Sequences { // after a decoupled step, a step may run any number of times
+		baton = nil
 	}
-	if baton.Await(r.ctx, s) != nil {
-		return nil // the call fails with the cause
+	err := baton.Await(r.ctx, s)
+	if err != nil || baton != nil && r.ctx.Err() != nil {
+		return err
 	}
 	if skipped {
 		baton.Pass(s)
@@ -185,7 +192,7 @@ func (r *run) runStep(f *frame, s *step) error {
 	}
 	request := r.handles[s.model.Address].NewRequest()
 	defer request.Release()
-	err := r.addExtras(request, f, s)
+	err = r.addExtras(request, f, s)
 	for _, e := range s.inputs {
 		if v := f.await(e.node); v.kept != nil && err == nil {
 			err = v.share(e, func(name string, k *backend.Kept) error { return request.Share(r.ctx, name, k) })

@@ -3,6 +3,9 @@ package sequence
 import (
 	"context"
 	"sync"
+
+	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/wire"
 )
 
 // Relay keeps in order the calls of each sequence that a stub runs side by side, where their handlers
@@ -16,14 +19,16 @@ type Relay struct {
 type Baton struct {
 	relay          *Relay
 	id             ID
+	starts         bool
 	previous, next *Baton
 	passed         map[any]bool
+	gaps           map[any]error // stages that an earlier call has failed to reach
 	changed        chan struct{} // closed when the previous call has moved on; nil if nobody waits
 }
 
-// Join returns the baton of a call that is starting, or nil if the call's id, a parameter's value, names no sequence.
-func (r *Relay) Join(idParam any) *Baton {
-	id, _ := parseID(idParam) // the model that has sequences refuses a bad id
+// Join returns the baton of a call that is starting, or nil if the call names no sequence.
+func (r *Relay) Join(call *wire.Extensions) *Baton {
+	id, _ := parseID(call.Param(IDParam)) // the model that has sequences refuses a bad id
 	if id == (ID{}) {
 		return nil
 	}
@@ -32,7 +37,7 @@ func (r *Relay) Join(idParam any) *Baton {
 	if r.latest == nil {
 		r.latest = map[ID]*Baton{}
 	}
-	b := &Baton{relay: r, id: id, previous: r.latest[id], passed: map[any]bool{}}
+	b := &Baton{relay: r, id: id, starts: call.Param(StartParam) == true, previous: r.latest[id], passed: map[any]bool{}, gaps: map[any]error{}}
 	if b.previous != nil {
 		b.previous.next = b
 	}
@@ -40,32 +45,53 @@ func (r *Relay) Join(idParam any) *Baton {
 	return b
 }
 
-// Await returns once each earlier call of the sequence has passed a stage or ended, or else ctx's error.
+// Await returns once each earlier call of the sequence has passed a stage or ended. It fails if ctx ends first, or
+// if one of them has failed before the stage, since this call was sent before its caller could know.
 func (b *Baton) Await(ctx context.Context, stage any) error {
-	for changed := b.obstacle(stage); changed != nil; changed = b.obstacle(stage) {
+	for {
+		changed, gap := b.obstacle(stage)
+		if changed == nil {
+			return gap
+		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return ctx.Err()
+			return context.Cause(ctx)
 		}
 	}
-	return nil
 }
 
-// obstacle returns nil if the stage is free.
-func (b *Baton) obstacle(stage any) <-chan struct{} {
+// obstacle returns no channel once the wait is over.
+func (b *Baton) obstacle(stage any) (changed <-chan struct{}, gap error) {
 	if b == nil {
-		return nil
+		return nil, nil
 	}
 	b.relay.mu.Lock()
 	defer b.relay.mu.Unlock()
-	if b.previous == nil || b.previous.passed[stage] {
-		return nil
+	if b.gaps[stage] != nil || b.previous == nil || b.previous.passed[stage] {
+		return nil, b.gaps[stage]
 	}
 	if b.changed == nil {
 		b.changed = make(chan struct{})
 	}
-	return b.changed
+	return b.changed, nil
+}
+
+// Fail has the calls behind this one fail at a stage that it has not passed, up to the sequence's next start.
+func (b *Baton) Fail(stage any, cause error) {
+	if b == nil {
+		return
+	}
+	b.relay.mu.Lock()
+	defer b.relay.mu.Unlock()
+	if b.passed[stage] {
+		return
+	}
+	gap := fault.New(fault.Code(cause), "an earlier request of sequence %s has failed: %w", b.id, cause)
+	for later := b.next; later != nil && !later.starts && later.gaps[stage] == nil; later = later.next {
+		later.gaps[stage] = gap
+		later.wake()
+	}
 }
 
 // Pass follows a successful [Baton.Await], and lets the next call at the stage.

@@ -3,6 +3,7 @@ package supervisor
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -29,7 +30,9 @@ func (s *Supervisor) describe(ctx context.Context, name, version string, wait ti
 		}
 		if v.Config.GetBackend() != repository.Executable {
 			declared, err := repository.Schema(v.Config)
-			return stepModel(address, declared, v.Config.GetMaxBatchSize(), labels), err
+			model := stepModel(address, declared, v.Config.GetMaxBatchSize(), labels)
+			model.Sequences = v.hasSequences()
+			return model, err
 		}
 	} else if fault.Code(err) != codes.NotFound || s.current(name) != nil || version != "" && version != roster.IndependentVersion {
 		return ensemble.Model{}, err
@@ -45,7 +48,17 @@ func stepModel(address string, declared *schema.Model, maxBatch int32, labels ma
 	if declared == nil {
 		return ensemble.Model{}
 	}
-	return ensemble.Model{Address: address, Inputs: declared.Inputs.Specs, Outputs: declared.Outputs.Specs, Decoupled: declared.Decoupled, MaxBatch: maxBatch, Labels: labels}
+	return ensemble.Model{
+		Address: address, Inputs: declared.Inputs.Specs, Outputs: declared.Outputs.Specs, Decoupled: declared.Decoupled,
+		Sequences: declared.Scheduling.Sequences, MaxBatch: maxBatch, Labels: labels,
+	}
+}
+
+func (v *Version) hasSequences() bool {
+	if v.ensemble != nil {
+		return slices.ContainsFunc(v.ensemble.Models, func(step ensemble.Model) bool { return step.Sequences })
+	}
+	return v.Config.GetSequenceBatching() != nil
 }
 
 func (s *Supervisor) askControl(ctx context.Context, name string, wait time.Duration) (*schema.Model, error) {

@@ -20,6 +20,10 @@ class TritonPythonModel:
     def answer(self, request, batch):
         inputs = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
         x, parameters = inputs["x"], json.loads(request.parameters())
+        if "before" not in inputs and "gate" in parameters:
+            while not os.path.exists(parameters["gate"]):
+                time.sleep(0.002)
+            return pb.InferenceResponse(error=pb.TritonError("failed as asked"))
         if "before" not in inputs:
             time.sleep(x.flat[0] % 3 / 1000)  # so that two instances finish out of order
         y = 3 * inputs.get("before", 0) + x  # which depends on the order
@@ -104,6 +108,35 @@ def test_a_stream_of_many_sequences_gives_the_answers_of_one_process(server, mod
     for n, row in enumerate(got.reshape(length, -1)):
         want = 3 * want + values[:, n]
         assert row.tolist() == want.tolist()
+
+
+def test_calls_behind_one_that_failed_in_an_earlier_step_do_not_run_on_the_gap(server, gate):
+    def request(x, **parameters):
+        return grpc_request("chain", [tensor("x", np.int64([[x]]))], [{"name": "y"}], {"sequence_id": 50, **parameters})
+
+    def passed():
+        return server.metric("nv_inference_request_success", model="shuffles")[0]
+
+    before = passed()
+    whole = {"sequence_start": True, "sequence_end": True}
+    requests = [request(1, sequence_start=True), request(2, gate=str(gate)), request(3), request(4, **whole)]
+    replies = server.rpc.ModelStreamInfer(iter(requests))
+    eventually(lambda: passed() == before + 3)
+    gate.open()
+    first, failed, behind, fresh = replies
+    assert "failed as asked" in failed.error_message and "an earlier request of sequence 50" in behind.error_message
+    assert [reply.infer_response.raw_output_contents[0][0] for reply in (first, fresh)] == [1, 4]
+
+
+def test_a_reload_moves_a_sequence_that_waits_for_a_seat(server, pool):
+    server.add("crowded", STATEFUL.replace("count: 2", "count: 1").replace("sequences: 3", "sequences: 1"), TOTALS)
+    load(server, "crowded")
+    _, old = step(server, "crowded", 1, 1, sequence_start=True)
+    waiting = pool.submit(step, server, "crowded", 2, 2, sequence_start=True, sequence_end=True)
+    eventually(lambda: server.metric("nv_inference_pending_request_count", model="crowded") == [1])
+    load(server, "crowded")
+    assert waiting.result(30)[1] != old
+    assert step(server, "crowded", 1, 1, sequence_end=True) == (4, old)
 
 
 def test_a_step_may_rename_the_sequence_for_later_steps(server):

@@ -46,7 +46,8 @@ _MODELS = {
     "direct": (2, f"max_batch_size: 2 sequence_batching {{ {_PATIENT} direct {{}} {_CONTROLS} {_NUMBERED} }}"),
     "oldest": (
         2,
-        f"max_batch_size: 2 sequence_batching {{ {_PATIENT} oldest {{ max_candidate_sequences: 2 }} {_CONTROLS} {_NUMBERED} }}",
+        f"max_batch_size: 2 sequence_batching {{ {_PATIENT} oldest {{ max_candidate_sequences: 2 }} "
+        f"{_CONTROLS} {_NUMBERED} }}",
     ),
     "texts": (2, f"max_batch_size: 2 sequence_batching {{ {_PATIENT} {_CONTROLS} }}"),
     "text_control": (1, f"max_batch_size: 2 sequence_batching {{ {_NAMED} }}"),
