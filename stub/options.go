@@ -14,12 +14,12 @@ type options struct {
 	concurrency    int
 	drainTimeout   time.Duration
 	lenientOutputs bool
-	queue          Queue
+	queue          *Queue
 	sequences      *sequences
 }
 
 func newOptions(opts []Option) options {
-	o := options{Settings: settings.Default(), concurrency: 4096, drainTimeout: 5 * time.Second}
+	o := options{Settings: settings.Default(), queue: new(Queue), concurrency: 4096, drainTimeout: 5 * time.Second}
 	for _, opt := range opts {
 		opt(&o)
 	}

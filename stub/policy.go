@@ -38,7 +38,7 @@ type QueuePolicy struct {
 }
 
 // WithQueue sets how calls wait. Give all instances of a model the same.
-func WithQueue(queue Queue) Option { return func(o *options) { o.queue = queue } }
+func WithQueue(queue Queue) Option { return func(o *options) { o.queue = &queue } }
 
 // WithSequences keeps the calls of each sequence in one instance, where they run one at a time, in order,
 // and share a [State]. A caller names a sequence with the parameter "sequence_id", an integer or a string, and sets
@@ -52,7 +52,7 @@ func WithSequences(maxLive int, maxIdle time.Duration) Option {
 
 // scheduling returns what the options declare.
 func (o *options) scheduling() (schema.Scheduling, error) {
-	q := &o.queue
+	q := o.queue
 	s := schema.Scheduling{
 		MaxBatchRows: int64(q.MaxBatchRows), PreserveOrdering: q.PreserveOrdering,
 		Levels: uint64(q.PriorityLevels), DefaultLevel: uint64(q.DefaultPriority), Policies: map[uint64]schema.Policy{},

@@ -8,6 +8,8 @@ def answer(self, request):
         return pb.InferenceResponse(error=pb.TritonError("no good", pb.TritonError.INVALID_ARG))
     while asked(request) == "block" and not request.is_cancelled():
         time.sleep(0.01)
+    if asked(request) == "block":  # this answer may reach the caller before the caller sees its own deadline
+        return pb.InferenceResponse(error=pb.TritonError("cancelled", pb.TritonError.UNAVAILABLE))
     x = x_of(request)
     x += 1
     return reply({"saw": f"{request.request_id()} {request.correlation_id()} {request.parameters()}"}, y=x)
