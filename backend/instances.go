@@ -3,26 +3,25 @@ package backend
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/meet"
 	"github.com/tensorduct/tensorduct/internal/retry"
 	"github.com/tensorduct/tensorduct/internal/schema"
 	"github.com/tensorduct/tensorduct/internal/wire"
 	controlpb "github.com/tensorduct/tensorduct/proto"
-	"github.com/tensorduct/tensorduct/shm"
 )
 
-// openTimeout bounds one attempt to link to an instance, which may be stopped.
-const openTimeout = 10 * time.Second
+func (m *Model) party() meet.Party {
+	return meet.Party{Control: m.control, Endpoint: m.endpoint, Features: m.features}
+}
 
 // watchInstances follows the daemon's list of instances until the handle is closed.
 func (m *Model) watchInstances() {
 	for pace := retry.Start(); pace.Wait(m.alive); {
-		err := m.watch()
+		err := m.party().Watch(m.alive, &controlpb.WatchRequest{Model: m.name}, m.list)
 		m.mu.Lock()
 		m.listed, m.watchErr = nil, fault.From(err)
 		m.notify()
@@ -30,28 +29,10 @@ func (m *Model) watchInstances() {
 	}
 }
 
-func (m *Model) watch() error {
-	if err := m.control.WaitReady(m.alive, ""); err != nil {
-		return err
-	}
-	ticket, err := m.control.Deposit(m.endpoint.Table.File())
-	if err != nil {
-		return err
-	}
-	stream, err := m.control.Watch(m.alive, &controlpb.WatchRequest{Model: m.name, CountersTicket: ticket})
-	for err == nil {
-		var event *controlpb.WatchEvent
-		event, err = stream.Recv()
-		if err == nil {
-			m.list(event.GetInstanceIds(), event.GetOtherInstanceIds())
-		}
-	}
-	return err
-}
-
 // list takes in the daemon's list. An instance that drops off it keeps its link:
 // the daemon may only have restarted.
-func (m *Model) list(instances, others []uint64) {
+func (m *Model) list(event *controlpb.WatchEvent) {
+	instances, others := event.GetInstanceIds(), event.GetOtherInstanceIds()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	defer m.reviewConns()
@@ -123,40 +104,18 @@ func (m *Model) stillListed(instance uint64, first bool) bool {
 }
 
 // openLink returns a conn that is in use, or has already ended.
-func (m *Model) openLink(instance uint64) (k *conn, err error) {
-	table := m.endpoint.Table
-	row, err := table.OpenRow()
+func (m *Model) openLink(instance uint64) (*conn, error) {
+	l, declared, err := m.party().Dial(m.alive, instance)
 	if err != nil {
 		return nil, err
 	}
-	defer func() {
-		if err != nil {
-			table.CloseRow(row)
-		}
-	}()
-	ours, theirs, err := shm.SocketPair()
+	k := &conn{model: m, link: l.Link, row: l.Row, instance: instance, id: l.ID, pid: l.PID, ended: make(chan struct{}), plans: newPlanCache(), slow: true}
+	k.schema, err = schema.FromProto(declared)
 	if err != nil {
-		return nil, err
-	}
-	ticket, err := m.control.Deposit(theirs)
-	_ = theirs.Close()
-	if err != nil {
-		return nil, errors.Join(err, ours.Close())
-	}
-	l, err := m.endpoint.Offer(ours, row, m.features)
-	if err != nil {
-		return nil, err
-	}
-	k = &conn{model: m, link: l, row: row, instance: instance, ended: make(chan struct{}), plans: newPlanCache(), slow: true}
-	if err := k.introduce(ticket); err != nil {
 		l.Discard()
+		m.endpoint.Table.CloseRow(l.Row)
 		return nil, err
 	}
-	if err := l.Accept(); err != nil {
-		return nil, err
-	}
-	row.PeerPID.Store(uint64(k.pid))
-	row.LinkID.Store(k.id)
 	k.alive, k.stop = context.WithCancel(m.alive)
 
 	m.mu.Lock()
@@ -170,17 +129,4 @@ func (m *Model) openLink(instance uint64) (k *conn, err error) {
 	l.Start(k)
 	m.reviewConns()
 	return k, nil
-}
-
-// introduce has the daemon hand the stub its end of the socket.
-func (k *conn) introduce(ticket []byte) error {
-	ctx, cancel := context.WithTimeout(k.model.alive, openTimeout)
-	defer cancel()
-	answer, err := k.model.control.OpenLink(ctx, &controlpb.OpenLinkRequest{InstanceId: k.instance, SocketTicket: ticket})
-	if err != nil {
-		return err
-	}
-	k.id, k.pid = answer.GetLinkId(), answer.GetStubPid()
-	k.schema, err = schema.FromProto(answer.GetModel())
-	return err
 }

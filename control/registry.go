@@ -29,11 +29,13 @@ type service struct {
 	serving    context.Context
 	settling   sync.WaitGroup // of instances that have left
 
-	mu         sync.Mutex
-	instances  map[uint64]*instance
-	watchers   map[*watcher]struct{}
-	listed     map[string]bool // the names that had instances at the last updateHealth
-	statistics statistics
+	mu          sync.Mutex
+	instances   map[uint64]*instance
+	watchers    map[*watcher]struct{}
+	listed      map[string]bool // the names that had instances at the last updateHealth
+	statistics  statistics
+	topics      map[string]*topic
+	subscribers map[uint64]*instance
 }
 
 // Register lists an instance for as long as its stream lasts.
@@ -56,6 +58,10 @@ func (s *service) Register(stream controlpb.Control_RegisterServer) error {
 		return err
 	}
 	inst := newInstance(registration.GetInstanceId(), callerPID(stream.Context()), model, table)
+	if model.Subscription != nil {
+		defer table.Close()
+		return s.subscribe(inst, stream)
+	}
 	err = s.admit(inst)
 	if err == nil {
 		err = s.add(inst)

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"sync"
@@ -108,7 +109,7 @@ func (inst *instance) ask(ctx context.Context, command *controlpb.StubCommand) (
 func (s *service) instance(id uint64) (*instance, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if inst := s.instances[id]; inst != nil {
+	if inst := cmp.Or(s.instances[id], s.subscribers[id]); inst != nil {
 		return inst, nil
 	}
 	return nil, fault.New(codes.Unavailable, "instance %016x is not registered", id)

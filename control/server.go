@@ -60,13 +60,15 @@ func (s *Server) Supervise(supervisor custody.Supervisor) { s.supervisor = super
 func (s *Server) Serve(ctx context.Context) error {
 	defer s.lock.Close()
 	service := &service{
-		broker:     broker{deposits: map[string]deposit{}},
-		supervisor: s.supervisor,
-		health:     health.NewServer(),
-		log:        slog.Default(),
-		instances:  map[uint64]*instance{},
-		watchers:   map[*watcher]struct{}{},
-		statistics: statistics{open: map[*account]struct{}{}, closed: map[string]*controlpb.Statistics{}},
+		broker:      broker{deposits: map[string]deposit{}},
+		supervisor:  s.supervisor,
+		health:      health.NewServer(),
+		log:         slog.Default(),
+		instances:   map[uint64]*instance{},
+		watchers:    map[*watcher]struct{}{},
+		topics:      map[string]*topic{},
+		subscribers: map[uint64]*instance{},
+		statistics:  statistics{open: map[*account]struct{}{}, closed: map[string]*controlpb.Statistics{}},
 	}
 	var stopServing context.CancelFunc
 	service.serving, stopServing = context.WithCancel(ctx)

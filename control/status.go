@@ -19,7 +19,7 @@ func (s *service) Status(context.Context, *controlpb.StatusRequest) (*controlpb.
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	response.Statistics = s.statistics.report()
+	response.Statistics, response.Topics = s.statistics.report(), s.reportTopics()
 	names := map[string]bool{}
 	for _, inst := range s.instances {
 		if !inst.retired {

@@ -9,7 +9,7 @@ import (
 	controlpb "github.com/tensorduct/tensorduct/proto"
 )
 
-// watcher is a backend's handle on a model.
+// watcher is a backend's handle on a model, or a publisher.
 type watcher struct {
 	model    string
 	title    string // of the instances that it last met, or else its model's name
@@ -33,10 +33,17 @@ func (s *service) Watch(request *controlpb.WatchRequest, stream controlpb.Contro
 	if err := schema.CheckModelName(w.model); err != nil {
 		return err
 	}
-	s.addWatcher(w)
-	defer s.removeWatcher(w)
+	eventFor := s.eventFor
+	if id := request.GetPublisherId(); id != 0 {
+		eventFor = s.subscribersFor
+		s.changeTopic(w.model, func(t *topic) { t.publishers[w] = id })
+		defer s.changeTopic(w.model, func(t *topic) { delete(t.publishers, w) })
+	} else {
+		s.addWatcher(w)
+		defer s.removeWatcher(w)
+	}
 	for {
-		if err := stream.Send(s.eventFor(w)); err != nil {
+		if err := stream.Send(eventFor(w)); err != nil {
 			return err
 		}
 		select {
@@ -102,10 +109,7 @@ func (inst *instance) isKinOf(title string) bool {
 func (s *service) announce(inst *instance, names []string) {
 	for w := range s.watchers {
 		if slices.Contains(names, w.model) || inst.model.Scheduling.Sequences {
-			select {
-			case w.changed <- struct{}{}:
-			default:
-			}
+			signal(w.changed)
 		}
 	}
 }

@@ -199,7 +199,9 @@ type Model struct {
 	// A call gets any number of responses, then a final mark.
 	Decoupled bool `protobuf:"varint,4,opt,name=decoupled,proto3" json:"decoupled,omitempty"`
 	// Instances of one model may differ in this, but for its sequences.
-	Scheduling    *Scheduling `protobuf:"bytes,5,opt,name=scheduling,proto3" json:"scheduling,omitempty"`
+	Scheduling *Scheduling `protobuf:"bytes,5,opt,name=scheduling,proto3" json:"scheduling,omitempty"`
+	// With this, the instance is a subscriber, and name is a topic's, as in docs/topic-protocol.md.
+	Subscription  *Subscription `protobuf:"bytes,6,opt,name=subscription,proto3" json:"subscription,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -269,6 +271,67 @@ func (x *Model) GetScheduling() *Scheduling {
 	return nil
 }
 
+func (x *Model) GetSubscription() *Subscription {
+	if x != nil {
+		return x.Subscription
+	}
+	return nil
+}
+
+type Subscription struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many messages may be unread, from 1 to 1,024.
+	Depth uint32 `protobuf:"varint,1,opt,name=depth,proto3" json:"depth,omitempty"`
+	// The oldest unread message then gives way to a new one. Otherwise the publisher waits.
+	Drops         bool `protobuf:"varint,2,opt,name=drops,proto3" json:"drops,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Subscription) Reset() {
+	*x = Subscription{}
+	mi := &file_tensorduct_control_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Subscription) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Subscription) ProtoMessage() {}
+
+func (x *Subscription) ProtoReflect() protoreflect.Message {
+	mi := &file_tensorduct_control_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Subscription.ProtoReflect.Descriptor instead.
+func (*Subscription) Descriptor() ([]byte, []int) {
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Subscription) GetDepth() uint32 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
+}
+
+func (x *Subscription) GetDrops() bool {
+	if x != nil {
+		return x.Drops
+	}
+	return false
+}
+
 // What a handle must know to queue a model's calls, as in docs/queue-protocol.md.
 type Scheduling struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -295,7 +358,7 @@ type Scheduling struct {
 
 func (x *Scheduling) Reset() {
 	*x = Scheduling{}
-	mi := &file_tensorduct_control_proto_msgTypes[2]
+	mi := &file_tensorduct_control_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -307,7 +370,7 @@ func (x *Scheduling) String() string {
 func (*Scheduling) ProtoMessage() {}
 
 func (x *Scheduling) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[2]
+	mi := &file_tensorduct_control_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -320,7 +383,7 @@ func (x *Scheduling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scheduling.ProtoReflect.Descriptor instead.
 func (*Scheduling) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{2}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Scheduling) GetMaxBatchRows() uint64 {
@@ -403,7 +466,7 @@ type QueuePolicy struct {
 
 func (x *QueuePolicy) Reset() {
 	*x = QueuePolicy{}
-	mi := &file_tensorduct_control_proto_msgTypes[3]
+	mi := &file_tensorduct_control_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -415,7 +478,7 @@ func (x *QueuePolicy) String() string {
 func (*QueuePolicy) ProtoMessage() {}
 
 func (x *QueuePolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[3]
+	mi := &file_tensorduct_control_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -428,7 +491,7 @@ func (x *QueuePolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueuePolicy.ProtoReflect.Descriptor instead.
 func (*QueuePolicy) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{3}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *QueuePolicy) GetLevel() uint64 {
@@ -478,7 +541,7 @@ type Plan struct {
 
 func (x *Plan) Reset() {
 	*x = Plan{}
-	mi := &file_tensorduct_control_proto_msgTypes[4]
+	mi := &file_tensorduct_control_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -490,7 +553,7 @@ func (x *Plan) String() string {
 func (*Plan) ProtoMessage() {}
 
 func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[4]
+	mi := &file_tensorduct_control_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -503,7 +566,7 @@ func (x *Plan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plan.ProtoReflect.Descriptor instead.
 func (*Plan) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{4}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Plan) GetInputs() []string {
@@ -534,7 +597,7 @@ type StubMessage struct {
 
 func (x *StubMessage) Reset() {
 	*x = StubMessage{}
-	mi := &file_tensorduct_control_proto_msgTypes[5]
+	mi := &file_tensorduct_control_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -546,7 +609,7 @@ func (x *StubMessage) String() string {
 func (*StubMessage) ProtoMessage() {}
 
 func (x *StubMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[5]
+	mi := &file_tensorduct_control_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -559,7 +622,7 @@ func (x *StubMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StubMessage.ProtoReflect.Descriptor instead.
 func (*StubMessage) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{5}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *StubMessage) GetMessage() isStubMessage_Message {
@@ -628,7 +691,7 @@ type Retirement struct {
 
 func (x *Retirement) Reset() {
 	*x = Retirement{}
-	mi := &file_tensorduct_control_proto_msgTypes[6]
+	mi := &file_tensorduct_control_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -640,7 +703,7 @@ func (x *Retirement) String() string {
 func (*Retirement) ProtoMessage() {}
 
 func (x *Retirement) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[6]
+	mi := &file_tensorduct_control_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -653,7 +716,7 @@ func (x *Retirement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retirement.ProtoReflect.Descriptor instead.
 func (*Retirement) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{6}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{7}
 }
 
 type Registration struct {
@@ -669,7 +732,7 @@ type Registration struct {
 
 func (x *Registration) Reset() {
 	*x = Registration{}
-	mi := &file_tensorduct_control_proto_msgTypes[7]
+	mi := &file_tensorduct_control_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -681,7 +744,7 @@ func (x *Registration) String() string {
 func (*Registration) ProtoMessage() {}
 
 func (x *Registration) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[7]
+	mi := &file_tensorduct_control_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -694,7 +757,7 @@ func (x *Registration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Registration.ProtoReflect.Descriptor instead.
 func (*Registration) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{7}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Registration) GetInstanceId() uint64 {
@@ -726,6 +789,7 @@ type StubCommand struct {
 	//
 	//	*StubCommand_AcceptLink
 	//	*StubCommand_AddPlan
+	//	*StubCommand_Publishers
 	Command       isStubCommand_Command `protobuf_oneof:"command"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -733,7 +797,7 @@ type StubCommand struct {
 
 func (x *StubCommand) Reset() {
 	*x = StubCommand{}
-	mi := &file_tensorduct_control_proto_msgTypes[8]
+	mi := &file_tensorduct_control_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -745,7 +809,7 @@ func (x *StubCommand) String() string {
 func (*StubCommand) ProtoMessage() {}
 
 func (x *StubCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[8]
+	mi := &file_tensorduct_control_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -758,7 +822,7 @@ func (x *StubCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StubCommand.ProtoReflect.Descriptor instead.
 func (*StubCommand) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{8}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *StubCommand) GetCommandId() uint64 {
@@ -793,6 +857,15 @@ func (x *StubCommand) GetAddPlan() *AddPlan {
 	return nil
 }
 
+func (x *StubCommand) GetPublishers() *Publishers {
+	if x != nil {
+		if x, ok := x.Command.(*StubCommand_Publishers); ok {
+			return x.Publishers
+		}
+	}
+	return nil
+}
+
 type isStubCommand_Command interface {
 	isStubCommand_Command()
 }
@@ -805,9 +878,60 @@ type StubCommand_AddPlan struct {
 	AddPlan *AddPlan `protobuf:"bytes,3,opt,name=add_plan,json=addPlan,proto3,oneof"`
 }
 
+type StubCommand_Publishers struct {
+	Publishers *Publishers `protobuf:"bytes,4,opt,name=publishers,proto3,oneof"`
+}
+
 func (*StubCommand_AcceptLink) isStubCommand_Command() {}
 
 func (*StubCommand_AddPlan) isStubCommand_Command() {}
+
+func (*StubCommand_Publishers) isStubCommand_Command() {}
+
+// For a subscriber: all its topic's publishers now.
+type Publishers struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ids           []uint64               `protobuf:"varint,1,rep,packed,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Publishers) Reset() {
+	*x = Publishers{}
+	mi := &file_tensorduct_control_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Publishers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Publishers) ProtoMessage() {}
+
+func (x *Publishers) ProtoReflect() protoreflect.Message {
+	mi := &file_tensorduct_control_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Publishers.ProtoReflect.Descriptor instead.
+func (*Publishers) Descriptor() ([]byte, []int) {
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Publishers) GetIds() []uint64 {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
 
 type AcceptLink struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -821,7 +945,7 @@ type AcceptLink struct {
 
 func (x *AcceptLink) Reset() {
 	*x = AcceptLink{}
-	mi := &file_tensorduct_control_proto_msgTypes[9]
+	mi := &file_tensorduct_control_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -833,7 +957,7 @@ func (x *AcceptLink) String() string {
 func (*AcceptLink) ProtoMessage() {}
 
 func (x *AcceptLink) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[9]
+	mi := &file_tensorduct_control_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -846,7 +970,7 @@ func (x *AcceptLink) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptLink.ProtoReflect.Descriptor instead.
 func (*AcceptLink) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{9}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *AcceptLink) GetSocketTicket() []byte {
@@ -873,7 +997,7 @@ type AddPlan struct {
 
 func (x *AddPlan) Reset() {
 	*x = AddPlan{}
-	mi := &file_tensorduct_control_proto_msgTypes[10]
+	mi := &file_tensorduct_control_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -885,7 +1009,7 @@ func (x *AddPlan) String() string {
 func (*AddPlan) ProtoMessage() {}
 
 func (x *AddPlan) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[10]
+	mi := &file_tensorduct_control_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -898,7 +1022,7 @@ func (x *AddPlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddPlan.ProtoReflect.Descriptor instead.
 func (*AddPlan) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{10}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *AddPlan) GetLinkId() uint64 {
@@ -929,7 +1053,7 @@ type CommandResult struct {
 
 func (x *CommandResult) Reset() {
 	*x = CommandResult{}
-	mi := &file_tensorduct_control_proto_msgTypes[11]
+	mi := &file_tensorduct_control_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -941,7 +1065,7 @@ func (x *CommandResult) String() string {
 func (*CommandResult) ProtoMessage() {}
 
 func (x *CommandResult) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[11]
+	mi := &file_tensorduct_control_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -954,7 +1078,7 @@ func (x *CommandResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommandResult.ProtoReflect.Descriptor instead.
 func (*CommandResult) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{11}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CommandResult) GetCommandId() uint64 {
@@ -990,13 +1114,15 @@ type WatchRequest struct {
 	Model string                 `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
 	// The ticket of the backend's deposited counters segment. Optional.
 	CountersTicket []byte `protobuf:"bytes,2,opt,name=counters_ticket,json=countersTicket,proto3" json:"counters_ticket,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// If this is not zero, model is a topic, and the instances are its subscribers. Chosen at random.
+	PublisherId   uint64 `protobuf:"varint,3,opt,name=publisher_id,json=publisherId,proto3" json:"publisher_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_tensorduct_control_proto_msgTypes[12]
+	mi := &file_tensorduct_control_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1008,7 +1134,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[12]
+	mi := &file_tensorduct_control_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1021,7 +1147,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{12}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WatchRequest) GetModel() string {
@@ -1038,19 +1164,28 @@ func (x *WatchRequest) GetCountersTicket() []byte {
 	return nil
 }
 
+func (x *WatchRequest) GetPublisherId() uint64 {
+	if x != nil {
+		return x.PublisherId
+	}
+	return 0
+}
+
 type WatchEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// All the model's instances now.
 	InstanceIds []uint64 `protobuf:"varint,1,rep,packed,name=instance_ids,json=instanceIds,proto3" json:"instance_ids,omitempty"`
 	// Instances that may have sequences of the model, and take no other calls from this handle.
 	OtherInstanceIds []uint64 `protobuf:"varint,2,rep,packed,name=other_instance_ids,json=otherInstanceIds,proto3" json:"other_instance_ids,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The request had a publisher_id.
+	Topic         bool `protobuf:"varint,3,opt,name=topic,proto3" json:"topic,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchEvent) Reset() {
 	*x = WatchEvent{}
-	mi := &file_tensorduct_control_proto_msgTypes[13]
+	mi := &file_tensorduct_control_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1062,7 +1197,7 @@ func (x *WatchEvent) String() string {
 func (*WatchEvent) ProtoMessage() {}
 
 func (x *WatchEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[13]
+	mi := &file_tensorduct_control_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1075,7 +1210,7 @@ func (x *WatchEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEvent.ProtoReflect.Descriptor instead.
 func (*WatchEvent) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{13}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *WatchEvent) GetInstanceIds() []uint64 {
@@ -1092,6 +1227,13 @@ func (x *WatchEvent) GetOtherInstanceIds() []uint64 {
 	return nil
 }
 
+func (x *WatchEvent) GetTopic() bool {
+	if x != nil {
+		return x.Topic
+	}
+	return false
+}
+
 type OpenLinkRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	InstanceId    uint64                 `protobuf:"varint,1,opt,name=instance_id,json=instanceId,proto3" json:"instance_id,omitempty"`
@@ -1102,7 +1244,7 @@ type OpenLinkRequest struct {
 
 func (x *OpenLinkRequest) Reset() {
 	*x = OpenLinkRequest{}
-	mi := &file_tensorduct_control_proto_msgTypes[14]
+	mi := &file_tensorduct_control_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1114,7 +1256,7 @@ func (x *OpenLinkRequest) String() string {
 func (*OpenLinkRequest) ProtoMessage() {}
 
 func (x *OpenLinkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[14]
+	mi := &file_tensorduct_control_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1127,7 +1269,7 @@ func (x *OpenLinkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenLinkRequest.ProtoReflect.Descriptor instead.
 func (*OpenLinkRequest) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{14}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *OpenLinkRequest) GetInstanceId() uint64 {
@@ -1155,7 +1297,7 @@ type OpenLinkResponse struct {
 
 func (x *OpenLinkResponse) Reset() {
 	*x = OpenLinkResponse{}
-	mi := &file_tensorduct_control_proto_msgTypes[15]
+	mi := &file_tensorduct_control_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1167,7 +1309,7 @@ func (x *OpenLinkResponse) String() string {
 func (*OpenLinkResponse) ProtoMessage() {}
 
 func (x *OpenLinkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[15]
+	mi := &file_tensorduct_control_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1180,7 +1322,7 @@ func (x *OpenLinkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenLinkResponse.ProtoReflect.Descriptor instead.
 func (*OpenLinkResponse) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{15}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *OpenLinkResponse) GetLinkId() uint64 {
@@ -1215,7 +1357,7 @@ type PreparePlanRequest struct {
 
 func (x *PreparePlanRequest) Reset() {
 	*x = PreparePlanRequest{}
-	mi := &file_tensorduct_control_proto_msgTypes[16]
+	mi := &file_tensorduct_control_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1227,7 +1369,7 @@ func (x *PreparePlanRequest) String() string {
 func (*PreparePlanRequest) ProtoMessage() {}
 
 func (x *PreparePlanRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[16]
+	mi := &file_tensorduct_control_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1240,7 +1382,7 @@ func (x *PreparePlanRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreparePlanRequest.ProtoReflect.Descriptor instead.
 func (*PreparePlanRequest) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{16}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *PreparePlanRequest) GetInstanceId() uint64 {
@@ -1273,7 +1415,7 @@ type PreparePlanResponse struct {
 
 func (x *PreparePlanResponse) Reset() {
 	*x = PreparePlanResponse{}
-	mi := &file_tensorduct_control_proto_msgTypes[17]
+	mi := &file_tensorduct_control_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1285,7 +1427,7 @@ func (x *PreparePlanResponse) String() string {
 func (*PreparePlanResponse) ProtoMessage() {}
 
 func (x *PreparePlanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[17]
+	mi := &file_tensorduct_control_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1298,7 +1440,7 @@ func (x *PreparePlanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreparePlanResponse.ProtoReflect.Descriptor instead.
 func (*PreparePlanResponse) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{17}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *PreparePlanResponse) GetPlanId() uint32 {
@@ -1317,7 +1459,7 @@ type GetModelRequest struct {
 
 func (x *GetModelRequest) Reset() {
 	*x = GetModelRequest{}
-	mi := &file_tensorduct_control_proto_msgTypes[18]
+	mi := &file_tensorduct_control_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1329,7 +1471,7 @@ func (x *GetModelRequest) String() string {
 func (*GetModelRequest) ProtoMessage() {}
 
 func (x *GetModelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[18]
+	mi := &file_tensorduct_control_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1342,7 +1484,7 @@ func (x *GetModelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetModelRequest.ProtoReflect.Descriptor instead.
 func (*GetModelRequest) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{18}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GetModelRequest) GetName() string {
@@ -1360,7 +1502,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_tensorduct_control_proto_msgTypes[19]
+	mi := &file_tensorduct_control_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1372,7 +1514,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[19]
+	mi := &file_tensorduct_control_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1385,7 +1527,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{19}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{21}
 }
 
 // Pids are as the daemon sees them: 0 for a process outside its PID namespace.
@@ -1398,13 +1540,14 @@ type StatusResponse struct {
 	NotReady string `protobuf:"bytes,4,opt,name=not_ready,json=notReady,proto3" json:"not_ready,omitempty"`
 	// For each model that has had an instance, by "name:version" if it is supervised.
 	Statistics    map[string]*Statistics `protobuf:"bytes,5,rep,name=statistics,proto3" json:"statistics,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Topics        []*TopicStatus         `protobuf:"bytes,6,rep,name=topics,proto3" json:"topics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_tensorduct_control_proto_msgTypes[20]
+	mi := &file_tensorduct_control_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1416,7 +1559,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[20]
+	mi := &file_tensorduct_control_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1429,7 +1572,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{20}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *StatusResponse) GetDaemonPid() int32 {
@@ -1467,6 +1610,133 @@ func (x *StatusResponse) GetStatistics() map[string]*Statistics {
 	return nil
 }
 
+func (x *StatusResponse) GetTopics() []*TopicStatus {
+	if x != nil {
+		return x.Topics
+	}
+	return nil
+}
+
+type TopicStatus struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Publishers    []*BackendStatus       `protobuf:"bytes,2,rep,name=publishers,proto3" json:"publishers,omitempty"`
+	Subscribers   []*SubscriberStatus    `protobuf:"bytes,3,rep,name=subscribers,proto3" json:"subscribers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TopicStatus) Reset() {
+	*x = TopicStatus{}
+	mi := &file_tensorduct_control_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TopicStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TopicStatus) ProtoMessage() {}
+
+func (x *TopicStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_tensorduct_control_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TopicStatus.ProtoReflect.Descriptor instead.
+func (*TopicStatus) Descriptor() ([]byte, []int) {
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *TopicStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *TopicStatus) GetPublishers() []*BackendStatus {
+	if x != nil {
+		return x.Publishers
+	}
+	return nil
+}
+
+func (x *TopicStatus) GetSubscribers() []*SubscriberStatus {
+	if x != nil {
+		return x.Subscribers
+	}
+	return nil
+}
+
+type SubscriberStatus struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Pid           int32                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
+	Subscription  *Subscription          `protobuf:"bytes,2,opt,name=subscription,proto3" json:"subscription,omitempty"`
+	Counters      *Counters              `protobuf:"bytes,3,opt,name=counters,proto3" json:"counters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SubscriberStatus) Reset() {
+	*x = SubscriberStatus{}
+	mi := &file_tensorduct_control_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SubscriberStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SubscriberStatus) ProtoMessage() {}
+
+func (x *SubscriberStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_tensorduct_control_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SubscriberStatus.ProtoReflect.Descriptor instead.
+func (*SubscriberStatus) Descriptor() ([]byte, []int) {
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *SubscriberStatus) GetPid() int32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *SubscriberStatus) GetSubscription() *Subscription {
+	if x != nil {
+		return x.Subscription
+	}
+	return nil
+}
+
+func (x *SubscriberStatus) GetCounters() *Counters {
+	if x != nil {
+		return x.Counters
+	}
+	return nil
+}
+
 // What a model's instances and handles have counted since the daemon started.
 type Statistics struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1492,7 +1762,7 @@ type Statistics struct {
 
 func (x *Statistics) Reset() {
 	*x = Statistics{}
-	mi := &file_tensorduct_control_proto_msgTypes[21]
+	mi := &file_tensorduct_control_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1504,7 +1774,7 @@ func (x *Statistics) String() string {
 func (*Statistics) ProtoMessage() {}
 
 func (x *Statistics) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[21]
+	mi := &file_tensorduct_control_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1517,7 +1787,7 @@ func (x *Statistics) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Statistics.ProtoReflect.Descriptor instead.
 func (*Statistics) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{21}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Statistics) GetSucceeded() uint64 {
@@ -1607,7 +1877,7 @@ type Executions struct {
 
 func (x *Executions) Reset() {
 	*x = Executions{}
-	mi := &file_tensorduct_control_proto_msgTypes[22]
+	mi := &file_tensorduct_control_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1619,7 +1889,7 @@ func (x *Executions) String() string {
 func (*Executions) ProtoMessage() {}
 
 func (x *Executions) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[22]
+	mi := &file_tensorduct_control_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1632,7 +1902,7 @@ func (x *Executions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Executions.ProtoReflect.Descriptor instead.
 func (*Executions) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{22}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Executions) GetCount() uint64 {
@@ -1661,7 +1931,7 @@ type ModelStatus struct {
 
 func (x *ModelStatus) Reset() {
 	*x = ModelStatus{}
-	mi := &file_tensorduct_control_proto_msgTypes[23]
+	mi := &file_tensorduct_control_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1673,7 +1943,7 @@ func (x *ModelStatus) String() string {
 func (*ModelStatus) ProtoMessage() {}
 
 func (x *ModelStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[23]
+	mi := &file_tensorduct_control_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1686,7 +1956,7 @@ func (x *ModelStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelStatus.ProtoReflect.Descriptor instead.
 func (*ModelStatus) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{23}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ModelStatus) GetModel() *Model {
@@ -1721,7 +1991,7 @@ type InstanceStatus struct {
 
 func (x *InstanceStatus) Reset() {
 	*x = InstanceStatus{}
-	mi := &file_tensorduct_control_proto_msgTypes[24]
+	mi := &file_tensorduct_control_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1733,7 +2003,7 @@ func (x *InstanceStatus) String() string {
 func (*InstanceStatus) ProtoMessage() {}
 
 func (x *InstanceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[24]
+	mi := &file_tensorduct_control_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1746,7 +2016,7 @@ func (x *InstanceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstanceStatus.ProtoReflect.Descriptor instead.
 func (*InstanceStatus) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{24}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *InstanceStatus) GetInstanceId() uint64 {
@@ -1781,7 +2051,7 @@ type BackendStatus struct {
 
 func (x *BackendStatus) Reset() {
 	*x = BackendStatus{}
-	mi := &file_tensorduct_control_proto_msgTypes[25]
+	mi := &file_tensorduct_control_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1793,7 +2063,7 @@ func (x *BackendStatus) String() string {
 func (*BackendStatus) ProtoMessage() {}
 
 func (x *BackendStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[25]
+	mi := &file_tensorduct_control_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1806,7 +2076,7 @@ func (x *BackendStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackendStatus.ProtoReflect.Descriptor instead.
 func (*BackendStatus) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{25}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *BackendStatus) GetModel() string {
@@ -1855,7 +2125,7 @@ type Counters struct {
 
 func (x *Counters) Reset() {
 	*x = Counters{}
-	mi := &file_tensorduct_control_proto_msgTypes[26]
+	mi := &file_tensorduct_control_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1867,7 +2137,7 @@ func (x *Counters) String() string {
 func (*Counters) ProtoMessage() {}
 
 func (x *Counters) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[26]
+	mi := &file_tensorduct_control_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1880,7 +2150,7 @@ func (x *Counters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counters.ProtoReflect.Descriptor instead.
 func (*Counters) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{26}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Counters) GetCalls() uint64 {
@@ -1968,7 +2238,7 @@ type LinkCounters struct {
 
 func (x *LinkCounters) Reset() {
 	*x = LinkCounters{}
-	mi := &file_tensorduct_control_proto_msgTypes[27]
+	mi := &file_tensorduct_control_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1980,7 +2250,7 @@ func (x *LinkCounters) String() string {
 func (*LinkCounters) ProtoMessage() {}
 
 func (x *LinkCounters) ProtoReflect() protoreflect.Message {
-	mi := &file_tensorduct_control_proto_msgTypes[27]
+	mi := &file_tensorduct_control_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1993,7 +2263,7 @@ func (x *LinkCounters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LinkCounters.ProtoReflect.Descriptor instead.
 func (*LinkCounters) Descriptor() ([]byte, []int) {
-	return file_tensorduct_control_proto_rawDescGZIP(), []int{27}
+	return file_tensorduct_control_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *LinkCounters) GetPeerPid() int32 {
@@ -2070,7 +2340,7 @@ const file_tensorduct_control_proto_rawDesc = "" +
 	"\tdata_type\x18\x02 \x01(\x0e2\x17.tensorduct.v1.DataTypeR\bdataType\x12\x14\n" +
 	"\x05shape\x18\x03 \x03(\x03R\x05shape\x12\x1b\n" +
 	"\tany_shape\x18\x04 \x01(\bR\banyShape\x12\x1a\n" +
-	"\boptional\x18\x05 \x01(\bR\boptional\"\xdc\x01\n" +
+	"\boptional\x18\x05 \x01(\bR\boptional\"\x9d\x02\n" +
 	"\x05Model\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x121\n" +
 	"\x06inputs\x18\x02 \x03(\v2\x19.tensorduct.v1.TensorSpecR\x06inputs\x123\n" +
@@ -2078,7 +2348,11 @@ const file_tensorduct_control_proto_rawDesc = "" +
 	"\tdecoupled\x18\x04 \x01(\bR\tdecoupled\x129\n" +
 	"\n" +
 	"scheduling\x18\x05 \x01(\v2\x19.tensorduct.v1.SchedulingR\n" +
-	"scheduling\"\xef\x02\n" +
+	"scheduling\x12?\n" +
+	"\fsubscription\x18\x06 \x01(\v2\x1b.tensorduct.v1.SubscriptionR\fsubscription\":\n" +
+	"\fSubscription\x12\x14\n" +
+	"\x05depth\x18\x01 \x01(\rR\x05depth\x12\x14\n" +
+	"\x05drops\x18\x02 \x01(\bR\x05drops\"\xef\x02\n" +
 	"\n" +
 	"Scheduling\x12$\n" +
 	"\x0emax_batch_rows\x18\x01 \x01(\x04R\fmaxBatchRows\x12\x18\n" +
@@ -2113,14 +2387,20 @@ const file_tensorduct_control_proto_rawDesc = "" +
 	"\vinstance_id\x18\x01 \x01(\x04R\n" +
 	"instanceId\x12*\n" +
 	"\x05model\x18\x02 \x01(\v2\x14.tensorduct.v1.ModelR\x05model\x12'\n" +
-	"\x0fcounters_ticket\x18\x03 \x01(\fR\x0ecountersTicket\"\xaa\x01\n" +
+	"\x0fcounters_ticket\x18\x03 \x01(\fR\x0ecountersTicket\"\xe7\x01\n" +
 	"\vStubCommand\x12\x1d\n" +
 	"\n" +
 	"command_id\x18\x01 \x01(\x04R\tcommandId\x12<\n" +
 	"\vaccept_link\x18\x02 \x01(\v2\x19.tensorduct.v1.AcceptLinkH\x00R\n" +
 	"acceptLink\x123\n" +
-	"\badd_plan\x18\x03 \x01(\v2\x16.tensorduct.v1.AddPlanH\x00R\aaddPlanB\t\n" +
-	"\acommand\"R\n" +
+	"\badd_plan\x18\x03 \x01(\v2\x16.tensorduct.v1.AddPlanH\x00R\aaddPlan\x12;\n" +
+	"\n" +
+	"publishers\x18\x04 \x01(\v2\x19.tensorduct.v1.PublishersH\x00R\n" +
+	"publishersB\t\n" +
+	"\acommand\"\x1e\n" +
+	"\n" +
+	"Publishers\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\x04R\x03ids\"R\n" +
 	"\n" +
 	"AcceptLink\x12#\n" +
 	"\rsocket_ticket\x18\x01 \x01(\fR\fsocketTicket\x12\x1f\n" +
@@ -2134,14 +2414,16 @@ const file_tensorduct_control_proto_rawDesc = "" +
 	"command_id\x18\x01 \x01(\x04R\tcommandId\x12\x12\n" +
 	"\x04code\x18\x02 \x01(\rR\x04code\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x0e\n" +
-	"\x02id\x18\x04 \x01(\x04R\x02id\"M\n" +
+	"\x02id\x18\x04 \x01(\x04R\x02id\"p\n" +
 	"\fWatchRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12'\n" +
-	"\x0fcounters_ticket\x18\x02 \x01(\fR\x0ecountersTicket\"]\n" +
+	"\x0fcounters_ticket\x18\x02 \x01(\fR\x0ecountersTicket\x12!\n" +
+	"\fpublisher_id\x18\x03 \x01(\x04R\vpublisherId\"s\n" +
 	"\n" +
 	"WatchEvent\x12!\n" +
 	"\finstance_ids\x18\x01 \x03(\x04R\vinstanceIds\x12,\n" +
-	"\x12other_instance_ids\x18\x02 \x03(\x04R\x10otherInstanceIds\"W\n" +
+	"\x12other_instance_ids\x18\x02 \x03(\x04R\x10otherInstanceIds\x12\x14\n" +
+	"\x05topic\x18\x03 \x01(\bR\x05topic\"W\n" +
 	"\x0fOpenLinkRequest\x12\x1f\n" +
 	"\vinstance_id\x18\x01 \x01(\x04R\n" +
 	"instanceId\x12#\n" +
@@ -2159,7 +2441,7 @@ const file_tensorduct_control_proto_rawDesc = "" +
 	"\aplan_id\x18\x01 \x01(\rR\x06planId\"%\n" +
 	"\x0fGetModelRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x0f\n" +
-	"\rStatusRequest\"\xe3\x02\n" +
+	"\rStatusRequest\"\x97\x03\n" +
 	"\x0eStatusResponse\x12\x1d\n" +
 	"\n" +
 	"daemon_pid\x18\x01 \x01(\x05R\tdaemonPid\x122\n" +
@@ -2168,10 +2450,21 @@ const file_tensorduct_control_proto_rawDesc = "" +
 	"\tnot_ready\x18\x04 \x01(\tR\bnotReady\x12M\n" +
 	"\n" +
 	"statistics\x18\x05 \x03(\v2-.tensorduct.v1.StatusResponse.StatisticsEntryR\n" +
-	"statistics\x1aX\n" +
+	"statistics\x122\n" +
+	"\x06topics\x18\x06 \x03(\v2\x1a.tensorduct.v1.TopicStatusR\x06topics\x1aX\n" +
 	"\x0fStatisticsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
-	"\x05value\x18\x02 \x01(\v2\x19.tensorduct.v1.StatisticsR\x05value:\x028\x01\"\xd8\x03\n" +
+	"\x05value\x18\x02 \x01(\v2\x19.tensorduct.v1.StatisticsR\x05value:\x028\x01\"\xa2\x01\n" +
+	"\vTopicStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12<\n" +
+	"\n" +
+	"publishers\x18\x02 \x03(\v2\x1c.tensorduct.v1.BackendStatusR\n" +
+	"publishers\x12A\n" +
+	"\vsubscribers\x18\x03 \x03(\v2\x1f.tensorduct.v1.SubscriberStatusR\vsubscribers\"\x9a\x01\n" +
+	"\x10SubscriberStatus\x12\x10\n" +
+	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12?\n" +
+	"\fsubscription\x18\x02 \x01(\v2\x1b.tensorduct.v1.SubscriptionR\fsubscription\x123\n" +
+	"\bcounters\x18\x03 \x01(\v2\x17.tensorduct.v1.CountersR\bcounters\"\xd8\x03\n" +
 	"\n" +
 	"Statistics\x12\x1c\n" +
 	"\tsucceeded\x18\x01 \x01(\x04R\tsucceeded\x12\x12\n" +
@@ -2269,83 +2562,94 @@ func file_tensorduct_control_proto_rawDescGZIP() []byte {
 }
 
 var file_tensorduct_control_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_tensorduct_control_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_tensorduct_control_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
 var file_tensorduct_control_proto_goTypes = []any{
 	(DataType)(0),               // 0: tensorduct.v1.DataType
 	(*TensorSpec)(nil),          // 1: tensorduct.v1.TensorSpec
 	(*Model)(nil),               // 2: tensorduct.v1.Model
-	(*Scheduling)(nil),          // 3: tensorduct.v1.Scheduling
-	(*QueuePolicy)(nil),         // 4: tensorduct.v1.QueuePolicy
-	(*Plan)(nil),                // 5: tensorduct.v1.Plan
-	(*StubMessage)(nil),         // 6: tensorduct.v1.StubMessage
-	(*Retirement)(nil),          // 7: tensorduct.v1.Retirement
-	(*Registration)(nil),        // 8: tensorduct.v1.Registration
-	(*StubCommand)(nil),         // 9: tensorduct.v1.StubCommand
-	(*AcceptLink)(nil),          // 10: tensorduct.v1.AcceptLink
-	(*AddPlan)(nil),             // 11: tensorduct.v1.AddPlan
-	(*CommandResult)(nil),       // 12: tensorduct.v1.CommandResult
-	(*WatchRequest)(nil),        // 13: tensorduct.v1.WatchRequest
-	(*WatchEvent)(nil),          // 14: tensorduct.v1.WatchEvent
-	(*OpenLinkRequest)(nil),     // 15: tensorduct.v1.OpenLinkRequest
-	(*OpenLinkResponse)(nil),    // 16: tensorduct.v1.OpenLinkResponse
-	(*PreparePlanRequest)(nil),  // 17: tensorduct.v1.PreparePlanRequest
-	(*PreparePlanResponse)(nil), // 18: tensorduct.v1.PreparePlanResponse
-	(*GetModelRequest)(nil),     // 19: tensorduct.v1.GetModelRequest
-	(*StatusRequest)(nil),       // 20: tensorduct.v1.StatusRequest
-	(*StatusResponse)(nil),      // 21: tensorduct.v1.StatusResponse
-	(*Statistics)(nil),          // 22: tensorduct.v1.Statistics
-	(*Executions)(nil),          // 23: tensorduct.v1.Executions
-	(*ModelStatus)(nil),         // 24: tensorduct.v1.ModelStatus
-	(*InstanceStatus)(nil),      // 25: tensorduct.v1.InstanceStatus
-	(*BackendStatus)(nil),       // 26: tensorduct.v1.BackendStatus
-	(*Counters)(nil),            // 27: tensorduct.v1.Counters
-	(*LinkCounters)(nil),        // 28: tensorduct.v1.LinkCounters
-	nil,                         // 29: tensorduct.v1.StatusResponse.StatisticsEntry
-	nil,                         // 30: tensorduct.v1.Statistics.ExecutionsEntry
+	(*Subscription)(nil),        // 3: tensorduct.v1.Subscription
+	(*Scheduling)(nil),          // 4: tensorduct.v1.Scheduling
+	(*QueuePolicy)(nil),         // 5: tensorduct.v1.QueuePolicy
+	(*Plan)(nil),                // 6: tensorduct.v1.Plan
+	(*StubMessage)(nil),         // 7: tensorduct.v1.StubMessage
+	(*Retirement)(nil),          // 8: tensorduct.v1.Retirement
+	(*Registration)(nil),        // 9: tensorduct.v1.Registration
+	(*StubCommand)(nil),         // 10: tensorduct.v1.StubCommand
+	(*Publishers)(nil),          // 11: tensorduct.v1.Publishers
+	(*AcceptLink)(nil),          // 12: tensorduct.v1.AcceptLink
+	(*AddPlan)(nil),             // 13: tensorduct.v1.AddPlan
+	(*CommandResult)(nil),       // 14: tensorduct.v1.CommandResult
+	(*WatchRequest)(nil),        // 15: tensorduct.v1.WatchRequest
+	(*WatchEvent)(nil),          // 16: tensorduct.v1.WatchEvent
+	(*OpenLinkRequest)(nil),     // 17: tensorduct.v1.OpenLinkRequest
+	(*OpenLinkResponse)(nil),    // 18: tensorduct.v1.OpenLinkResponse
+	(*PreparePlanRequest)(nil),  // 19: tensorduct.v1.PreparePlanRequest
+	(*PreparePlanResponse)(nil), // 20: tensorduct.v1.PreparePlanResponse
+	(*GetModelRequest)(nil),     // 21: tensorduct.v1.GetModelRequest
+	(*StatusRequest)(nil),       // 22: tensorduct.v1.StatusRequest
+	(*StatusResponse)(nil),      // 23: tensorduct.v1.StatusResponse
+	(*TopicStatus)(nil),         // 24: tensorduct.v1.TopicStatus
+	(*SubscriberStatus)(nil),    // 25: tensorduct.v1.SubscriberStatus
+	(*Statistics)(nil),          // 26: tensorduct.v1.Statistics
+	(*Executions)(nil),          // 27: tensorduct.v1.Executions
+	(*ModelStatus)(nil),         // 28: tensorduct.v1.ModelStatus
+	(*InstanceStatus)(nil),      // 29: tensorduct.v1.InstanceStatus
+	(*BackendStatus)(nil),       // 30: tensorduct.v1.BackendStatus
+	(*Counters)(nil),            // 31: tensorduct.v1.Counters
+	(*LinkCounters)(nil),        // 32: tensorduct.v1.LinkCounters
+	nil,                         // 33: tensorduct.v1.StatusResponse.StatisticsEntry
+	nil,                         // 34: tensorduct.v1.Statistics.ExecutionsEntry
 }
 var file_tensorduct_control_proto_depIdxs = []int32{
 	0,  // 0: tensorduct.v1.TensorSpec.data_type:type_name -> tensorduct.v1.DataType
 	1,  // 1: tensorduct.v1.Model.inputs:type_name -> tensorduct.v1.TensorSpec
 	1,  // 2: tensorduct.v1.Model.outputs:type_name -> tensorduct.v1.TensorSpec
-	3,  // 3: tensorduct.v1.Model.scheduling:type_name -> tensorduct.v1.Scheduling
-	4,  // 4: tensorduct.v1.Scheduling.policies:type_name -> tensorduct.v1.QueuePolicy
-	8,  // 5: tensorduct.v1.StubMessage.registration:type_name -> tensorduct.v1.Registration
-	12, // 6: tensorduct.v1.StubMessage.result:type_name -> tensorduct.v1.CommandResult
-	7,  // 7: tensorduct.v1.StubMessage.retirement:type_name -> tensorduct.v1.Retirement
-	2,  // 8: tensorduct.v1.Registration.model:type_name -> tensorduct.v1.Model
-	10, // 9: tensorduct.v1.StubCommand.accept_link:type_name -> tensorduct.v1.AcceptLink
-	11, // 10: tensorduct.v1.StubCommand.add_plan:type_name -> tensorduct.v1.AddPlan
-	5,  // 11: tensorduct.v1.AddPlan.plan:type_name -> tensorduct.v1.Plan
-	2,  // 12: tensorduct.v1.OpenLinkResponse.model:type_name -> tensorduct.v1.Model
-	5,  // 13: tensorduct.v1.PreparePlanRequest.plan:type_name -> tensorduct.v1.Plan
-	24, // 14: tensorduct.v1.StatusResponse.models:type_name -> tensorduct.v1.ModelStatus
-	26, // 15: tensorduct.v1.StatusResponse.backends:type_name -> tensorduct.v1.BackendStatus
-	29, // 16: tensorduct.v1.StatusResponse.statistics:type_name -> tensorduct.v1.StatusResponse.StatisticsEntry
-	30, // 17: tensorduct.v1.Statistics.executions:type_name -> tensorduct.v1.Statistics.ExecutionsEntry
-	2,  // 18: tensorduct.v1.ModelStatus.model:type_name -> tensorduct.v1.Model
-	25, // 19: tensorduct.v1.ModelStatus.instances:type_name -> tensorduct.v1.InstanceStatus
-	27, // 20: tensorduct.v1.InstanceStatus.counters:type_name -> tensorduct.v1.Counters
-	27, // 21: tensorduct.v1.BackendStatus.counters:type_name -> tensorduct.v1.Counters
-	28, // 22: tensorduct.v1.Counters.links:type_name -> tensorduct.v1.LinkCounters
-	22, // 23: tensorduct.v1.StatusResponse.StatisticsEntry.value:type_name -> tensorduct.v1.Statistics
-	23, // 24: tensorduct.v1.Statistics.ExecutionsEntry.value:type_name -> tensorduct.v1.Executions
-	6,  // 25: tensorduct.v1.Control.Register:input_type -> tensorduct.v1.StubMessage
-	13, // 26: tensorduct.v1.Control.Watch:input_type -> tensorduct.v1.WatchRequest
-	15, // 27: tensorduct.v1.Control.OpenLink:input_type -> tensorduct.v1.OpenLinkRequest
-	17, // 28: tensorduct.v1.Control.PreparePlan:input_type -> tensorduct.v1.PreparePlanRequest
-	19, // 29: tensorduct.v1.Control.GetModel:input_type -> tensorduct.v1.GetModelRequest
-	20, // 30: tensorduct.v1.Control.Status:input_type -> tensorduct.v1.StatusRequest
-	9,  // 31: tensorduct.v1.Control.Register:output_type -> tensorduct.v1.StubCommand
-	14, // 32: tensorduct.v1.Control.Watch:output_type -> tensorduct.v1.WatchEvent
-	16, // 33: tensorduct.v1.Control.OpenLink:output_type -> tensorduct.v1.OpenLinkResponse
-	18, // 34: tensorduct.v1.Control.PreparePlan:output_type -> tensorduct.v1.PreparePlanResponse
-	2,  // 35: tensorduct.v1.Control.GetModel:output_type -> tensorduct.v1.Model
-	21, // 36: tensorduct.v1.Control.Status:output_type -> tensorduct.v1.StatusResponse
-	31, // [31:37] is the sub-list for method output_type
-	25, // [25:31] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	4,  // 3: tensorduct.v1.Model.scheduling:type_name -> tensorduct.v1.Scheduling
+	3,  // 4: tensorduct.v1.Model.subscription:type_name -> tensorduct.v1.Subscription
+	5,  // 5: tensorduct.v1.Scheduling.policies:type_name -> tensorduct.v1.QueuePolicy
+	9,  // 6: tensorduct.v1.StubMessage.registration:type_name -> tensorduct.v1.Registration
+	14, // 7: tensorduct.v1.StubMessage.result:type_name -> tensorduct.v1.CommandResult
+	8,  // 8: tensorduct.v1.StubMessage.retirement:type_name -> tensorduct.v1.Retirement
+	2,  // 9: tensorduct.v1.Registration.model:type_name -> tensorduct.v1.Model
+	12, // 10: tensorduct.v1.StubCommand.accept_link:type_name -> tensorduct.v1.AcceptLink
+	13, // 11: tensorduct.v1.StubCommand.add_plan:type_name -> tensorduct.v1.AddPlan
+	11, // 12: tensorduct.v1.StubCommand.publishers:type_name -> tensorduct.v1.Publishers
+	6,  // 13: tensorduct.v1.AddPlan.plan:type_name -> tensorduct.v1.Plan
+	2,  // 14: tensorduct.v1.OpenLinkResponse.model:type_name -> tensorduct.v1.Model
+	6,  // 15: tensorduct.v1.PreparePlanRequest.plan:type_name -> tensorduct.v1.Plan
+	28, // 16: tensorduct.v1.StatusResponse.models:type_name -> tensorduct.v1.ModelStatus
+	30, // 17: tensorduct.v1.StatusResponse.backends:type_name -> tensorduct.v1.BackendStatus
+	33, // 18: tensorduct.v1.StatusResponse.statistics:type_name -> tensorduct.v1.StatusResponse.StatisticsEntry
+	24, // 19: tensorduct.v1.StatusResponse.topics:type_name -> tensorduct.v1.TopicStatus
+	30, // 20: tensorduct.v1.TopicStatus.publishers:type_name -> tensorduct.v1.BackendStatus
+	25, // 21: tensorduct.v1.TopicStatus.subscribers:type_name -> tensorduct.v1.SubscriberStatus
+	3,  // 22: tensorduct.v1.SubscriberStatus.subscription:type_name -> tensorduct.v1.Subscription
+	31, // 23: tensorduct.v1.SubscriberStatus.counters:type_name -> tensorduct.v1.Counters
+	34, // 24: tensorduct.v1.Statistics.executions:type_name -> tensorduct.v1.Statistics.ExecutionsEntry
+	2,  // 25: tensorduct.v1.ModelStatus.model:type_name -> tensorduct.v1.Model
+	29, // 26: tensorduct.v1.ModelStatus.instances:type_name -> tensorduct.v1.InstanceStatus
+	31, // 27: tensorduct.v1.InstanceStatus.counters:type_name -> tensorduct.v1.Counters
+	31, // 28: tensorduct.v1.BackendStatus.counters:type_name -> tensorduct.v1.Counters
+	32, // 29: tensorduct.v1.Counters.links:type_name -> tensorduct.v1.LinkCounters
+	26, // 30: tensorduct.v1.StatusResponse.StatisticsEntry.value:type_name -> tensorduct.v1.Statistics
+	27, // 31: tensorduct.v1.Statistics.ExecutionsEntry.value:type_name -> tensorduct.v1.Executions
+	7,  // 32: tensorduct.v1.Control.Register:input_type -> tensorduct.v1.StubMessage
+	15, // 33: tensorduct.v1.Control.Watch:input_type -> tensorduct.v1.WatchRequest
+	17, // 34: tensorduct.v1.Control.OpenLink:input_type -> tensorduct.v1.OpenLinkRequest
+	19, // 35: tensorduct.v1.Control.PreparePlan:input_type -> tensorduct.v1.PreparePlanRequest
+	21, // 36: tensorduct.v1.Control.GetModel:input_type -> tensorduct.v1.GetModelRequest
+	22, // 37: tensorduct.v1.Control.Status:input_type -> tensorduct.v1.StatusRequest
+	10, // 38: tensorduct.v1.Control.Register:output_type -> tensorduct.v1.StubCommand
+	16, // 39: tensorduct.v1.Control.Watch:output_type -> tensorduct.v1.WatchEvent
+	18, // 40: tensorduct.v1.Control.OpenLink:output_type -> tensorduct.v1.OpenLinkResponse
+	20, // 41: tensorduct.v1.Control.PreparePlan:output_type -> tensorduct.v1.PreparePlanResponse
+	2,  // 42: tensorduct.v1.Control.GetModel:output_type -> tensorduct.v1.Model
+	23, // 43: tensorduct.v1.Control.Status:output_type -> tensorduct.v1.StatusResponse
+	38, // [38:44] is the sub-list for method output_type
+	32, // [32:38] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_tensorduct_control_proto_init() }
@@ -2353,14 +2657,15 @@ func file_tensorduct_control_proto_init() {
 	if File_tensorduct_control_proto != nil {
 		return
 	}
-	file_tensorduct_control_proto_msgTypes[5].OneofWrappers = []any{
+	file_tensorduct_control_proto_msgTypes[6].OneofWrappers = []any{
 		(*StubMessage_Registration)(nil),
 		(*StubMessage_Result)(nil),
 		(*StubMessage_Retirement)(nil),
 	}
-	file_tensorduct_control_proto_msgTypes[8].OneofWrappers = []any{
+	file_tensorduct_control_proto_msgTypes[9].OneofWrappers = []any{
 		(*StubCommand_AcceptLink)(nil),
 		(*StubCommand_AddPlan)(nil),
+		(*StubCommand_Publishers)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2368,7 +2673,7 @@ func file_tensorduct_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tensorduct_control_proto_rawDesc), len(file_tensorduct_control_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   30,
+			NumMessages:   34,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -48,31 +48,11 @@ type numberedPlan struct {
 
 // acceptLink completes the handshake that a backend has begun.
 func (s *server) acceptLink(command *controlpb.AcceptLink) (id uint64, err error) {
-	socket, err := s.control.Claim(command.GetSocketTicket())
+	l, err := s.party().Accept(command)
 	if err != nil {
 		return 0, err
 	}
-	table := s.endpoint.Table
-	p := &peer{server: s, id: newID(), pid: command.GetBackendPid(), plans: map[uint32]*schema.Plan{}}
-	p.row, err = table.OpenRow()
-	if err != nil {
-		_ = socket.Close()
-		return 0, fault.With(codes.ResourceExhausted, err)
-	}
-	p.row.PeerPID.Store(uint64(p.pid))
-	p.row.LinkID.Store(p.id)
-	features := wire.FeatureUrge | wire.FeatureBell | wire.FeatureQueue | wire.FeatureQuietReleases
-	if s.endpoint.Poller.Spins() {
-		features |= wire.FeatureExpect
-	}
-	p.link, err = s.endpoint.Offer(socket, p.row, features)
-	if err == nil {
-		err = p.link.Accept()
-	}
-	if err != nil {
-		table.CloseRow(p.row)
-		return 0, err
-	}
+	p := &peer{server: s, id: l.ID, pid: l.PID, link: l.Link, row: l.Row, plans: map[uint32]*schema.Plan{}}
 	p.link.AcceptRegions()
 	p.pool = s.endpoint.Memory.NewOutputPool(p.heldAgainst)
 	s.mu.Lock()

@@ -2,36 +2,38 @@ package stub
 
 import (
 	"context"
-	"math/rand/v2"
-	"strings"
-	"sync"
 	"time"
 
-	"google.golang.org/grpc/codes"
-
 	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/meet"
 	"github.com/tensorduct/tensorduct/internal/retry"
+	"github.com/tensorduct/tensorduct/internal/wire"
 	controlpb "github.com/tensorduct/tensorduct/proto"
 )
 
 // quietWait is how long the daemon may be away before the log says so.
 const quietWait = time.Second
 
+func (s *server) party() meet.Party {
+	features := wire.FeatureUrge | wire.FeatureBell | wire.FeatureQueue | wire.FeatureQuietReleases
+	if s.endpoint.Poller.Spins() {
+		features |= wire.FeatureExpect
+	}
+	return meet.Party{Control: s.control, Endpoint: s.endpoint, Features: features}
+}
+
 // stayRegistered offers this instance to one daemon after another. It returns nil
 // when ctx ends, or a daemon's refusal.
 func (s *server) stayRegistered(ctx context.Context) error {
-	id := newID()
+	id := meet.NewID()
 	for pace := retry.Start(); pace.Wait(ctx); {
 		err := s.register(ctx, id)
-		if code := fault.Code(err); ctx.Err() == nil && (code == codes.InvalidArgument || code == codes.AlreadyExists || code == codes.PermissionDenied) {
+		if ctx.Err() == nil && meet.IsRefusal(err) {
 			return fault.From(err)
 		}
 	}
 	return nil
 }
-
-// newID returns a random id that is not zero.
-func newID() uint64 { return rand.Uint64() | 1 }
 
 // register obeys a daemon's commands until its stream ends, or ctx does. A stub that has sequences
 // then retires, and obeys until the control channel is closed.
@@ -42,33 +44,17 @@ func (s *server) register(ctx context.Context, id uint64) error {
 	if err != nil {
 		return err
 	}
-	ticket, err := s.control.Deposit(s.endpoint.Table.File())
+	registration, err := s.party().Register(ctx, id, s.model.Proto())
 	if err != nil {
-		s.log.Warn("cannot register", "reason", err)
+		if ctx.Err() == nil {
+			s.log.Warn("cannot register", "reason", err)
+		}
 		return err
 	}
-	streamCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stopCancelling := context.AfterFunc(ctx, cancel)
-	stream, err := s.control.Register(streamCtx)
-	stopCancelling()
-	if err != nil {
-		cancel()
-		return err
-	}
-	var sending sync.Mutex
-	send := func(message *controlpb.StubMessage) {
-		sending.Lock()
-		defer sending.Unlock()
-		_ = stream.Send(message) // Recv has the reason for any failure
-	}
-	send(&controlpb.StubMessage{Message: &controlpb.StubMessage_Registration{
-		Registration: &controlpb.Registration{InstanceId: id, Model: s.model.Proto(), CountersTicket: ticket},
-	}})
 	ended := make(chan error, 1)
 	s.setRegistered(true)
 	s.retirement.Go(func() {
-		defer cancel()
-		err := s.obeyAll(stream, send)
+		err := registration.Obey(s.obey)
 		s.setRegistered(false)
 		ended <- err
 	})
@@ -78,10 +64,10 @@ func (s *server) register(ctx context.Context, id uint64) error {
 	case <-ctx.Done():
 	}
 	if s.sequences != nil {
-		send(&controlpb.StubMessage{Message: &controlpb.StubMessage_Retirement{Retirement: new(controlpb.Retirement)}})
+		registration.Retire()
 		return nil
 	}
-	cancel()
+	registration.End()
 	return <-ended
 }
 
@@ -92,29 +78,12 @@ func (s *server) setRegistered(registered bool) {
 	s.noteIfDrained()
 }
 
-func (s *server) obeyAll(stream controlpb.Control_RegisterClient, send func(*controlpb.StubMessage)) error {
-	for {
-		command, err := stream.Recv()
-		if err != nil {
-			return err
-		}
-		send(&controlpb.StubMessage{Message: &controlpb.StubMessage_Result{Result: s.obey(command)}})
-	}
-}
-
-func (s *server) obey(command *controlpb.StubCommand) *controlpb.CommandResult {
-	result := &controlpb.CommandResult{CommandId: command.GetCommandId()}
-	var err error
+func (s *server) obey(command *controlpb.StubCommand) (id uint64, err error) {
 	switch c := command.GetCommand().(type) {
 	case *controlpb.StubCommand_AcceptLink:
-		result.Id, err = s.acceptLink(c.AcceptLink)
+		return s.acceptLink(c.AcceptLink)
 	case *controlpb.StubCommand_AddPlan:
-		result.Id, err = s.addPlan(c.AddPlan)
-	default:
-		err = fault.New(codes.Unimplemented, "the stub does not know this command")
+		return s.addPlan(c.AddPlan)
 	}
-	if err != nil {
-		result.Code, result.Message = uint32(fault.Code(err)), strings.ToValidUTF8(err.Error(), "\uFFFD")
-	}
-	return result
+	return 0, meet.ErrUnknownCommand
 }

@@ -50,6 +50,7 @@ func newRootCommand() *cobra.Command {
 		newEnsembleCommand(),
 		newCheckCommand(),
 		newInferCommand(),
+		newRecordCommand(),
 		newStatusCommand(),
 		newTopCommand(),
 		newDemoCommand(),

@@ -19,7 +19,7 @@ func newStatusCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "status [--json | --ready [MODEL]]",
-		Short: "Show models, instances, links and memory",
+		Short: "Show models, instances, links, topics and memory",
 		Long: `Show the daemon's models, their instances, and the backends that call them.
 
 With --ready, only say whether MODEL has an instance or, with none, whether
@@ -40,7 +40,7 @@ the daemon is up with its repositories' models: the exit code is 0 if so, or els
 			}
 			status, err := askDaemon(cmd.Context(), socket, model, ready, wait)
 			before, now := sample{}, sample{status, time.Now()}
-			if err == nil && asJSON && interval > 0 && len(status.GetBackends()) > 0 {
+			if err == nil && asJSON && interval > 0 && len(status.GetBackends())+len(status.GetTopics()) > 0 {
 				select {
 				case <-time.After(interval):
 				case <-cmd.Context().Done():

@@ -15,6 +15,7 @@ type statusReport struct {
 	DaemonPID int32           `json:"daemon_pid"`
 	Models    []modelReport   `json:"models"`
 	Backends  []backendReport `json:"backends"`
+	Topics    []topicReport   `json:"topics"`
 }
 
 type modelReport struct {
@@ -72,7 +73,7 @@ type linkReport struct {
 // newStatusReport has rates only if before is not the zero sample.
 func newStatusReport(before, now sample) statusReport {
 	figures := measure(before, now)
-	r := statusReport{DaemonPID: now.GetDaemonPid()}
+	r := statusReport{DaemonPID: now.GetDaemonPid(), Topics: newTopicReports(before, now)}
 	r.Backends = reportEach(now.GetBackends(), func(b *controlpb.BackendStatus) backendReport {
 		name := b.GetModel()
 		if roster.IsAddress(name) {

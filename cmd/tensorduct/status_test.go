@@ -20,7 +20,7 @@ func TestStatusOfAnIdleDaemon(t *testing.T) {
 	s := newShell(t)
 	pid := s.startDaemon().PID()
 	assert.Equal(t, fmt.Sprintf("daemon, pid %d\n\nno model is running\n", pid), s.ok("status"))
-	assert.JSONEq(t, fmt.Sprintf(`{"daemon_pid": %d, "models": [], "backends": []}`, pid), s.ok("status", "--json"))
+	assert.JSONEq(t, fmt.Sprintf(`{"daemon_pid": %d, "models": [], "backends": [], "topics": []}`, pid), s.ok("status", "--json"))
 }
 
 func TestStatusShowsWhatAModelDeclares(t *testing.T) {

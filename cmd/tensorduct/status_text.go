@@ -33,6 +33,9 @@ func (r statusReport) String() string {
 		fmt.Fprintln(w)
 		printProcess(w, "", "backend of "+backend.Model, backend.processReport)
 	}
+	for _, topic := range r.Topics {
+		topic.print(w)
+	}
 	_ = w.Flush() // a Builder cannot fail
 	return text.String()
 }

@@ -22,6 +22,9 @@ func (r statusReport) top() string {
 			}
 		}
 	}
+	if len(r.Topics) > 0 {
+		printTopTopics(w, r.Topics)
+	}
 	_ = w.Flush() // a Builder cannot fail
 	return text.String()
 }

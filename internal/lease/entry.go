@@ -36,6 +36,12 @@ func (e *Entry) Offset() int { return e.hold.offset }
 // Shared reports whether whoever gets the entry's buffer must not write to the payload.
 func (e *Entry) Shared() bool { return e.hold.shared || e.hold.buffer.seenByOthers() }
 
+// Another returns one more holder of the entry's buffer.
+func (e *Entry) Another() Entry {
+	e.hold.buffer.retain()
+	return *e
+}
+
 // MarkReturned notes that the entry's borrowed buffer is being shown to its lender.
 func (e *Entry) MarkReturned() { e.hold.buffer.returned.Store(true) }
 

@@ -20,8 +20,16 @@ func (m *Message) recordBytes() int {
 	return size
 }
 
-// encode fills a record, and turns m's hold on each buffer that it lends into a lease.
-func (l *Link) encode(record []byte, h wire.Header, m *Message) {
+// parting says what becomes of a message's holds on the buffers that it lends.
+type parting uint8
+
+const (
+	movingTensors  parting = iota // they become the leases
+	keepingTensors                // the leases are further holders
+)
+
+// encode fills a record, and grants a lease on each buffer that it lends.
+func (l *Link) encode(record []byte, h wire.Header, m *Message, how parting) {
 	h.Put(record, len(m.Entries))
 	at := wire.HeaderBytes
 	for i := range m.Entries {
@@ -29,6 +37,10 @@ func (l *Link) encode(record []byte, h wire.Header, m *Message) {
 		header := wire.PutTensor(record, at, e.Index, &e.Tensor)
 		at += wire.TensorHeaderBytes + wire.DimensionBytes*len(e.Shape)
 		if e.Buffer() != nil {
+			if how == keepingTensors {
+				another := e.Another()
+				e = &another
+			}
 			l.encodeReference(header, wire.ReferenceAt(record, at), e, m.Serial)
 			at += wire.ReferenceBytes
 		} else {

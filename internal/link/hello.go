@@ -26,8 +26,9 @@ const (
 	wantRoomOffset = 392
 	ringOffset     = 512
 
-	ringBytes    = 256 << 10
-	minRingBytes = 64 << 10
+	ringBytes      = 256 << 10
+	maxRecordBytes = ringBytes/2 - 8
+	minRingBytes   = 64 << 10
 )
 
 // Offer starts a link on one end of a socket pair, which it takes over, by

@@ -27,7 +27,7 @@ func (l *Link) Send(h wire.Header, m, spent *Message) error {
 	size := m.recordBytes()
 	err := l.prepare(m, size)
 	if err == nil {
-		l.encode(l.reserve(size), h, m)
+		l.encode(l.reserve(size), h, m, movingTensors)
 		mayComeBack := h.Kind == wire.KindCall && l.Has(wire.FeatureQueue)
 		if !m.AllInline() && !mayComeBack {
 			l.giveBack(m)
@@ -50,9 +50,8 @@ func (l *Link) Notify(h wire.Header) {
 
 // prepare does the part of sending that can fail.
 func (l *Link) prepare(m *Message, size int) error {
-	if size > l.writer.MaxRecord() {
-		return fault.New(codes.ResourceExhausted,
-			"the tensor headers and parameters take %d bytes, the limit is %d", size, l.writer.MaxRecord())
+	if err := checkRecordSize(size, l.writer.MaxRecord()); err != nil {
+		return err
 	}
 	if m.AllInline() {
 		return nil
@@ -72,6 +71,13 @@ func (l *Link) prepare(m *Message, size int) error {
 		if err := l.announce(b.Segment()); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+func checkRecordSize(sizeBytes, limit int) error {
+	if sizeBytes > limit {
+		return fault.New(codes.ResourceExhausted, "the tensor headers and parameters take %d bytes, the limit is %d", sizeBytes, limit)
 	}
 	return nil
 }

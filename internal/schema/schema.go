@@ -33,6 +33,7 @@ type Model struct {
 	Inputs, Outputs List
 	Decoupled       bool
 	Scheduling      Scheduling
+	Subscription    *controlpb.Subscription // nil unless this declares a topic's subscriber
 }
 
 // List is a model's inputs or its outputs.
@@ -58,9 +59,12 @@ func New(name string, inputs, outputs []tensor.Spec, decoupled bool) (*Model, er
 }
 
 // CheckModelName fails with InvalidArgument if no model can have this name.
-func CheckModelName(name string) error {
+func CheckModelName(name string) error { return CheckName("model", name) }
+
+// CheckName is [CheckModelName] for a thing that a noun describes.
+func CheckName(noun, name string) error {
 	if err := checkName(name); err != nil {
-		return fault.New(codes.InvalidArgument, "model: %w", err)
+		return fault.New(codes.InvalidArgument, "%s: %w", noun, err)
 	}
 	return nil
 }
@@ -191,13 +195,16 @@ func FromProto(model *controlpb.Model) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	m.Scheduling = schedulingFromProto(model.GetScheduling())
+	m.Scheduling, m.Subscription = schedulingFromProto(model.GetScheduling()), model.GetSubscription()
 	return m, nil
 }
 
 // Proto returns the model as the control channel carries it.
 func (m *Model) Proto() *controlpb.Model {
-	return &controlpb.Model{Name: m.Name, Inputs: m.Inputs.proto(), Outputs: m.Outputs.proto(), Decoupled: m.Decoupled, Scheduling: m.Scheduling.proto()}
+	return &controlpb.Model{
+		Name: m.Name, Inputs: m.Inputs.proto(), Outputs: m.Outputs.proto(), Decoupled: m.Decoupled,
+		Scheduling: m.Scheduling.proto(), Subscription: m.Subscription,
+	}
 }
 
 // Interchangeable reports whether two instances can serve under one name.

@@ -26,6 +26,7 @@ const (
 	extensionError     = 4
 	extensionTiming    = 5
 	extensionQueued    = 6
+	extensionNames     = 7
 
 	extensionHeaderBytes = 8
 	maxExtensionBytes    = 64 << 10 // of the parameters and id that a user adds
@@ -186,6 +187,25 @@ func (e *Extensions) Waited() time.Duration {
 	}
 	return 0
 }
+
+// SetNames adds the names of a message's tensors, each of which has at most 255 bytes.
+func (e *Extensions) SetNames(count int, name func(i int) string) error {
+	size := count
+	for i := range count {
+		size += len(name(i))
+	}
+	if total := len(e.bytes) + extensionHeaderBytes + size; total > maxExtensionBytes {
+		return fault.New(codes.ResourceExhausted, "the message's names and parameters take %d bytes, the limit is %d", total, maxExtensionBytes)
+	}
+	body := e.extend(extensionNames, size)[:0]
+	for i := range count {
+		body = append(append(body, byte(len(name(i)))), name(i)...)
+	}
+	return nil
+}
+
+// Names returns the body of [Extensions.SetNames], unchecked.
+func (e *Extensions) Names() []byte { return e.last(extensionNames) }
 
 // SetRequestID adds the caller's own name for a call.
 func (e *Extensions) SetRequestID(id string) error {

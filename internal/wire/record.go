@@ -40,6 +40,10 @@ const (
 	KindAnswer Kind = 133 // Arg: calls sent for the invitation
 	KindSeated Kind = 134 // ID: a call that has opened its sequence
 	KindRecall Kind = 137 // the stub is to hand back the link's calls that wait for a fuller batch
+
+	// These need [FeatureTopic]. A message is a [KindCall], whose Arg is the messages dropped before it.
+	KindJoin Kind = 135 // ID: the publisher
+	KindFull Kind = 136 // the publisher has a message, and no credit
 )
 
 // Feature returns the feature that a skippable kind needs, or none if the kind is unknown.
@@ -51,6 +55,8 @@ func (k Kind) Feature() Features {
 		return FeatureExpect
 	case KindShare, KindOffer, KindInvite, KindAnswer, KindSeated, KindRecall:
 		return FeatureQueue
+	case KindJoin, KindFull:
+		return FeatureTopic
 	}
 	return 0
 }
@@ -71,6 +77,8 @@ const (
 	MaxCalls = 1024
 	// Window is the number of non-final responses that a call may send with no credit.
 	Window = 16
+	// MaxDepth is the most messages that a subscriber may have unread from one publisher.
+	MaxDepth = 1024
 	// MaxPlans is the most plans that a stub holds for a link.
 	MaxPlans = 1024
 	// MaxSegments is the most segments that a receiver maps for a link.

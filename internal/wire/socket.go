@@ -42,6 +42,8 @@ const (
 	// FeatureQuietReleases lets a release put off its wake. An end that offers the feature reads
 	// its rings while it waits for memory.
 	FeatureQuietReleases Features = 64
+	// FeatureTopic makes the link one from a publisher to a subscriber, as in docs/topic-protocol.md.
+	FeatureTopic Features = 128
 )
 
 // Hello is the first message that each end sends.
