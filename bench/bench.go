@@ -32,7 +32,7 @@ type Config struct {
 // Defaults returns the full benchmark.
 func Defaults() Config {
 	return Config{
-		Cases:      []string{"handoff", "touched", "sleeping", "pipelined", "wide", "chain", "swap", "busy", "one-core", "paced", "working"},
+		Cases:      []string{"handoff", "touched", "sleeping", "pipelined", "wide", "chain", "topic", "fan", "swap", "busy", "one-core", "paced", "working"},
 		Transports: []string{"tensorduct", "floor", "uds", "grpc", "local", "one-tensor", "python", "python-triton-api", "python-python", "python-asyncio"},
 		Sizes:      []int{64, 4 << 10, imageBytes, 4 << 20, 64 << 20},
 		Duration:   250 * time.Millisecond,
@@ -49,7 +49,7 @@ type Row struct {
 	P99Nanos     int64   `json:"p99_ns"`
 	CallsPerSec  float64 `json:"calls_per_s"`
 	CPUNanosCall int64   `json:"cpu_ns_per_call"`
-	CopiedBytes  *uint64 `json:"copied_bytes,omitempty"` // in all its calls; only chain has it
+	CopiedBytes  *uint64 `json:"copied_bytes,omitempty"` // in all its calls; only chain and fan have it
 	// PercentileNanos is keyed by percentile, from "1" to "99.9".
 	PercentileNanos map[string]int64 `json:"percentiles_ns"`
 }
@@ -80,7 +80,7 @@ func (r Row) applies() bool {
 		return r.Bytes <= maxPipelinedBytes && (r.Transport == "tensorduct" || r.Transport == "floor" || r.Transport == "grpc")
 	case "touched":
 		return r.Transport != "python-triton-api" // an identity model touches nothing
-	case "chain":
+	case "chain", "topic", "fan":
 		return r.Transport == "tensorduct"
 	case "swap":
 		return r.Transport == "tensorduct" || r.Transport == "local"
@@ -93,6 +93,9 @@ func (c Config) canRun(row Row) bool {
 	if row.Case == "working" && c.External[row.Transport] != nil {
 		// An external program need not know this case, so it gets the case only when no other is asked for.
 		return len(c.Cases) == 1 && row.Bytes == conditionsBytes
+	}
+	if row.Case == "topic" && c.External[row.Transport] != nil {
+		return len(c.Cases) == 1 // likewise
 	}
 	return row.applies() && (c.Python != "" || !isPython(row.Transport))
 }
@@ -133,7 +136,7 @@ func (c Config) plan() (groups [][]Row, err error) {
 	}
 	if len(groups) == 0 {
 		return nil, fmt.Errorf("nothing to run: the Python transports need --python, sleeping has tensorduct and uds, swap has tensorduct and local, "+
-			"chain has tensorduct, wide has tensorduct, one-tensor and floor up to %s, busy, one-core, paced and working have tensorduct and uds at %s, "+
+			"chain, topic and fan have tensorduct, wide has tensorduct, one-tensor and floor up to %s, busy, one-core, paced and working have tensorduct and uds at %s, "+
 			"working also has python-python, and runs at %d bytes too, "+
 			"and pipelined has tensorduct, floor and grpc up to %s",
 			settings.FormatSize(maxWideBytes), settings.FormatSize(conditionsBytes), imageBytes, settings.FormatSize(maxPipelinedBytes))

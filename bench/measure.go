@@ -172,6 +172,8 @@ func (s *session) open(ctx context.Context, row Row) (runner, error) {
 		return s.openChain(ctx, row, w)
 	case s.External[row.Transport] != nil:
 		return s.openExternal(row)
+	case row.Transport == "tensorduct" && (row.Case == "topic" || row.Case == "fan"):
+		return s.openTopic(ctx, row, w)
 	case row.Transport == "tensorduct" || row.Transport == "one-tensor":
 		return s.openTensorduct(ctx, row, w)
 	case row.Transport == "python-triton-api":

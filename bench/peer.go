@@ -39,6 +39,10 @@ func Peer(ctx context.Context, args []string) error {
 		return serveWide(ctx, args[0], args[1])
 	case role == "working-stub" && len(args) == 2:
 		return serveWorkingStub(ctx, args[0], args[1])
+	case role == "topic-subscriber" && len(args) == 2:
+		return answerTopic(ctx, args[0], args[1], 0)
+	case role == "fan-subscriber" && len(args) == 2:
+		return answerTopic(ctx, args[0], args[1], minBytes)
 	case role == "errand" && len(args) == 0:
 		return runErrand(ctx)
 	case role == "hog" && len(args) == 0:

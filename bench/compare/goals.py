@@ -24,6 +24,7 @@ class Goal(NamedTuple):
 
 SMALL_AND_LARGE = (64, 4 * MIB)
 IMAGE = 3 * 224 * 224 * 4
+FRAME = 1080 * 1920 * 3
 GOALS = [
     Goal("handoff", 64, "iceoryx2", "at least", 1.5),
     Goal("handoff", 4 * MIB, "iceoryx2", "at least", 1.25),
@@ -31,6 +32,8 @@ GOALS = [
     Goal("wide", 64, "floor", "at most", 6),
     Goal("pipelined", 64, "floor", "at least", 1, "ns_per_call", peer_figure="p50_ns"),
     *(Goal("handoff", size, "iceoryx2", "at least", 1.5, ours="tensorduct-c") for size in SMALL_AND_LARGE),
+    *(Goal("topic", size, "iceoryx2", "at least", 1) for size in SMALL_AND_LARGE),
+    Goal("fan", FRAME, "tensorduct", "at most", 1.5, peer_size=4096),
     *(Goal("touched", size, "floor", "at most", 1.1) for size in (IMAGE, 4 * MIB, 64 * MIB)),
     *(
         Goal("handoff", size, peer, "at least", bound, ours="python-python")

@@ -56,6 +56,8 @@ def native(_repeat: int, seconds: float) -> Rows:
         yield from bench("handoff", transports, SIZES, seconds, TENSORDUCT_SOCKET=socket)
     yield from bench("touched", "tensorduct,iceoryx2,floor", "602112,4MiB,64MiB", 4 * seconds)  # it is noisy
     yield from bench("wide", "tensorduct,one-tensor,floor", "64,4MiB", seconds)
+    yield from bench("topic", "tensorduct,iceoryx2", "64,4MiB", seconds)
+    yield from bench("fan", "tensorduct", "4KiB,6220800", seconds)  # a 1080p frame
     yield from bench("pipelined", "tensorduct,floor", "64", seconds)
 
 

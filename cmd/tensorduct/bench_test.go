@@ -27,7 +27,7 @@ func TestBenchPrintsARowForEveryCaseAndTransport(t *testing.T) {
 	var got []string
 	for _, row := range rows {
 		got = append(got, fmt.Sprint(row["case"], " ", row["transport"]))
-		assert.Equal(t, map[bool]any{true: 0.0}[row["case"] == "chain"], row["copied_bytes"])
+		assert.Equal(t, map[bool]any{true: 0.0}[row["case"] == "chain" || row["case"] == "fan"], row["copied_bytes"])
 		assert.EqualValues(t, 4096, row["bytes"])
 		assert.GreaterOrEqual(t, row["p99_ns"], row["p50_ns"])
 		for _, key := range []string{"p50_ns", "calls_per_s", "cpu_ns_per_call"} {
@@ -38,7 +38,8 @@ func TestBenchPrintsARowForEveryCaseAndTransport(t *testing.T) {
 		"handoff tensorduct", "handoff floor", "handoff uds", "handoff grpc", "handoff local",
 		"touched tensorduct", "touched floor", "touched uds", "touched grpc", "touched local",
 		"sleeping tensorduct", "sleeping uds", "pipelined tensorduct", "pipelined floor", "pipelined grpc",
-		"wide tensorduct", "wide floor", "wide one-tensor", "chain tensorduct", "swap tensorduct", "swap local",
+		"wide tensorduct", "wide floor", "wide one-tensor", "chain tensorduct", "topic tensorduct", "fan tensorduct",
+		"swap tensorduct", "swap local",
 	}, got)
 }
 
