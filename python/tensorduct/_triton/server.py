@@ -1,6 +1,7 @@
 """Feeds a Triton model its batches, which the C library's queue forms."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 from .. import _core
@@ -31,14 +32,29 @@ def open_server(
 def serve(
     server: _core.Server, config: dict[str, Any], declaration: Declaration, added: AddedInputs, executor: Executor
 ) -> None:
-    sequences = policy_of(config).sequences
-    if sequences.seats:
-        runner = SequenceRunner(sequences, declaration, added, executor)
+    policy = policy_of(config)
+    if policy.sequences.seats:
+        runner = SequenceRunner(policy.sequences, declaration, added, executor)
         while runner.run(server.next_batch()):
+            pass
+    elif executor.answer_job is not None and not any("reshape" in t for t in config["input"] + config["output"]):
+        while _run_directly(server.next_batch(), declaration, executor, executor.answer_job):
+            pass
+    elif not policy.batches and executor.answers_in_place:
+        while executor.answer_next(server):
             pass
     else:
         while _run(server.next_batch(), declaration, executor):
             pass
+
+
+def _run_directly(
+    batch: list[Any], declaration: Declaration, executor: Executor, answer_job: Callable[[_core.Job], None]
+) -> bool:
+    if len(batch) != 1:
+        return _run(batch, declaration, executor)
+    answer_job(batch[0])
+    return True
 
 
 def _run(batch: list[Any], declaration: Declaration, executor: Executor) -> bool:
@@ -46,14 +62,15 @@ def _run(batch: list[Any], declaration: Declaration, executor: Executor) -> bool
     exchanges: list[Exchange] = []
     inputs = []
     for job in batch:
+        exchange = CallExchange(declaration)
+        exchange.job = job
         try:
             inputs.append(job.take_inputs())
-            exchanges.append(CallExchange(job, declaration))
+            exchanges.append(exchange)
         except Error as error:
-            job.fail(*error._for_caller())
+            exchange.deliver(error, True)
     if exchanges:
         executor.execute(exchanges, inputs)
-    for exchange in exchanges:
-        if not exchange.ended and isinstance(exchange, CallExchange):
-            exchange.job.set_aside()
+    for job in batch:
+        job.set_aside()
     return bool(batch)
