@@ -8,6 +8,11 @@
 //
 //     td_stub_open, td_stub_next, td_job_inputs, td_reply_new, td_message_alloc, td_reply_send, td_job_free
 //
+// A topic goes from each td_publisher to every td_subscriber:
+//
+//     td_publisher_open, td_draft_new, td_message_alloc, td_draft_send
+//     td_subscriber_open, td_subscriber_next, td_message_find, td_message_free
+//
 // Errors. A function that can fail returns a td_status, and td_last_error has the reason. Its out
 // parameters are set only with TD_OK. Like Go and Rust, the library aborts if it cannot allocate its own
 // small structures. Lack of memory for a tensor is an ordinary error.
@@ -16,13 +21,14 @@
 // and a view may outlive both. Every td_*_free takes NULL. Strings and arrays that you pass are copied,
 // unless the function says otherwise.
 //
-// Threads. Any thread may use a model, a call, a stub, a job, a view or a poller, also at the same time as
-// others, but not while it is being freed. A message is for one thread at a time. While any model or stub
-// is open, the library has one thread of its own, which blocks every signal and calls none of your code.
+// Threads. A message is for one thread at a time. Any thread may use any other object, also at the same
+// time as others, but not while it is being freed. While any model, stub, publisher or subscriber is open,
+// the library has one thread of its own, which blocks every signal and calls none of your code.
 //
-// Forks. In a forked child, a model opens new links when it is next used. Calls that the child has
-// inherited fail, and its stubs are closed. Inherited memory stays valid, the child's writes to it are its
-// own, and it is copied when it is sent. The parent never reuses memory that was in use at the fork.
+// Forks. In a forked child, a model or a publisher opens new links when it is next used. Calls that the
+// child has inherited fail, and its stubs and subscribers are closed. Inherited memory stays valid, the
+// child's writes to it are its own, and it is copied when it is sent. The parent never reuses memory that
+// was in use at the fork.
 //
 // Signals. The first region that a process maps installs a handler for SIGBUS, which passes any fault
 // outside a region to the handler before it.
@@ -263,8 +269,8 @@ TD_API td_status td_parse_size(const char *text, size_t *size_bytes);
 // Messages
 // ---------------------------------------------------------------------------------------------------------
 
-// A message holds tensors and parameters. You fill a request or a reply, and you read a response or a
-// job's inputs.
+// A message holds tensors and parameters. You fill a request, a reply or a draft, and you read a response,
+// a job's inputs or a topic's message.
 typedef struct td_message td_message;
 
 // Adds a tensor for you to fill. Set its name, datatype, rank and shape, and for TD_BYTES its size_bytes.
@@ -348,7 +354,7 @@ typedef enum td_access { TD_READ = 0, TD_WRITE = 1 } td_access;
 // becomes a real copy at the job's final reply.
 TD_API td_status td_message_take(td_message *message, size_t index, td_access access, td_tensor *tensor);
 
-// Frees a response, or a request or reply that was not sent.
+// Frees a message that you have received, or one that was not sent.
 TD_API void td_message_free(td_message *message);
 
 // ---------------------------------------------------------------------------------------------------------
@@ -571,11 +577,85 @@ TD_API bool td_job_report(td_job *job, td_status code, const char *message);
 TD_API void td_job_free(td_job *job);
 
 // ---------------------------------------------------------------------------------------------------------
+// Topics
+// ---------------------------------------------------------------------------------------------------------
+
+// Sends messages to a topic's subscribers, and follows them as they and the daemon come and go.
+typedef struct td_publisher td_publisher;
+
+// Returns a publisher that is linked to the topic's present subscribers, or fails after the wait limit.
+TD_API td_status td_publisher_open(const char *topic, const td_options *options, td_publisher **publisher);
+
+// These are the two halves of td_publisher_open. The first never waits. td_draft_send does the second too.
+TD_API td_status td_publisher_new(const char *topic, const td_options *options, td_publisher **publisher);
+TD_API td_status td_publisher_await_start(td_publisher *publisher, int64_t timeout_ns);
+
+// Returns how many subscribers a message would go to now.
+TD_API size_t td_publisher_subscribers(td_publisher *publisher);
+
+// Returns shared memory for messages, which may hold old bytes. At the budget it waits for room.
+TD_API td_status td_publisher_alloc(td_publisher *publisher, size_t size_bytes, int64_t timeout_ns, td_view **view);
+
+// Returns an empty message to publish, for up to 512 tensors of any names. td_message_add waits for room if it
+// must copy. It copies a region, and takes TD_UNCHANGED as TD_MAY_CHANGE: a subscriber may keep a tensor for ever.
+TD_API td_message *td_draft_new(td_publisher *publisher);
+
+// Gives the message to every subscriber, or with none, discards it. It waits, with no limit but timeout_ns, while
+// a subscriber with TD_WAIT is full. donate is as in td_call_options.
+//
+// With TD_AGAIN or TD_INTERRUPTED nobody has the message, and the draft is still yours. With any other result the
+// draft has been freed.
+TD_API td_status td_draft_send(td_message *draft, bool donate, int64_t timeout_ns);
+
+// Sends what is kept for slow subscribers, and ends the links. It waits, for up to the wait limit, only while the
+// ring of a subscriber with TD_WAIT is full. It may be called more than once.
+TD_API void td_publisher_close(td_publisher *publisher);
+
+// Closes the publisher, and frees it.
+TD_API void td_publisher_free(td_publisher *publisher);
+
+// Receives a topic's messages, from all its publishers as they come and go.
+typedef struct td_subscriber td_subscriber;
+
+typedef enum td_when_full {
+	TD_WAIT = 0, // nothing is lost, and the publisher is held back
+	TD_DROP = 1  // the oldest unread message gives way, and counts as missed
+} td_when_full;
+
+// All zeros, or NULL in its place, has a depth of 16, and loses nothing.
+typedef struct td_subscription {
+	size_t depth; // how many of a publisher's messages may be unread, up to 1,024
+	td_when_full when_full;
+} td_subscription;
+
+// Returns a subscriber that gets every message sent from then on, or fails after the wait limit.
+TD_API td_status td_subscriber_open(const char *topic, const td_subscription *subscription, const td_options *options,
+                                    td_subscriber **subscriber);
+
+// These are the two halves of td_subscriber_open. The first never waits.
+TD_API td_status td_subscriber_new(const char *topic, const td_subscription *subscription, const td_options *options,
+                                   td_subscriber **subscriber);
+TD_API td_status td_subscriber_await_start(td_subscriber *subscriber, int64_t timeout_ns);
+
+// Returns the oldest unread message, to be freed. Its tensors are valid, and read-only if they are shared. It waits
+// also while the topic has no publisher, and returns TD_END once the subscriber is closed.
+TD_API td_status td_subscriber_next(td_subscriber *subscriber, int64_t timeout_ns, td_message **message);
+
+// Returns how many messages have been dropped, or were not valid. It counts all that are older than the last one taken.
+TD_API uint64_t td_subscriber_missed(td_subscriber *subscriber);
+
+// Drops the unread messages, and leaves the topic. It may be called more than once.
+TD_API void td_subscriber_close(td_subscriber *subscriber);
+
+// Closes the subscriber, and frees it.
+TD_API void td_subscriber_free(td_subscriber *subscriber);
+
+// ---------------------------------------------------------------------------------------------------------
 // Event loops
 // ---------------------------------------------------------------------------------------------------------
 
-// A poller stands for any number of calls and stubs with one descriptor. Use one for each event loop.
-// A forked child must make its own.
+// A poller stands for any number of calls, stubs and ends of topics with one descriptor. Use one for each
+// event loop. A forked child must make its own.
 typedef struct td_poller td_poller;
 
 TD_API td_status td_poller_new(td_poller **poller);
@@ -588,6 +668,10 @@ TD_API int td_poller_fd(const td_poller *poller);
 // replaces its last, and freeing it ends its watch.
 TD_API td_status td_poller_watch_call(td_poller *poller, td_call *call, uint64_t tag);
 TD_API td_status td_poller_watch_stub(td_poller *poller, td_stub *stub, uint64_t tag);
+
+// These do the same for whichever function of a publisher, its drafts, or a subscriber has returned TD_AGAIN.
+TD_API td_status td_poller_watch_publisher(td_poller *poller, td_publisher *publisher, uint64_t tag);
+TD_API td_status td_poller_watch_subscriber(td_poller *poller, td_subscriber *subscriber, uint64_t tag);
 
 // Reads what has arrived, and returns how many tags it has stored, which may be none. It never waits.
 TD_API size_t td_poller_collect(td_poller *poller, uint64_t *tags, size_t capacity);
