@@ -102,7 +102,7 @@ static td_status decode_lent(tdi_link *link, const uint8_t *reference, bool shar
 	}
 	if (status == TD_OK) {
 		tdi_buffer *buffer = tdi_buffer_borrow(link, segment, tdi_get64(reference + LEASE_ID), tensor->size_bytes);
-		give_view(tensor, buffer, offset, shared || tdi_is_region(segment));
+		give_view(tensor, buffer, offset, shared || !segment->writable);
 	}
 	return status;
 }
@@ -142,7 +142,7 @@ static td_status decode_tensor(tdi_link *link, const tdi_side *side, uint8_t **c
 	tdi_entry *entry = tdi_message_push(message);
 	td_tensor *tensor = &entry->tensor;
 	entry->index = index;
-	tensor->name = side->specs[index].name;
+	tensor->name = side->specs == NULL ? "" : side->specs[index].name;
 	tensor->datatype = (td_datatype)header[DATATYPE];
 	tensor->order = (td_byte_order)header[ORDER];
 	tensor->rank = header[RANK];

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-enum { DEADLINE = 1, REQUEST_ID, PARAMETER, ERROR_TEXT, TIMING, QUEUED };
+enum { DEADLINE = 1, REQUEST_ID, PARAMETER, ERROR_TEXT, TIMING, QUEUED, NAMES };
 enum { HEADER_BYTES = 8, DEADLINE_BYTES = 8, TIMING_BYTES = 24, QUEUED_BYTES = 16 };
 enum { MAX_USER_BYTES = 64 << 10 }; // of the parameters and the id
 
@@ -185,6 +185,19 @@ void tdi_extensions_set_queued(tdi_bytes *extensions, tdi_queued queued) {
 	}
 	tdi_put64(body, (uint64_t)queued.waited_ns);
 	tdi_put64(body + 8, (uint64_t)queued.left_ns);
+}
+
+td_status tdi_extensions_add_names(tdi_bytes *extensions, size_t size, uint8_t **body) {
+	td_status status = check_room(extensions, size);
+	if (status == TD_OK) {
+		*body = extend(extensions, NAMES, size);
+	}
+	return status;
+}
+
+td_text tdi_extensions_names(const tdi_bytes *extensions) {
+	extension found = last_of(extensions, NAMES);
+	return (td_text){(const char *)found.body, found.size};
 }
 
 static int64_t span_at(const uint8_t *at) {

@@ -14,6 +14,8 @@ td_status tdi_extensions_add_param(tdi_bytes *extensions, const td_param *param)
 // Cuts the text to a bounded length.
 void tdi_extensions_add_error(tdi_bytes *extensions, const char *text);
 void tdi_extensions_add_timing(tdi_bytes *extensions, td_timing timing);
+// Makes room for the names of a topic's tensors, which the caller fills in.
+td_status tdi_extensions_add_names(tdi_bytes *extensions, size_t size, uint8_t **body);
 
 // How long a call has waited in its handle, and how much longer it may wait, or 0 for any time.
 typedef struct tdi_queued {
@@ -28,6 +30,7 @@ bool tdi_extensions_queued(const tdi_bytes *extensions, tdi_queued *queued);
 int64_t tdi_extensions_deadline(const tdi_bytes *extensions);
 td_text tdi_extensions_id(const tdi_bytes *extensions);
 td_text tdi_extensions_error(const tdi_bytes *extensions);
+td_text tdi_extensions_names(const tdi_bytes *extensions);
 td_timing tdi_extensions_timing(const tdi_bytes *extensions);
 
 bool tdi_extensions_next_param(const tdi_bytes *extensions, size_t *cursor, td_param *param);

@@ -1,15 +1,9 @@
 // Follows the daemon's list of a model's instances, and keeps a link to each.
 
-#include <sys/socket.h>
-
 #include "model.h"
-
-// For one attempt to link to an instance, which may be stopped.
-#define OPEN_LIMIT (10 * TDI_SECOND)
 
 // The fields of proto/tensorduct_control.proto.
 enum { WATCH_MODEL = 1, WATCH_TICKET = 2, EVENT_INSTANCES = 1, EVENT_OTHERS = 2 };
-enum { OPEN_INSTANCE = 1, OPEN_TICKET = 2, OPENED_LINK = 1, OPENED_MODEL = 2, OPENED_PID = 3 };
 
 // Frees a conn that is resting.
 static void forget_conn(tdi_conn *conn) {
@@ -33,11 +27,7 @@ static void rest(tdi_conn *conn) {
 }
 
 static void abandon_attempt(tdi_conn *conn) {
-	tdi_exchange_cancel(&conn->exchange);
-	tdi_rpc_cancel(&conn->model->session, &conn->rpc);
-	if (conn->link != NULL) {
-		tdi_link_discard(conn->link);
-	}
+	tdi_dial_cancel(&conn->dial);
 	rest(conn);
 }
 
@@ -46,7 +36,7 @@ static void fail_attempt(tdi_conn *conn) {
 	td_model *model = conn->model;
 	tdi_failure_set(&model->link_failure, TD_UNAVAILABLE, "cannot link to model '%s': %s", model->name,
 	                td_last_error());
-	abandon_attempt(conn);
+	rest(conn);
 }
 
 void tdi_instance_unlinked(tdi_conn *conn) {
@@ -86,7 +76,6 @@ static void begin_use(tdi_conn *conn) {
 	conn->shared = false;
 	conn->sent_size = 0;
 	conn->slot_count = 0; // since a new link's turn bits are all false
-	tdi_timer_stop(&conn->timer);
 	if (!conn->other || model->schema == NULL) {
 		model->schema = conn->schema;
 	}
@@ -99,64 +88,28 @@ static void begin_use(tdi_conn *conn) {
 	tdi_line_enroll_all(model);
 }
 
-static void on_introduced(tdi_rpc *rpc, tdi_span answer) {
-	tdi_conn *conn = TDI_OWNER(rpc, tdi_conn, rpc);
-	tdi_rpc_forget(rpc);
-	conn->link_id = tdi_proto_find(answer, OPENED_LINK).number;
-	conn->pid = (int)tdi_proto_find(answer, OPENED_PID).number;
-	if (intern_schema(conn->model, tdi_proto_find(answer, OPENED_MODEL).bytes, &conn->schema) != TD_OK ||
-	    tdi_link_accept(conn->link) != TD_OK ||
+static void on_dialled(tdi_dial *dial, const tdi_introduction *introduction) {
+	tdi_conn *conn = TDI_OWNER(dial, tdi_conn, dial);
+	if (introduction == NULL) {
+		fail_attempt(conn);
+		return;
+	}
+	conn->link = introduction->link;
+	conn->link_id = introduction->link_id;
+	conn->pid = introduction->pid;
+	if (intern_schema(conn->model, introduction->declaration, &conn->schema) != TD_OK ||
 	    tdi_link_start(conn->link, &tdi_conn_handler, conn, conn->link_id, conn->pid) != TD_OK) {
+		tdi_link_discard(conn->link);
 		fail_attempt(conn);
 	} else {
 		begin_use(conn);
 	}
 }
 
-static void on_not_introduced(tdi_rpc *rpc, td_status code) {
-	(void)code;
-	fail_attempt(TDI_OWNER(rpc, tdi_conn, rpc));
-}
-
-static void on_deposited(tdi_exchange *exchange, td_status status, tdi_packet *answer) {
-	tdi_conn *conn = TDI_OWNER(exchange, tdi_conn, exchange);
-	if (status == TD_OK && conn->model->session.state != TDI_SESSION_UP) {
-		status = tdi_fail(TD_UNAVAILABLE, "the daemon has gone");
-	}
-	if (status != TD_OK) {
-		fail_attempt(conn);
-		return;
-	}
-	tdi_bytes request = {0};
-	tdi_proto_put_number(&request, OPEN_INSTANCE, conn->instance);
-	tdi_proto_put_bytes(&request, OPEN_TICKET, (tdi_span){answer->bytes, answer->size});
-	conn->state = TDI_INTRODUCING;
-	tdi_rpc_start(&conn->model->session, &conn->rpc, "OpenLink", &request);
-}
-
-static td_status begin_attempt(tdi_conn *conn) {
-	td_model *model = conn->model;
-	int ends[2];
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
-		return tdi_fail_errno(TD_RESOURCE_EXHAUSTED, "making a socket pair");
-	}
-	td_status status = tdi_link_offer(&model->endpoint, ends[0], model->features, &conn->link);
-	if (status == TD_OK) {
-		status = tdi_exchange_start(&conn->exchange, &model->endpoint.socket_path, 'D', (tdi_span){0}, ends[1]);
-	}
-	tdi_close(&ends[1]); // or the stub's death would not show
-	conn->state = TDI_DEPOSITING;
-	tdi_timer_by(&conn->timer, tdi_now() + OPEN_LIMIT);
-	return status;
-}
-
-static void on_timer(tdi_timer *timer) {
+static void on_rested(tdi_timer *timer) {
 	tdi_conn *conn = TDI_OWNER(timer, tdi_conn, timer);
-	td_status status =
-		conn->state == TDI_RESTING ? begin_attempt(conn) : tdi_fail(TD_UNAVAILABLE, "the instance has not answered");
-	if (status != TD_OK) {
-		fail_attempt(conn);
-	}
+	conn->state = TDI_DIALLING;
+	tdi_dial_start(&conn->dial, conn->model->features);
 }
 
 static void list_instance(td_model *model, uint64_t instance, bool other) {
@@ -177,11 +130,9 @@ static void list_instance(td_model *model, uint64_t instance, bool other) {
 		.listed = true,
 		.other = other,
 		.is_new = true,
-		.timer.fire = on_timer,
-		.rpc = {.message = on_introduced, .failed = on_not_introduced},
+		.timer.fire = on_rested,
 	};
-	tdi_exchange_init(&conn->exchange);
-	conn->exchange.done = on_deposited;
+	tdi_dial_init(&conn->dial, &model->session, instance, on_dialled);
 	tdi_plans_init(conn);
 	tdi_list_insert(before, &conn->node);
 	tdi_timer_by(&conn->timer, tdi_pace_next(&conn->pace));

@@ -9,7 +9,7 @@
 
 // Each end has a link segment that only it can write.
 enum { TAIL_OFFSET = 128, HEAD_OFFSET = 256, SLEEP_OFFSET = 384, WANT_ROOM_OFFSET = 392, RING_OFFSET = 512 };
-enum { RING_BYTES = 256 << 10, MIN_RING_BYTES = 64 << 10, MAX_RING_BYTES = 1 << 30 };
+enum { MIN_RING_BYTES = 64 << 10, MAX_RING_BYTES = 1 << 30 };
 
 enum { VERSION = 1 }; // both the oldest and the newest that this build speaks
 enum { HELLO_OLDEST = 2, HELLO_NEWEST = 4, HELLO_ROW = 6, HELLO_FEATURES = 8, HELLO_BYTES = 16 };
@@ -47,7 +47,7 @@ td_status tdi_link_offer(tdi_endpoint *endpoint, int socket, uint64_t features, 
 	td_status status = tdi_endpoint_open_row(endpoint, &link->row_index);
 	if (status == TD_OK) {
 		link->row = tdi_row_at(endpoint->counters, link->row_index);
-		status = tdi_segment_create(RING_OFFSET + RING_BYTES, TD_READ, &link->own);
+		status = tdi_segment_create(RING_OFFSET + TDI_RING_BYTES, TD_READ, &link->own);
 	}
 	if (status == TD_OK) {
 		status = send_hello(link);

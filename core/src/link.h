@@ -12,6 +12,9 @@
 #include "ring.h"
 #include "wire.h"
 
+// Of the rings that this library writes.
+enum { TDI_RING_BYTES = 256 << 10, TDI_MAX_RECORD_BYTES = TDI_RING_BYTES / 2 - 8 };
+
 // The part of a received record after its header, still in the ring.
 typedef struct tdi_body {
 	const uint8_t *data;
@@ -134,11 +137,14 @@ size_t tdi_link_peer_load(const tdi_link *link);
 
 // link_send.c
 
+td_status tdi_check_record_size(const td_message *message, size_t limit);
 // Does the part of sending a call or a reply that can fail. It returns TD_END if the link is not open.
 td_status tdi_link_prepare(tdi_link *link, const td_message *message);
 // Sends a message that was prepared, and moves its tensors to the peer. A call that may come back keeps the
 // tensors that it returns.
 void tdi_link_send(tdi_link *link, tdi_header header, td_message *message);
+// Sends a message that was prepared, and leaves it its tensors, none of which was borrowed on this link.
+void tdi_link_broadcast(tdi_link *link, tdi_header header, td_message *message);
 // Sends a record that is only a header, unless the link is not open.
 void tdi_link_notify(tdi_link *link, tdi_header header);
 // Returns the memory for a record: in the ring, or else in the backlog.

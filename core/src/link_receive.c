@@ -42,7 +42,8 @@ static tdi_numbered_segment *look_up(tdi_link *link, uint32_t id) {
 
 static td_status open_segment(tdi_link *link, tdi_packet *packet, tdi_segment **segment) {
 	if (packet->bytes[0] == TDI_SEGMENT) {
-		return tdi_segment_open(tdi_packet_take(packet, 0), TD_WRITE, 0, segment);
+		td_access access = tdi_link_has(link, TDI_FEATURE_TOPIC) ? TD_READ : TD_WRITE; // other subscribers see it too
+		return tdi_segment_open(tdi_packet_take(packet, 0), access, 0, segment);
 	}
 	// A backend takes no region, so that no stub can make it fault.
 	if (!link->endpoint->role->serves || packet->size < TDI_REGION_MESSAGE_BYTES) {
@@ -184,7 +185,8 @@ static bool is_understood(const tdi_link *link, int kind) {
 	bool of_queue = (kind >= TDI_SHARE && kind <= TDI_SEATED) || kind == TDI_RECALL;
 	return kind < TDI_FIRST_SKIPPABLE || (kind == TDI_URGE && tdi_link_has(link, TDI_FEATURE_URGE)) ||
 	       (kind == TDI_EXPECT && tdi_link_has(link, TDI_FEATURE_EXPECT)) ||
-	       (of_queue && tdi_link_has(link, TDI_FEATURE_QUEUE));
+	       (of_queue && tdi_link_has(link, TDI_FEATURE_QUEUE)) ||
+	       ((kind == TDI_JOIN || kind == TDI_FULL) && tdi_link_has(link, TDI_FEATURE_TOPIC));
 }
 
 static td_status dispatch(tdi_link *link, const uint8_t *record, size_t size) {

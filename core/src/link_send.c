@@ -211,17 +211,19 @@ td_status tdi_link_announce(tdi_link *link, tdi_segment *segment, uint32_t *id) 
 	return announce_anew(link, segment, id);
 }
 
-td_status tdi_link_prepare(tdi_link *link, const td_message *message) {
-	if (!tdi_link_open(link)) {
-		return TD_END;
-	}
+td_status tdi_check_record_size(const td_message *message, size_t limit) {
 	size_t size = tdi_record_bytes(message);
-	size_t limit = tdi_ring_max_record(&link->writer.ring);
 	if (size > limit) {
 		return tdi_fail(TD_RESOURCE_EXHAUSTED, "the tensor headers and parameters take %zu bytes, the limit is %zu",
 		                size, limit);
 	}
-	for (size_t i = 0; i < message->count; i++) {
+	return TD_OK;
+}
+
+td_status tdi_link_prepare(tdi_link *link, const td_message *message) {
+	td_status status =
+		tdi_link_open(link) ? tdi_check_record_size(message, tdi_ring_max_record(&link->writer.ring)) : TD_END;
+	for (size_t i = 0; status == TD_OK && i < message->count; i++) {
 		const tdi_entry *entry = &message->entries[i];
 		if (entry->storage != TDI_IN_BUFFER || entry->buffer->lender == link) {
 			continue;
@@ -236,12 +238,9 @@ td_status tdi_link_prepare(tdi_link *link, const td_message *message) {
 			                entry->tensor.name, link->leases.open_count);
 		}
 		uint32_t id;
-		td_status status = tdi_link_announce(link, entry->buffer->segment, &id);
-		if (status != TD_OK) {
-			return status;
-		}
+		status = tdi_link_announce(link, entry->buffer->segment, &id);
 	}
-	return TD_OK;
+	return status;
 }
 
 void tdi_link_send(tdi_link *link, tdi_header header, td_message *message) {
@@ -250,6 +249,19 @@ void tdi_link_send(tdi_link *link, tdi_header header, td_message *message) {
 		link->corked = true;
 		tdi_message_drop_data(message); // which releases what was returned, after the record that returns it
 		link->corked = false;
+	}
+	tdi_link_publish(link);
+}
+
+void tdi_link_broadcast(tdi_link *link, tdi_header header, td_message *message) {
+	tdi_link_encode(link, tdi_link_reserve(link, tdi_record_bytes(message)), header, message);
+	for (size_t i = 0; i < message->count; i++) {
+		tdi_entry *entry = &message->entries[i];
+		tdi_lease *lease = NULL;
+		if (entry->storage == TDI_IN_BUFFER && tdi_link_find_lease(link, entry->lease_id, &lease) == TD_OK) {
+			entry->buffer = lease->buffer;
+			tdi_buffer_begin_loan(entry->buffer);
+		}
 	}
 	tdi_link_publish(link);
 }

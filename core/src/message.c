@@ -293,7 +293,7 @@ td_status tdi_entry_accept(tdi_entry *entry) {
 }
 
 static td_status not_for_filling(void) {
-	return tdi_fail(TD_FAILED_PRECONDITION, "only a request or a reply can be filled");
+	return tdi_fail(TD_FAILED_PRECONDITION, "only a request, a reply or a draft can be filled");
 }
 
 td_status td_message_alloc(td_message *message, td_tensor *tensor, int64_t timeout_ns) {

@@ -31,7 +31,7 @@ typedef struct tdi_entry {
 	void *own_memory;  // from malloc
 } tdi_entry;
 
-// What a message is for. Requests and replies can be filled.
+// What a message is for. Requests, replies and drafts can be filled.
 typedef struct tdi_message_class {
 	td_status (*alloc)(td_message *message, td_tensor *tensor, int64_t timeout_ns);
 	td_status (*add)(td_message *message, const td_tensor *tensor, td_promise promise, int64_t timeout_ns);
@@ -42,7 +42,7 @@ typedef struct tdi_chunk tdi_chunk;
 
 struct td_message {
 	const tdi_message_class *class;
-	void *owner; // a model or a job
+	void *owner; // a model, a job, a publisher, or the inlet of an unread message
 	tdi_entry *entries;
 	size_t count, capacity;
 	tdi_bytes extensions;
@@ -54,6 +54,7 @@ struct td_message {
 	uint8_t flags;  // of a reply's record
 	td_status code; // likewise
 	tdi_list node;  // for its owner
+	size_t holders; // of a draft that was sent
 };
 
 td_message *tdi_message_new(const tdi_message_class *class, void *owner);

@@ -73,7 +73,7 @@ void tdi_model_release(td_model *model) {
 
 td_status td_model_new(const char *name, const td_options *options, td_model **result) {
 	td_options chosen = options != NULL ? *options : td_default_options();
-	td_status status = tdi_check_model_name(name);
+	td_status status = tdi_check_name("model", name);
 	if (status != TD_OK) {
 		return status;
 	}

@@ -3,9 +3,8 @@
 #ifndef TDI_MODEL_H
 #define TDI_MODEL_H
 
-#include "link.h"
+#include "meet.h"
 #include "memory.h"
-#include "session.h"
 
 // How long a slow or stopped peer may hold up work that another instance could take.
 #define TDI_PATIENCE (100 * TDI_MILLISECOND)
@@ -32,18 +31,11 @@ typedef struct tdi_slot {
 	size_t next_free; // in a free slot
 } tdi_slot;
 
-//	RESTING ──▶ DEPOSITING ──▶ INTRODUCING ──▶ USABLE ──▶ DRAINING ──▶ RETIRED
-//	             its socket     by OpenLink                no new calls  closes after its last call
+//	RESTING ──▶ DIALLING ──▶ USABLE ──▶ DRAINING ──▶ RETIRED
+//	                                    no new calls  closes after its last call
 //
 // After a failure or the link's end, it is RESTING, for as long as it is listed.
-typedef enum tdi_conn_state {
-	TDI_RESTING,
-	TDI_DEPOSITING,
-	TDI_INTRODUCING,
-	TDI_USABLE,
-	TDI_CONN_DRAINING,
-	TDI_RETIRED
-} tdi_conn_state;
+typedef enum tdi_conn_state { TDI_RESTING, TDI_DIALLING, TDI_USABLE, TDI_CONN_DRAINING, TDI_RETIRED } tdi_conn_state;
 
 // One instance, with the link to it and the calls in flight on that.
 typedef struct tdi_conn {
@@ -56,9 +48,8 @@ typedef struct tdi_conn {
 
 	tdi_conn_state state;
 	tdi_pace pace;
-	tdi_timer timer; // for the next attempt, or for the end of this one
-	tdi_exchange exchange;
-	tdi_rpc rpc;
+	tdi_timer timer; // for the next attempt
+	tdi_dial dial;
 
 	tdi_link *link;
 	uint64_t link_id;

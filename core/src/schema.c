@@ -34,8 +34,8 @@ static td_status check_name(const char *name) {
 	return valid ? TD_OK : tdi_fail(TD_INVALID_ARGUMENT, "the name is not UTF-8 free of control characters");
 }
 
-td_status tdi_check_model_name(const char *name) {
-	return check_name(name) == TD_OK ? TD_OK : tdi_fail(TD_INVALID_ARGUMENT, "model: %s", td_last_error());
+td_status tdi_check_name(const char *noun, const char *name) {
+	return check_name(name) == TD_OK ? TD_OK : tdi_fail(TD_INVALID_ARGUMENT, "%s: %s", noun, td_last_error());
 }
 
 static td_status check_spec(const td_spec *spec) {
@@ -136,7 +136,7 @@ static td_status end_schema(tdi_schema *schema, td_status status, tdi_schema **r
 }
 
 td_status tdi_schema_new(const td_declaration *declaration, const td_queue_policy *policy, tdi_schema **result) {
-	td_status status = tdi_check_model_name(declaration->name);
+	td_status status = tdi_check_name("model", declaration->name);
 	if (status != TD_OK) {
 		return status;
 	}
@@ -184,7 +184,7 @@ static td_status decode_spec(tdi_side *side, tdi_span message) {
 
 td_status tdi_schema_decode(tdi_span model, tdi_schema **result) {
 	decoded_name name = decode_name(tdi_proto_find(model, MODEL_NAME).bytes);
-	td_status status = tdi_check_model_name(name.text);
+	td_status status = tdi_check_name("model", name.text);
 	if (status != TD_OK) {
 		return status;
 	}

@@ -28,7 +28,7 @@ typedef struct tdi_plan {
 // A model's inputs, or its outputs.
 typedef struct tdi_side {
 	const char *model, *noun;
-	td_spec *specs;
+	td_spec *specs; // NULL for a topic, whose messages name their own tensors
 	size_t count;
 	tdi_set all, required;
 } tdi_side;
@@ -41,7 +41,7 @@ typedef struct tdi_schema {
 	tdi_list node;     // for its owner
 } tdi_schema;
 
-td_status tdi_check_model_name(const char *name);
+td_status tdi_check_name(const char *noun, const char *name);
 td_status tdi_schema_new(const td_declaration *declaration, const td_queue_policy *policy, tdi_schema **schema);
 td_status tdi_schema_decode(tdi_span model, tdi_schema **schema);
 void tdi_schema_free(tdi_schema *schema);

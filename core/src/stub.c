@@ -63,7 +63,7 @@ static bool has_drained(const td_stub *stub) {
 	if (!stub->schema->scheduling.sequences) {
 		return tdi_list_empty(&stub->peers);
 	}
-	bool unreachable = tdi_list_empty(&stub->peers) && stub->session.state == TDI_SESSION_STOPPED;
+	bool unreachable = tdi_list_empty(&stub->peers) && stub->listing.session.state == TDI_SESSION_STOPPED;
 	return unreachable || (stub->seats.live == 0 && tdi_load(&stub->endpoint.counters[TDI_IN_FLIGHT]) == 0);
 }
 
@@ -163,7 +163,6 @@ td_status td_stub_open(const td_declaration *declaration, const td_options *opti
 		.stop_bell = -1,
 		.stop_port = {.fd = -1, .ready = on_stop_request},
 	};
-	tdi_list_init(&stub->admissions);
 	tdi_list_init(&stub->peers);
 	tdi_list_init(&stub->notices);
 	tdi_event_init(&stub->changed);

@@ -3,9 +3,8 @@
 #ifndef TDI_STUB_H
 #define TDI_STUB_H
 
-#include "link.h"
+#include "meet.h"
 #include "memory.h"
-#include "session.h"
 
 typedef struct tdi_numbered_plan {
 	uint32_t id;
@@ -138,10 +137,7 @@ struct td_stub {
 	tdi_port stop_port;
 	tdi_endpoint endpoint;
 
-	uint64_t instance;
-	tdi_session session;
-	tdi_rpc registration;
-	tdi_list admissions; // links that are being accepted
+	tdi_listing listing;
 	tdi_timer quiet_wait;
 	tdi_list peers;
 	uint64_t peers_ever;

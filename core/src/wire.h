@@ -23,7 +23,9 @@ enum {
 	TDI_INVITE,
 	TDI_ANSWER,
 	TDI_SEATED,
-	TDI_RECALL = 137,
+	TDI_JOIN,
+	TDI_FULL,
+	TDI_RECALL,
 };
 
 // Flags of a call, of a reply, and of a release.
@@ -37,6 +39,7 @@ enum {
 	TDI_FEATURE_BELL = 16,
 	TDI_FEATURE_QUEUE = 32,
 	TDI_FEATURE_QUIET_RELEASES = 64,
+	TDI_FEATURE_TOPIC = 128,
 };
 
 // Those that every end offers.

@@ -24,6 +24,7 @@ const frameWords, frameBytes = 25_000, 4 * 25_000
 // peers starts the program that peer/main.go describes, in each language.
 var peers = map[string]func(w *world, args ...string) *testkit.Process{
 	"go": (*world).startGo,
+	"c":  (*world).startC,
 }
 
 // world is a daemon, and what a test starts around it.
@@ -56,6 +57,10 @@ func eachPeer(t *testing.T, test func(w *world)) {
 
 func (w *world) startGo(args ...string) *testkit.Process {
 	return testkit.Start(w.T, w.socket, testkit.Build(w.T, "tests/topics/peer", ""), args...)
+}
+
+func (w *world) startC(args ...string) *testkit.Process {
+	return testkit.StartC(w.T, w.socket, "topic", args...)
 }
 
 func (w *world) awaitOutput(p *testkit.Process, text string) {
