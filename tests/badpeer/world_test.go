@@ -38,7 +38,7 @@ func python(t *testing.T, script string) []string {
 	return []string{"env", "PYTHONPATH=" + path + ":" + os.Getenv("PYTHONPATH"), cmp.Or(os.Getenv("TENSORDUCT_TEST_PYTHON"), "python3"), "-B", script}
 }
 
-// world is a daemon, one real stub or backend, and the mocks that are linked to it.
+// world is a daemon, one real process in a role, and the mocks that are linked to it.
 type world struct {
 	t              *testing.T // the innermost
 	language, role string
@@ -105,6 +105,10 @@ func (w *world) start(language string, args ...string) *testkit.Process {
 	case "c":
 		command = testkit.BuildC(w.t, "badpeer")
 	}
+	return w.launch(command, args...)
+}
+
+func (w *world) launch(command []string, args ...string) *testkit.Process {
 	t := w.t
 	p := testkit.Start(t, w.path, append([]string{"env", "TENSORDUCT_BUDGET=" + strconv.Itoa(budgetBytes)}, command...), args...)
 	t.Cleanup(func() { testkit.RequireNoFinding(t, p.Output()) })
@@ -133,27 +137,38 @@ func (m *mock) handshake() {
 
 // greet gets the mock a socket, on which sayHello speaks first. It returns a stub's refusal.
 func (m *mock) greet(sayHello func()) error {
-	if m.role == "stub" {
+	switch m.role {
+	case "stub":
 		return m.openLink(sayHello)
+	case "subscriber":
+		_, err := m.dial(m.watchTopic(), sayHello)
+		return err
+	case "publisher":
+		m.register(&controlpb.Model{Name: topicName, Subscription: &controlpb.Subscription{Depth: depth}}, sayHello)
+	default:
+		m.register(mockModel(), sayHello)
 	}
-	m.register(sayHello)
 	return nil
 }
 
 var tensorNames = []string{"x", "words", "bits", "floats", "spare"} // no plan has the last
 
-func (m *mock) openLink(sayHello func()) (err error) {
-	ctx := m.context()
-	require.NoError(m.t, m.control.WaitReady(ctx, "real"))
-	status, err := m.control.Status(ctx, new(controlpb.StatusRequest))
-	require.NoError(m.t, err)
-	instance := status.GetModels()[0].GetInstances()[0].GetInstanceId()
+func (m *mock) dial(instance uint64, sayHello func()) (_ *controlpb.OpenLinkResponse, err error) {
 	m.socket, m.farSocket, err = shm.SocketPair()
 	require.NoError(m.t, err)
 	ticket, err := m.control.Deposit(m.farSocket)
 	require.NoError(m.t, err)
 	sayHello()
-	link, err := m.control.OpenLink(ctx, &controlpb.OpenLinkRequest{InstanceId: instance, SocketTicket: ticket})
+	return m.control.OpenLink(m.context(), &controlpb.OpenLinkRequest{InstanceId: instance, SocketTicket: ticket})
+}
+
+func (m *mock) openLink(sayHello func()) error {
+	ctx := m.context()
+	require.NoError(m.t, m.control.WaitReady(ctx, "real"))
+	status, err := m.control.Status(ctx, new(controlpb.StatusRequest))
+	require.NoError(m.t, err)
+	instance := status.GetModels()[0].GetInstances()[0].GetInstanceId()
+	link, err := m.dial(instance, sayHello)
 	if err != nil {
 		return err
 	}
@@ -165,12 +180,16 @@ func (m *mock) openLink(sayHello func()) (err error) {
 	return nil
 }
 
-// register adds an instance of the model "mock" that takes one link, and agrees to any plan.
-func (m *mock) register(sayHello func()) {
+func mockModel() *controlpb.Model {
 	model := &controlpb.Model{Name: "mock", Inputs: []*controlpb.TensorSpec{{Name: "x", DataType: typeUint8, AnyShape: true}}}
 	for i, dataType := range []controlpb.DataType{typeUint8, typeBytes, typeBool, typeFP32, typeUint8} {
 		model.Outputs = append(model.Outputs, &controlpb.TensorSpec{Name: tensorNames[i], DataType: dataType, AnyShape: true})
 	}
+	return model
+}
+
+// register adds an instance that takes one link, and agrees to any plan.
+func (m *mock) register(model *controlpb.Model, sayHello func()) {
 	ticket, err := m.control.Deposit(m.table.File())
 	require.NoError(m.t, err)
 	ctx, leave := context.WithCancel(context.Background())
@@ -188,6 +207,9 @@ func (m *mock) register(sayHello func()) {
 	}
 	timer := time.AfterFunc(patience, leave)
 	command, err := stream.Recv()
+	for err == nil && command.GetPublishers() != nil {
+		command, err = stream.Recv()
+	}
 	timer.Stop()
 	require.NoError(m.t, err, "no backend asked for a link")
 	m.socket, err = m.control.Claim(command.GetAcceptLink().GetSocketTicket())
