@@ -1,11 +1,14 @@
 """Gives a wheel its extension module: the committed module if the interpreter can load that, or else a new build.
 
 TENSORDUCT_WHEEL_MACHINE, such as "aarch64", asks for that processor's wheel, whatever the interpreter is.
+
+A wheel also gets the command: the file that TENSORDUCT_WHEEL_COMMAND names, or else a new build if Go can make one.
 """
 
 import os
 import runpy
 import shlex
+import shutil
 import subprocess
 import sysconfig
 import tempfile
@@ -19,6 +22,9 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 PROJECT = Path(__file__).resolve().parents[1]
 platforms = SimpleNamespace(**runpy.run_path(str(PROJECT / "tensorduct/_loading/platforms.py")))
 recipe = SimpleNamespace(**runpy.run_path(str(PROJECT / "building/recipe.py")))
+
+BUILT = "tensorduct/_launching/built"  # where tensorduct/_launching/command.py looks
+GO_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "s390x": "s390x"}
 
 
 def chosen_machine() -> str | None:
@@ -45,6 +51,32 @@ def compile_module(output: Path) -> None:
         ) from None
 
 
+def compile_command(machine: str | None, output: Path) -> str | None:
+    """Returns why the command could not be built, or None."""
+    if shutil.which("go") is None:
+        return "Go was not installed"
+    if not (recipe.ROOT / "cmd/tensorduct").is_dir():
+        return "its source was not a whole clone"
+    target = {"CGO_ENABLED": "0", "GOOS": "linux", "GOARCH": GO_ARCHITECTURES.get(machine or "", "")}
+    command = ["go", "build", "-trimpath", "-ldflags=-s -w", "-o", str(output), "./cmd/tensorduct"]
+    result = subprocess.run(command, cwd=recipe.ROOT, env=os.environ | target, capture_output=True, text=True)
+    return None if result.returncode == 0 else f"go build failed ({result.stderr.strip()[-1000:]})"
+
+
+def provide_command(machine: str | None, folder: Path) -> bool:
+    """Makes a folder with the command, or else with the reason for its absence. Reports whether there is a command."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    given = os.environ.get("TENSORDUCT_WHEEL_COMMAND")
+    if given:
+        shutil.copy(given, folder / "tensorduct")
+        return True
+    obstacle = compile_command(machine, folder / "tensorduct")
+    if obstacle is not None:
+        (folder / "obstacle.txt").write_text(obstacle, encoding="utf-8")
+    return obstacle is None
+
+
 class Hook(BuildHookInterface):  # type: ignore[type-arg]
     def dependencies(self) -> list[str]:
         # What is built with NumPy 2's headers runs on NumPy 1 too.
@@ -53,14 +85,18 @@ class Hook(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         machine = chosen_machine()
         built = "tensorduct/_core" + sysconfig.get_config_var("EXT_SUFFIX")
+        self._directory = tempfile.TemporaryDirectory()
+        command_folder = PROJECT / BUILT if version == "editable" else Path(self._directory.name, "built")
+        if provide_command(machine, command_folder):  # a script with no command might hide a command on the PATH
+            build_data["shared_scripts"][str(PROJECT / "building/script")] = "tensorduct"
         if version == "editable":  # the package stays where it is
             if machine is None:
                 compile_module(PROJECT / built)
             return
 
         build_data["pure_python"] = False
+        build_data["force_include"][str(command_folder)] = BUILT
         if machine is None:
-            self._directory = tempfile.TemporaryDirectory()
             module = Path(self._directory.name, "module.so")
             compile_module(module)
             build_data["force_include"][str(module)] = built

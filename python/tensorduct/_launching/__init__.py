@@ -1,0 +1,1 @@
+"""Running the command, and models in processes of their own."""
