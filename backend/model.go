@@ -42,6 +42,7 @@ type Model struct {
 	stop       context.CancelFunc
 	background sync.WaitGroup
 	closeOnce  sync.Once
+	cleanups   []func()
 	requests   reuse.Cache[request]
 
 	mu       sync.Mutex         // the endpoint's; guards what follows, every conn and every call
@@ -83,7 +84,7 @@ type Metadata struct {
 // of the model, until ctx ends or, if ctx has no deadline, for 30 seconds
 // ([WithWaitLimit]). ctx has no effect once Open has returned.
 func Open(ctx context.Context, name string, opts ...Option) (*Model, error) {
-	o := options{settings.Default(), wire.FeatureUrge | wire.FeatureExpect | wire.FeatureBell | wire.FeatureQueue | wire.FeatureQuietReleases}
+	o := options{Settings: settings.Default(), features: wire.FeatureUrge | wire.FeatureExpect | wire.FeatureBell | wire.FeatureQueue | wire.FeatureQuietReleases}
 	for _, opt := range opts {
 		opt(&o)
 	}
@@ -121,6 +122,7 @@ func Open(ctx context.Context, name string, opts ...Option) (*Model, error) {
 		m.Close()
 		return nil, err
 	}
+	m.cleanups = o.cleanups
 	return m, nil
 }
 
@@ -153,6 +155,9 @@ func (m *Model) Close() {
 		m.background.Wait()
 		m.pool.Close()
 		m.endpoint.Close()
+		for _, cleanup := range m.cleanups {
+			cleanup()
+		}
 	})
 }
 

@@ -13,6 +13,7 @@ type Option func(*options)
 type options struct {
 	settings.Settings
 	features wire.Features
+	cleanups []func()
 }
 
 // WithSocket names the daemon's socket. The default is control.DefaultSocket,
@@ -43,4 +44,10 @@ func WithWaitLimit(limit time.Duration) Option { return func(o *options) { o.Wai
 // Without this option, a model's first error ends its call.
 func WithErrorResponses() Option {
 	return func(o *options) { o.features |= wire.FeatureErrorResponses }
+}
+
+// WithCleanup has [Model.Close] call a function last, such as one that stops the model's processes.
+// The function is not called if [Open] fails.
+func WithCleanup(cleanup func()) Option {
+	return func(o *options) { o.cleanups = append(o.cleanups, cleanup) }
 }

@@ -47,6 +47,8 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, "%w", err) })
 	root.AddCommand(
 		newServeCommand(),
+		newRunCommand(),
+		newSpawnedCommand(),
 		newEnsembleCommand(),
 		newCheckCommand(),
 		newInferCommand(),

@@ -22,7 +22,7 @@ func (f *repositoryFlags) add(cmd *cobra.Command, options *supervisor.Options) {
 	flags := cmd.Flags()
 	flags.StringArrayVar(&options.Repositories, "model-repository", nil, "a `DIR` of models; repeatable")
 	flags.StringArrayVar(&f.stores, "model-store", nil, "the same as --model-repository `DIR`")
-	flags.StringVar(&options.Python, "python", "python3", "the interpreter (`EXE`) of models with no EXECUTION_ENV_PATH")
+	flags.StringVar(&options.Python, "python", supervisor.DefaultPython(), "the interpreter (`EXE`) of models with no EXECUTION_ENV_PATH; TENSORDUCT_PYTHON sets the default")
 	addSwitch(cmd, &f.noAutoComplete, "disable-auto-complete-config", false, "take each config as it is written")
 	addSwitch(cmd, &f.strictConfig, "strict-model-config", false, "the same as --disable-auto-complete-config")
 	addSwitch(cmd, &options.Host.GPUAsCPU, "gpu-as-cpu", false, "run instance groups of KIND_GPU on the CPU")

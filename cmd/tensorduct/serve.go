@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tensorduct/tensorduct/control"
 	"github.com/tensorduct/tensorduct/internal/daemon"
 	"github.com/tensorduct/tensorduct/internal/repository"
 	"github.com/tensorduct/tensorduct/internal/settings"
@@ -43,42 +44,54 @@ It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`
 			if err := f.repositories.apply(cmd, &f.Options); err != nil {
 				return err
 			}
-			if err := f.doors.parse(cmd); err != nil {
-				return err
-			}
-			access, err := f.access.options(cmd)
+			access, err := f.prepareDaemon(cmd)
 			if err != nil {
-				return err
-			}
-			if err := f.shareBudget(cmd); err != nil {
 				return err
 			}
 			models, err := f.models(cmd)
 			if err != nil {
 				return err
 			}
-			f.Output, f.ExitTimeout = cmd.ErrOrStderr(), time.Duration(f.exitSeconds)*time.Second
 			return daemon.Serve(cmd.Context(), models, f.Options, f.doors.Doors, access...)
 		},
 	}
-	addSocketFlag(cmd, &f.Socket)
 	f.repositories.add(cmd, &f.Options)
 	flags := cmd.Flags()
 	flags.StringVar(&f.controlMode, "model-control-mode", "none", "`MODE` none loads every model; explicit, those of --load-model and of clients")
 	flags.StringArrayVar(&f.load, "load-model", nil, "a `MODEL` to load in explicit mode, or * for all; repeatable")
+	addSwitch(cmd, &f.ExitOnError, "exit-on-error", true, "exit if a model fails to load")
+	addSwitch(cmd, &f.StrictReadiness, "strict-readiness", true, "be ready only while every model is")
+	addSwitch(cmd, &f.StrictOutputs, "strict-outputs", false, "fail a call whose output departs from the config")
+	addSwitch(cmd, &f.Verbose, "log-verbose", false, "show models' verbose logs; any number above 0 is true")
+	f.addDaemonFlags(cmd)
+	addTritonFlags(cmd)
+	return cmd
+}
+
+// addDaemonFlags adds the flags that serve and run share.
+func (f *serveFlags) addDaemonFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	addSocketFlag(cmd, &f.Socket)
 	flags.StringVar(&f.budget, "budget", "", "the `SIZE` of shared memory for the daemon and its models together (default TENSORDUCT_BUDGET, or 30% of the memory); running calls may overdraw it by as much again")
 	flags.Uint32Var(&f.exitSeconds, "exit-timeout-secs", 30, "`SECONDS` that calls in flight get after SIGTERM")
 	addDurationFlag(cmd, &f.ExecuteTimeout, "execute-timeout", "replace a stub whose execute has run for `DURATION`")
-	addSwitch(cmd, &f.ExitOnError, "exit-on-error", true, "exit if a model fails to load")
-	addSwitch(cmd, &f.StrictReadiness, "strict-readiness", true, "be ready only while every model is")
 	addSwitch(cmd, &f.Restart, "restart", true, "restart a stub that dies")
-	addSwitch(cmd, &f.StrictOutputs, "strict-outputs", false, "fail a call whose output departs from the config")
 	f.log.add(cmd)
-	addSwitch(cmd, &f.Verbose, "log-verbose", false, "show models' verbose logs; any number above 0 is true")
 	f.doors.add(cmd)
 	f.access.add(cmd)
-	addTritonFlags(cmd)
-	return cmd
+}
+
+// prepareDaemon applies the flags of [serveFlags.addDaemonFlags], but for those of the log.
+func (f *serveFlags) prepareDaemon(cmd *cobra.Command) ([]control.ListenOption, error) {
+	if err := f.doors.parse(cmd); err != nil {
+		return nil, err
+	}
+	access, err := f.access.options(cmd)
+	if err != nil {
+		return nil, err
+	}
+	f.Output, f.ExitTimeout = cmd.ErrOrStderr(), time.Duration(f.exitSeconds)*time.Second
+	return access, f.shareBudget(cmd)
 }
 
 func (f *serveFlags) shareBudget(cmd *cobra.Command) (err error) {

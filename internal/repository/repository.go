@@ -35,6 +35,7 @@ type Model struct {
 	Warnings  []string              // files that may not be read as they were meant, though it can load
 	Faults    []string              // why it cannot load
 	Labels    map[string][]string   // the names of classes, by output
+	Program   *Program              // nil unless the model has no directory
 
 	BackendFile string // the model.py of a backend that is written in Python, or ""
 

@@ -17,6 +17,7 @@ type generation struct {
 	number   int
 	versions []*Version  // newest first
 	calls    atomic.Bool // the generation has called other models
+	named    bool        // a program has declared the model's name; Supervisor.mu guards this
 
 	listing        []listed     // of the model's directory, when the load began
 	snapshot       *snapshot    // nil for an ensemble
@@ -68,6 +69,9 @@ func (s *Supervisor) start(ctx context.Context, model *repository.Model) (g *gen
 
 // takeFiles gets hold of all that restarts will need.
 func (s *Supervisor) takeFiles(g *generation) (err error) {
+	if g.model.Program != nil {
+		return nil
+	}
 	g.listing = listFiles(g.model)
 	if g.model.RunsInPython() {
 		g.python = s.runtime.interpreterFor(s.alive, g.model)

@@ -82,6 +82,10 @@ func (v *Version) command(why occasion, instance repository.Instance, cleanup *c
 		// This path leads to the running program even after an upgrade has replaced its file.
 		return &exec.Cmd{Path: "/proc/self/exe", Args: []string{self, ensemble.Command}}, v.ensemble, err
 	}
+	if v.Model.Program != nil {
+		cmd, err = v.programCommand(cleanup)
+		return cmd, nil, err
+	}
 	from := source{dir: v.Model.Dir}
 	if why == toRestart {
 		from, err = v.sourceForRestart(cleanup)

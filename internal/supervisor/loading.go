@@ -124,7 +124,9 @@ func (s *Supervisor) reject(slot *slot, model *repository.Model, cause error) er
 	if s.alive.Err() != nil {
 		return errStopping
 	}
-	slog.Error("model failed to load", "model", model.Name, "reason", cause)
+	if !s.QuietFailures {
+		slog.Error("model failed to load", "model", model.Name, "reason", cause)
+	}
 	s.spawn(func() { s.unloadSteps(model) })
 	return fault.New(codes.InvalidArgument, "model %q failed to load: %w", model.Name, cause)
 }

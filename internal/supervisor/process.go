@@ -83,10 +83,12 @@ func startProcess(v *Version, label string, cmd *exec.Cmd, work any, cleanup fun
 		if err != nil {
 			return
 		}
+		dismissJanitor := guardGroup(p.pid)
 		var talk sync.WaitGroup
 		talk.Go(func() { p.talk(ours, work) })
 		go p.serveRequests(requests)
 		p.reap(cmd)
+		dismissJanitor()
 		_ = ours.SetDeadline(time.Now().Add(time.Second)) // a child that left the group may hold the socket open
 		talk.Wait()
 		cleanup()

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -13,6 +14,9 @@ import (
 	"github.com/tensorduct/tensorduct/internal/repository"
 	"github.com/tensorduct/tensorduct/python"
 )
+
+// DefaultPython returns the interpreter of models that name none.
+func DefaultPython() string { return cmp.Or(os.Getenv("TENSORDUCT_PYTHON"), "python3") }
 
 // pythonRuntime has the embedded Python code, and the packed environments that are in use.
 type pythonRuntime struct {

@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tensorduct/tensorduct/internal/janitor"
 )
 
 // tempDir returns $TMPDIR, and makes the directory again if a cleaner has removed it.
@@ -34,8 +36,9 @@ func namelessFile() (*os.File, error) {
 
 // folder is a directory in $TMPDIR.
 type folder struct {
-	path   string
-	handle *os.File // tells the directory from another that someone has made under the same name
+	path    string
+	handle  *os.File // tells the directory from another that someone has made under the same name
+	dismiss janitor.Dismiss
 }
 
 func newFolder(prefix string) (*folder, error) {
@@ -52,7 +55,7 @@ func newFolder(prefix string) (*folder, error) {
 		return nil, errors.Join(err, os.Remove(path))
 	}
 	_ = unix.Flock(int(handle.Fd()), unix.LOCK_SH|unix.LOCK_NB) // systemd-tmpfiles spares a locked directory
-	return &folder{path, handle}, nil
+	return &folder{path, handle, guardFolder(path)}, nil
 }
 
 func (f *folder) exists() bool {
@@ -62,6 +65,7 @@ func (f *folder) exists() bool {
 }
 
 func (f *folder) remove() {
+	defer f.dismiss()
 	defer f.handle.Close()
 	if !f.exists() || os.RemoveAll(f.path) == nil {
 		return

@@ -27,6 +27,7 @@ type Options struct {
 	StrictOutputs   bool
 	StrictReadiness bool
 	ExitOnError     bool
+	QuietFailures   bool // a failed load is not logged, since its error goes to the program's own user
 	Restart         bool
 	ExecuteTimeout  time.Duration // zero for none
 	ExitTimeout     time.Duration

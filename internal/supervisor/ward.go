@@ -18,10 +18,15 @@ func (s *Supervisor) Admit(pid int, model string, counters *os.File) (custody.Wa
 	group, err := unix.Getpgid(pid)
 	s.mu.Lock()
 	p := s.processes[group]
-	s.mu.Unlock()
 	if err != nil || pid == 0 || p == nil {
+		s.mu.Unlock()
 		return nil, nil
-	} else if want := p.version.Model.Name; model != want {
+	}
+	s.adoptName(p.version.generation, model)
+	s.mu.Unlock()
+	if want := p.version.Model.Name; model != want && p.version.Model.Program != nil {
+		return nil, fmt.Errorf("it declares the model %q, but its program has declared %q, and may serve only one model", model, want)
+	} else if model != want {
 		return nil, fmt.Errorf("it declares the model %q, but its directory is %q", model, want)
 	}
 	return p, p.watchCounters(counters)

@@ -1,7 +1,8 @@
 """Call and serve models in other processes on this host, through shared memory.
 
 `model` turns a function over NumPy arrays into a model, and `connect` returns a
-handle that calls one. Either side may be written in Go or C instead.
+handle that calls one. Either side may be written in Go or C instead. `spawn` runs a model
+in processes of its own, with no daemon to start.
 """
 
 from . import _loading  # noqa: F401 - it provides _core
@@ -15,6 +16,7 @@ from ._base import garbage as _garbage
 from ._base.errors import Error
 from ._calling.model import Model, aconnect, connect
 from ._calling.response import Response
+from ._launching.spawning import spawn
 from ._serving.call import Call
 from ._serving.stub import Stub, model
 from ._values import arrays as _arrays
@@ -24,7 +26,7 @@ from ._values.spec import Spec
 if TYPE_CHECKING:
     from grpc import StatusCode
 
-__all__ = ["Call", "Error", "Model", "Response", "Spec", "StatusCode", "Stub", "aconnect", "connect", "model"]
+__all__ = ["Call", "Error", "Model", "Response", "Spec", "StatusCode", "Stub", "aconnect", "connect", "model", "spawn"]
 
 _core.configure(
     error=Error,

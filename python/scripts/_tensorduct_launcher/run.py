@@ -1,5 +1,6 @@
 """What the daemon runs: `run.py` for a process of a Python model, and `run.py check FILE...` and `run.py inspect`
 for `tensorduct check`.
+`run.py function FILE NAME` serves a function model.
 
 A child that `multiprocessing` spawns runs it too, under another name, before it imports the model.
 """
@@ -22,6 +23,10 @@ if __name__ == "__main__":
         from _tensorduct_launcher.inspection import inspect
 
         inspect()
+    elif sys.argv[1:2] == ["function"]:
+        from _tensorduct_launcher.function import serve
+
+        serve(*sys.argv[2:])
     else:
         from _tensorduct_launcher.launch import launch
 
