@@ -43,7 +43,7 @@ func (m *Model) watch() error {
 		var event *controlpb.WatchEvent
 		event, err = stream.Recv()
 		if err == nil {
-			m.list(event.GetInstanceIds(), event.GetOtherInstanceIds())
+			m.list(event.GetInstanceIds(), event.GetOtherInstanceIds(), event.GetRunningModels())
 		}
 	}
 	return err
@@ -51,11 +51,11 @@ func (m *Model) watch() error {
 
 // list takes in the daemon's list. An instance that drops off it keeps its link:
 // the daemon may only have restarted.
-func (m *Model) list(instances, others []uint64) {
+func (m *Model) list(instances, others []uint64, runningModels string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	defer m.reviewConns()
-	m.listed, m.others = map[uint64]bool{}, others
+	m.listed, m.others, m.runningModels = map[uint64]bool{}, others, runningModels
 	for _, id := range slices.Concat(instances, others) {
 		m.listed[id] = true
 		if !m.keepers[id] {

@@ -58,6 +58,8 @@ type Model struct {
 	changed  chan struct{}      // closed when a blocked call might go ahead; nil if none is
 	closed   bool
 
+	runningModels string // the daemon's words for the other models, while this model has no instance
+
 	line       line
 	sequences  sequences
 	unfinished list.List // of calls, if the model preserves ordering
@@ -245,6 +247,8 @@ func (m *Model) obstacle() error {
 		return fmt.Errorf("the daemon has not answered about model %q", m.name)
 	case len(m.listed) == len(m.others) && m.linkErr != nil:
 		return fmt.Errorf("model %q has no running instance: %s", m.name, m.linkErr.Error())
+	case len(m.listed) == len(m.others) && m.runningModels != "":
+		return fmt.Errorf("model %q has no running instance; %s", m.name, m.runningModels)
 	case len(m.listed) == len(m.others):
 		return fmt.Errorf("model %q has no running instance", m.name)
 	case m.linkErr != nil:

@@ -1,7 +1,10 @@
 package control
 
 import (
+	"fmt"
+	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/tensorduct/tensorduct/internal/counters"
 	"github.com/tensorduct/tensorduct/internal/fault"
@@ -17,6 +20,7 @@ type watcher struct {
 	counters *counters.Table // nil if it sent none
 	account  *account        // likewise
 	changed  chan struct{}
+	unserved bool // its last event had no instance; service.mu guards this
 }
 
 // Watch sends a model's instances now and after every change.
@@ -77,7 +81,10 @@ func (s *service) eventFor(w *watcher) *controlpb.WatchEvent {
 	}
 	if len(listed) > 0 {
 		s.entitle(w, listed[0].title)
+	} else {
+		event.RunningModels = s.describeRunning(w.model)
 	}
+	w.unserved = len(listed) == 0
 	for _, inst := range s.instances {
 		if inst.model.Scheduling.Sequences && !slices.Contains(listed, inst) && inst.isKinOf(w.title) {
 			event.OtherInstanceIds = append(event.OtherInstanceIds, inst.id)
@@ -95,6 +102,29 @@ func (s *service) successorsOf(listed []*instance) []*instance {
 	return s.instancesOf(listed[0].ward.Successor())
 }
 
+// describeRunning names the models that a caller may have meant. The caller holds s.mu.
+func (s *service) describeRunning(wanted string) string {
+	const mostBytes = 400
+	running := map[string]bool{}
+	for _, inst := range s.instances {
+		if !inst.retired && inst.model.Name != wanted {
+			running[inst.model.Name] = true
+		}
+	}
+	if len(running) == 0 {
+		return ""
+	}
+	names := slices.Sorted(maps.Keys(running))
+	text := "the running models are " + strconv.Quote(names[0])
+	for i, name := range names[1:] {
+		if len(text)+len(name) > mostBytes {
+			return fmt.Sprintf(`%s and %d more, which "tensorduct status" lists`, text, len(names)-1-i)
+		}
+		text += ", " + strconv.Quote(name)
+	}
+	return text
+}
+
 // entitle leaves what a handle has counted with the version that it was calling.
 func (s *service) entitle(w *watcher, title string) {
 	w.title = title
@@ -110,10 +140,11 @@ func (inst *instance) isKinOf(title string) bool {
 }
 
 // announce tells watchers that an instance has come, gone, or changed its names from or to some.
-// Handles of other names may link to an instance that has sequences. The caller holds s.mu.
+// Handles of other names may link to an instance that has sequences, and handles with no instance
+// hear of every model. The caller holds s.mu.
 func (s *service) announce(inst *instance, names []string) {
 	for w := range s.watchers {
-		if slices.Contains(names, w.model) || inst.model.Scheduling.Sequences {
+		if slices.Contains(names, w.model) || w.unserved || inst.model.Scheduling.Sequences {
 			select {
 			case w.changed <- struct{}{}:
 			default:

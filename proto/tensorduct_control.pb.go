@@ -1044,8 +1044,10 @@ type WatchEvent struct {
 	InstanceIds []uint64 `protobuf:"varint,1,rep,packed,name=instance_ids,json=instanceIds,proto3" json:"instance_ids,omitempty"`
 	// Instances that may have sequences of the model, and take no other calls from this handle.
 	OtherInstanceIds []uint64 `protobuf:"varint,2,rep,packed,name=other_instance_ids,json=otherInstanceIds,proto3" json:"other_instance_ids,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// If the model has no instance and others have, a clause for an error's text that names those others.
+	RunningModels string `protobuf:"bytes,9,opt,name=running_models,json=runningModels,proto3" json:"running_models,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchEvent) Reset() {
@@ -1090,6 +1092,13 @@ func (x *WatchEvent) GetOtherInstanceIds() []uint64 {
 		return x.OtherInstanceIds
 	}
 	return nil
+}
+
+func (x *WatchEvent) GetRunningModels() string {
+	if x != nil {
+		return x.RunningModels
+	}
+	return ""
 }
 
 type OpenLinkRequest struct {
@@ -2137,11 +2146,12 @@ const file_tensorduct_control_proto_rawDesc = "" +
 	"\x02id\x18\x04 \x01(\x04R\x02id\"M\n" +
 	"\fWatchRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12'\n" +
-	"\x0fcounters_ticket\x18\x02 \x01(\fR\x0ecountersTicket\"]\n" +
+	"\x0fcounters_ticket\x18\x02 \x01(\fR\x0ecountersTicket\"\x84\x01\n" +
 	"\n" +
 	"WatchEvent\x12!\n" +
 	"\finstance_ids\x18\x01 \x03(\x04R\vinstanceIds\x12,\n" +
-	"\x12other_instance_ids\x18\x02 \x03(\x04R\x10otherInstanceIds\"W\n" +
+	"\x12other_instance_ids\x18\x02 \x03(\x04R\x10otherInstanceIds\x12%\n" +
+	"\x0erunning_models\x18\t \x01(\tR\rrunningModels\"W\n" +
 	"\x0fOpenLinkRequest\x12\x1f\n" +
 	"\vinstance_id\x18\x01 \x01(\x04R\n" +
 	"instanceId\x12#\n" +

@@ -8,7 +8,7 @@
 #define OPEN_LIMIT (10 * TDI_SECOND)
 
 // The fields of proto/tensorduct_control.proto.
-enum { WATCH_MODEL = 1, WATCH_TICKET = 2, EVENT_INSTANCES = 1, EVENT_OTHERS = 2 };
+enum { WATCH_MODEL = 1, WATCH_TICKET = 2, EVENT_INSTANCES = 1, EVENT_OTHERS = 2, EVENT_RUNNING_MODELS = 9 };
 enum { OPEN_INSTANCE = 1, OPEN_TICKET = 2, OPENED_LINK = 1, OPENED_MODEL = 2, OPENED_PID = 3 };
 
 // Frees a conn that is resting.
@@ -216,6 +216,10 @@ static void take_list(td_model *model, tdi_span event) {
 static void on_list(tdi_rpc *rpc, tdi_span event) {
 	td_model *model = TDI_OWNER(rpc, td_model, watch);
 	model->has_list = true;
+	tdi_span running = tdi_proto_find(event, EVENT_RUNNING_MODELS).bytes;
+	size_t size = running.size < sizeof model->running_models ? running.size : 0;
+	tdi_copy(model->running_models, running.data, size);
+	model->running_models[size] = 0;
 	take_list(model, event);
 	tdi_endpoint_look(&model->endpoint); // for the end of a link whose stub has left
 }
@@ -302,7 +306,7 @@ td_status tdi_instances_obstacle(const td_model *model) {
 		return tdi_fail(TD_UNAVAILABLE, "the daemon has not answered about model '%s'", model->name);
 	}
 	if (!has_own_instance(model)) {
-		const char *why = model->link_failure.code == TD_OK ? "" : model->link_failure.text;
+		const char *why = model->link_failure.code == TD_OK ? model->running_models : model->link_failure.text;
 		return tdi_fail(TD_UNAVAILABLE, "model '%s' has no running instance%s%s", model->name, *why == 0 ? "" : "; ",
 		                why);
 	}

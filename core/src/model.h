@@ -116,6 +116,7 @@ struct td_model {
 	tdi_session session;
 	tdi_rpc watch;
 	bool has_list;              // of the instances, from the current daemon
+	char running_models[640];   // the daemon's words for the other models, while this model has no instance
 	tdi_list conns;             // by instance, so that every handle's calls meet in one batch
 	bool sharing;               // the conns that take calls are shared
 	tdi_conn *sole;             // the only one that takes calls, unless it is shared; or NULL
