@@ -170,10 +170,11 @@ func (p *peer) admit(h wire.Header, c *call) error {
 	if p.latest.plan == nil {
 		return wire.Violation("call %#x names plan %d, which is not prepared", h.ID, h.Arg)
 	}
-	c.id, c.plan, c.credit, c.deadline = h.ID, p.latest.plan, wire.Window, time.Time{}
+	c.id, c.plan, c.window, c.deadline = h.ID, p.latest.plan, wire.Window, time.Time{}
 	if c.inputs.HasExtensions() {
-		c.deadline = c.inputs.Deadline()
+		c.deadline, c.window = c.inputs.Deadline(), c.inputs.Window()
 	}
+	c.credit = c.window
 	c.timed = h.Flags&wire.FlagTimed != 0 && !p.server.model.Decoupled
 	p.server.arrivals++
 	c.outputs.Serial, c.urged = p.server.arrivals, p.urgesAll

@@ -8,7 +8,6 @@ import (
 
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/pool"
-	"github.com/tensorduct/tensorduct/internal/wire"
 )
 
 // regulator keeps a stub's running calls within the overdraft, by starting no call for a
@@ -168,7 +167,7 @@ func (c *call) awaitReader() error {
 	var stall pool.Stall
 	for c.cause == nil && !c.expired() {
 		lent := c.peer.link.LentBytes()
-		unread, hoarding := c.credit < wire.Window, !c.urged && lent > s.endpoint.Memory.BudgetBytes()
+		unread, hoarding := c.credit < c.window, !c.urged && lent > s.endpoint.Memory.BudgetBytes()
 		if !unread && !hoarding || !s.endpoint.Memory.OverShare(lent) {
 			break
 		} else if stall.Observe(lent) >= s.endpoint.Memory.WaitLimit && c.deadline.IsZero() {

@@ -57,6 +57,7 @@ type call struct {
 	baton          *seq.Baton    // while it runs, if it has a sequence id and is for another model's sequence
 	urged          bool          // it is never held back for memory
 	origin         *pool.Origin  // made with ctx
+	window         int64         // the credit when every response has been read
 	credit         int64
 	cause          error           // why it was cancelled
 	ctx            context.Context // made when the handler asks

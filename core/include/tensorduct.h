@@ -402,6 +402,10 @@ TD_API void td_model_free(td_model *model);
 // shapes are checked against the model's declaration when it is sent.
 TD_API td_message *td_request_new(td_model *model);
 
+// Sets how many responses a decoupled model may send before they are read: from 1 to 4,096, and 16 by default.
+// A stub of an earlier release keeps to 16.
+TD_API td_status td_request_set_window(td_message *request, int64_t responses);
+
 // All zeros, or NULL in its place, is a call for every output, with no deadline.
 typedef struct td_call_options {
 	const char *const *outputs; // that are requested

@@ -145,8 +145,9 @@ static td_message *take_response(td_call *call) {
 	tdi_list_remove(&response->node);
 	call->taken++;
 	// A stub that is short of memory waits to hear that a large response has been read.
+	uint32_t half_window = TDI_MIN(call->window, (uint32_t)TDI_WINDOW) / 2;
 	if (call->state == TDI_SENT &&
-	    (call->taken == TDI_WINDOW / 2 || tdi_message_payload_bytes(response) > TDI_SMALL_BYTES)) {
+	    (call->taken >= half_window || tdi_message_payload_bytes(response) > TDI_SMALL_BYTES)) {
 		tdi_link_notify(call->conn->link, (tdi_header){.kind = TDI_CREDIT, .arg = call->taken, .id = call->id});
 		call->credit += call->taken;
 		call->taken = 0;

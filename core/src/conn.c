@@ -71,7 +71,8 @@ td_status tdi_conn_send(tdi_conn *conn, td_call *call, uint32_t plan_id) {
 	call->state = TDI_SENT;
 	call->conn = conn;
 	call->id = id;
-	call->credit = TDI_WINDOW;
+	call->window = call->request->extensions.size == 0 ? TDI_WINDOW : tdi_extensions_window(&call->request->extensions);
+	call->credit = TDI_MAX(call->window, (uint32_t)TDI_WINDOW); // a released stub does not read the window
 	urge_if_needed(conn, call);
 	if (conn->shared) {
 		conn->sent_size += tdi_call_size(&conn->schema->scheduling, call->request, call->opens);

@@ -2,8 +2,10 @@
 
 #include <inttypes.h>
 
-enum { DEADLINE = 1, REQUEST_ID, PARAMETER, ERROR_TEXT, TIMING, QUEUED };
-enum { HEADER_BYTES = 8, DEADLINE_BYTES = 8, TIMING_BYTES = 24, QUEUED_BYTES = 16 };
+#include "wire.h"
+
+enum { DEADLINE = 1, REQUEST_ID, PARAMETER, ERROR_TEXT, TIMING, QUEUED, WINDOW };
+enum { HEADER_BYTES = 8, DEADLINE_BYTES = 8, TIMING_BYTES = 24, QUEUED_BYTES = 16, WINDOW_BYTES = 4 };
 enum { MAX_USER_BYTES = 64 << 10 }; // of the parameters and the id
 
 // A parameter's body.
@@ -106,6 +108,10 @@ static td_status check_room(const tdi_bytes *extensions, size_t size) {
 
 void tdi_extensions_add_deadline(tdi_bytes *extensions, int64_t unix_time) {
 	tdi_put64(extend(extensions, DEADLINE, DEADLINE_BYTES), (uint64_t)unix_time);
+}
+
+void tdi_extensions_add_window(tdi_bytes *extensions, uint32_t responses) {
+	tdi_put32(extend(extensions, WINDOW, WINDOW_BYTES), responses);
 }
 
 td_status tdi_extensions_add_id(tdi_bytes *extensions, td_text id) {
@@ -212,6 +218,12 @@ int64_t tdi_extensions_deadline(const tdi_bytes *extensions) {
 	}
 	int64_t deadline = (int64_t)tdi_get64(found.body);
 	return deadline == 0 ? 1 : deadline;
+}
+
+uint32_t tdi_extensions_window(const tdi_bytes *extensions) {
+	extension found = last_of(extensions, WINDOW);
+	uint32_t responses = found.size < WINDOW_BYTES ? 0 : tdi_get32(found.body);
+	return responses == 0 || responses > TDI_MAX_WINDOW ? TDI_WINDOW : responses;
 }
 
 td_text tdi_extensions_id(const tdi_bytes *extensions) { return text_of(last_of(extensions, REQUEST_ID)); }

@@ -9,6 +9,7 @@
 td_status tdi_extensions_check(const uint8_t *data, size_t size);
 
 void tdi_extensions_add_deadline(tdi_bytes *extensions, int64_t unix_time);
+void tdi_extensions_add_window(tdi_bytes *extensions, uint32_t responses);
 td_status tdi_extensions_add_id(tdi_bytes *extensions, td_text id);
 td_status tdi_extensions_add_param(tdi_bytes *extensions, const td_param *param);
 // Cuts the text to a bounded length.
@@ -26,6 +27,7 @@ bool tdi_extensions_queued(const tdi_bytes *extensions, tdi_queued *queued);
 
 // Each of these returns zeros, or an empty text, if there is no such extension.
 int64_t tdi_extensions_deadline(const tdi_bytes *extensions);
+uint32_t tdi_extensions_window(const tdi_bytes *extensions);
 td_text tdi_extensions_id(const tdi_bytes *extensions);
 td_text tdi_extensions_error(const tdi_bytes *extensions);
 td_timing tdi_extensions_timing(const tdi_bytes *extensions);

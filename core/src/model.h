@@ -192,6 +192,7 @@ struct td_call {
 	tdi_conn *conn;
 	uint64_t id;
 	size_t sent_bytes;
+	uint32_t window; // that the call has asked for
 	uint32_t credit; // responses that the stub may still send
 	uint32_t taken;  // responses read since the last credit
 	int rescues;     // from links that have ended

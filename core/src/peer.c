@@ -123,7 +123,8 @@ static td_job *new_job(tdi_peer *peer, tdi_header header, const tdi_plan *plan, 
 	job->timed = (header.flags & TDI_TIMED) != 0 && !peer->stub->schema->declaration.decoupled;
 	job->place = TDI_JOB_ASIDE;
 	job->expires_at = TD_FOREVER;
-	job->credit = TDI_WINDOW;
+	job->window = inputs->extensions.size == 0 ? TDI_WINDOW : tdi_extensions_window(&inputs->extensions);
+	job->credit = job->window;
 	tdi_list_init(&job->outbox);
 	inputs->job = job->serial;
 	note_shared_inputs(job);

@@ -150,7 +150,7 @@ bool tdi_queue_holds_back(td_job *job) {
 		return !urged;
 	}
 	// A caller that keeps all that it reads is waited for too, once it has the whole budget.
-	bool unread = job->stage == TDI_AFTER_LARGE && job->credit < TDI_WINDOW;
+	bool unread = job->stage == TDI_AFTER_LARGE && job->credit < job->window;
 	return unread || (!urged && held_bytes > budget->limit);
 }
 

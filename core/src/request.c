@@ -106,6 +106,17 @@ td_message *td_request_new(td_model *model) {
 	return request;
 }
 
+td_status td_request_set_window(td_message *request, int64_t responses) {
+	if (request->class != &request_class) {
+		return tdi_fail(TD_FAILED_PRECONDITION, "only a request has a window");
+	}
+	if (responses < 1 || responses > TDI_MAX_WINDOW) {
+		return tdi_fail(TD_INVALID_ARGUMENT, "a stream's window must be from 1 to %d responses", TDI_MAX_WINDOW);
+	}
+	tdi_extensions_add_window(&request->extensions, (uint32_t)responses);
+	return TD_OK;
+}
+
 static const td_call_options no_options;
 
 static void take_options(td_call *call, const td_call_options *options) {

@@ -103,6 +103,7 @@ struct td_job {
 	uint32_t batch_calls, batch_rows;
 
 	tdi_job_stage stage;
+	int64_t window; // the credit when every response has been read
 	int64_t credit;
 	tdi_list outbox; // replies that wait for credit
 	size_t outbox_bytes;

@@ -56,7 +56,8 @@ enum {
 
 enum {
 	TDI_MAX_CALLS = 1024, // in flight on a link
-	TDI_WINDOW = 16,      // responses that a call may send with no credit
+	TDI_WINDOW = 16,      // responses that a call may send with no credit, unless it states a window
+	TDI_MAX_WINDOW = 4096,
 	TDI_MAX_PLANS = 1024,
 	TDI_MAX_SEGMENTS = 1024,
 };

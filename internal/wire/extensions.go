@@ -26,9 +26,12 @@ const (
 	extensionError     = 4
 	extensionTiming    = 5
 	extensionQueued    = 6
+	extensionWindow    = 7
 
 	extensionHeaderBytes = 8
 	maxExtensionBytes    = 64 << 10 // of the parameters and id that a user adds
+	windowBytes          = 4
+	maxWindow            = 4096
 	queuedBytes          = 16
 	maxErrorBytes        = 16 << 10
 )
@@ -131,6 +134,16 @@ func (e *Extensions) SetDeadline(deadline time.Time) {
 	if deadline.Before(time.Unix(0, math.MaxInt64)) {
 		le.PutUint64(e.extend(extensionDeadline, 8), uint64(deadline.UnixNano()))
 	}
+}
+
+// Window returns the credit that a call starts with.
+func (e *Extensions) Window() int64 {
+	if body := e.last(extensionWindow); len(body) >= windowBytes {
+		if responses := le.Uint32(body); responses > 0 && responses <= maxWindow {
+			return int64(responses)
+		}
+	}
+	return Window
 }
 
 // Deadline returns the zero time if there is none.

@@ -63,10 +63,11 @@ tdpy_names tdpy_output_names(PyObject *object) {
 	return (tdpy_names){declared->outputs, strings};
 }
 
-// The arguments of `call`, in their order. `submit` has two more.
+// The arguments of `call`, in their order. `submit` has two or three more.
 typedef struct call_arguments {
 	PyObject *inputs, *outputs, *params, *id, *timeout, *donate;
 	PyObject *promises; // one for all inputs, a dict of them by name, or NULL for TD_UNCHANGED
+	PyObject *window;   // or NULL
 	bool single, in_order;
 } call_arguments;
 
@@ -211,6 +212,19 @@ static bool read_options(const call_arguments *arguments, output_names *names, t
 	       (arguments->id == Py_None || tdpy_read_text(arguments->id, "id", &options->id));
 }
 
+static bool set_window(td_message *request, PyObject *window) {
+	Py_ssize_t responses = PyNumber_AsSsize_t(window, NULL);
+	if (responses == -1 && PyErr_Occurred() != NULL) {
+		tdpy_restate(TD_INVALID_ARGUMENT, "window must be a number of responses, not %.100R: %S", window);
+		return false;
+	}
+	td_status status = td_request_set_window(request, responses);
+	if (status != TD_OK) {
+		tdpy_raise(status);
+	}
+	return status == TD_OK;
+}
+
 static void seal_donated(PyObject *held) {
 	for (Py_ssize_t i = 0; i < PyList_Size(held); i++) {
 		PyObject *array = PyList_GetItem(held, i);
@@ -231,6 +245,7 @@ static td_call *start_call(handle *self, const call_arguments *arguments, PyObje
 	*held = NULL;
 	if (read_options(arguments, &names, &options) &&
 	    (arguments->params == Py_None || tdpy_set_params(request, arguments->params)) &&
+	    (arguments->window == NULL || set_window(request, arguments->window)) &&
 	    add_inputs(self, request, arguments, held)) {
 		td_status status = td_request_submit(request, &options, &started);
 		if (options.donate && *held != NULL) {
@@ -275,12 +290,16 @@ static bool has_unchanged(PyObject *promises) {
 }
 
 static PyObject *submit(handle *self, PyObject *const *args, Py_ssize_t count) {
-	if (!tdpy_check_count(count, CALL_ARGUMENTS + 2)) {
+	bool has_window = count == CALL_ARGUMENTS + 3;
+	if (!has_window && !tdpy_check_count(count, CALL_ARGUMENTS + 2)) {
 		return NULL;
 	}
 	call_arguments arguments = read_arguments(args);
 	arguments.promises = args[CALL_ARGUMENTS];
 	arguments.single = args[CALL_ARGUMENTS + 1] == Py_True;
+	if (has_window && args[CALL_ARGUMENTS + 2] != Py_None) {
+		arguments.window = args[CALL_ARGUMENTS + 2];
+	}
 	// Only a caller that stays with its call promises TD_UNCHANGED. Any other goes on, and may start more calls.
 	arguments.in_order = !has_unchanged(arguments.promises);
 	PyObject *held;
