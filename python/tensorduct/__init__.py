@@ -16,7 +16,9 @@ from ._base import garbage as _garbage
 from ._base.errors import Error
 from ._calling.model import Model, aconnect, connect
 from ._calling.response import Response
-from ._launching.spawning import spawn
+from ._launching.spawning import SpawnedModel, spawn
+from ._serving.background import Serving
+from ._serving.batches import Batch
 from ._serving.call import Call
 from ._serving.stub import Stub, model
 from ._values import arrays as _arrays
@@ -26,7 +28,22 @@ from ._values.spec import Spec
 if TYPE_CHECKING:
     from grpc import StatusCode
 
-__all__ = ["Call", "Error", "Model", "Response", "Spec", "StatusCode", "Stub", "aconnect", "connect", "model", "spawn"]
+__all__ = [
+    "Batch",
+    "Call",
+    "Error",
+    "Model",
+    "Response",
+    "Serving",
+    "SpawnedModel",
+    "Spec",
+    "StatusCode",
+    "Stub",
+    "aconnect",
+    "connect",
+    "model",
+    "spawn",
+]
 
 _core.configure(
     error=Error,

@@ -76,6 +76,7 @@ class Handle:
         donate: bool,
         promises: int | Mapping[str, int],
         single: bool,
+        window: int | None = None,
         /,
     ) -> Pending:
         """Never waits. `promises` is one for all inputs, or one other than UNCHANGED for each name.

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Generator, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,12 @@ from .._core import Pending
 from .._values.arrays import kind_for
 from .._values.datatypes import Array
 from .._values.spec import Spec, specs_from
+from .futures import future_of
 from .loops import arrival
 from .response import Response
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 _WAIT_SECONDS = 30.0
 
@@ -151,6 +155,22 @@ class Model:
             raise self._no_response()
         return response
 
+    def submit(
+        self,
+        inputs: Mapping[str, Any],
+        outputs: Collection[str] | None = None,
+        *,
+        params: Mapping[str, Param] | None = None,
+        id: str = "",
+        timeout: float | None = None,
+        donate: bool = False,
+    ) -> "Future[Response]":
+        """Starts a call to an ordinary model, and returns a `concurrent.futures.Future` at once.
+
+        The future has any failure, and cancelling the future cancels the call. Inputs are sent as in `stream`.
+        """
+        return future_of(self._start(inputs, outputs, params, id, timeout, donate, True, None), self._no_response)
+
     def stream(
         self,
         inputs: Mapping[str, Any],
@@ -160,12 +180,14 @@ class Model:
         id: str = "",
         timeout: float | None = None,
         donate: bool = False,
+        window: int | None = None,
     ) -> Iterator[Response]:
         """Starts a call to a model of either kind, and returns an iterator of its responses.
 
-        The iterator raises any failure. Closing or dropping the iterator cancels the call.
+        The iterator raises any failure. Closing or dropping the iterator cancels the call. `window` is how many
+        responses the model may send before they are read, 16 by default.
         """
-        responses = _responses(self._start(inputs, outputs, params, id, timeout, donate))
+        responses = _responses(self._start(inputs, outputs, params, id, timeout, donate, False, window), self)
         next(responses)
         return responses
 
@@ -199,9 +221,10 @@ class Model:
         id: str = "",
         timeout: float | None = None,
         donate: bool = False,
+        window: int | None = None,
     ) -> AsyncIterator[Response]:
         """`stream` for asyncio."""
-        responses = _aresponses(self._start(inputs, outputs, params, id, timeout, donate))
+        responses = _aresponses(self._start(inputs, outputs, params, id, timeout, donate, False, window), self)
         with contextlib.suppress(StopIteration):
             responses.asend(None).send(None)
         return responses
@@ -233,11 +256,13 @@ class Model:
         ident: str,
         timeout: float | None,
         donate: bool,
+        single: bool,
+        window: int | None,
     ) -> Pending | Exception:
         # The caller goes on while the model reads, so it can write to any input that it has not donated.
         promise = _core.NOT_BY_SENDER if donate else _core.MAY_CHANGE
         try:
-            return self._handle.submit(inputs, outputs, params, ident, timeout, donate, promise, False)
+            return self._handle.submit(inputs, outputs, params, ident, timeout, donate, promise, single, window)
         except Exception as error:
             return error._bare() if isinstance(error, Error) else error
 
@@ -264,9 +289,10 @@ async def _next(pending: Pending) -> Response | None:
 
 
 # Each generator is taken past its first, empty yield at once: one that has not started runs no `finally`.
+# It holds its `Model`, since a spawned model's instances last only as long as that does.
 
 
-def _responses(call: Pending | Exception) -> Generator[Any, None, None]:
+def _responses(call: Pending | Exception, _owner: Model) -> Generator[Any, None, None]:
     if isinstance(call, Exception):
         yield None
         raise call
@@ -277,7 +303,7 @@ def _responses(call: Pending | Exception) -> Generator[Any, None, None]:
         call.cancel()
 
 
-async def _aresponses(call: Pending | Exception) -> AsyncGenerator[Any, None]:
+async def _aresponses(call: Pending | Exception, _owner: Model) -> AsyncGenerator[Any, None]:
     if isinstance(call, Exception):
         yield None
         raise call

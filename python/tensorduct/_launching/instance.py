@@ -1,6 +1,7 @@
 """The process of one instance of a function model, under a supervisor."""
 
 import contextlib
+import importlib
 import mmap
 import os
 import pickle
@@ -9,7 +10,7 @@ import threading
 import traceback
 from collections.abc import Iterator
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from .._serving.stub import Stub
 from .spawning import IMPORTING
@@ -56,6 +57,11 @@ def serve_parcel(parcel: mmap.mmap, parents_socket: str | None) -> NoReturn:
         stub = pickle.load(parcel)
     os.environ.pop(IMPORTING, None)
     _serve(stub, socket)
+
+
+def find_model(module: str, name: str, arguments: tuple[tuple[Any, ...], dict[str, Any]]) -> Stub:
+    stub: Stub = getattr(importlib.import_module(module), name)
+    return stub.bind(*arguments[0], **arguments[1]) if any(arguments) else stub
 
 
 def serve_module(imported: ModuleType | Exception, name: str) -> NoReturn:

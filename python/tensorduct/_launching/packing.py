@@ -7,10 +7,13 @@ import pickle
 import sys
 import tempfile
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
+
+import cloudpickle
 
 from .._base.errors import invalid
 from .._serving.stub import Stub
+from .instance import find_model
 
 # The parcel starts with this process's path, so that an instance imports the same modules, tensorduct among them.
 _START = """\
@@ -23,30 +26,31 @@ serve_parcel(parcel, socket)
 """
 
 
-class _Reference:
-    """Unpickles as a module's attribute."""
+class _Reference(NamedTuple):
+    """Unpickles as a module's model."""
 
-    def __init__(self, module: str, name: str) -> None:
-        self._place = f"{module}:{name}"
+    module: str
+    name: str
+    arguments: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        import pkgutil
-
-        return pkgutil.resolve_name, (self._place,)
+        return find_model, tuple(self)
 
 
 def _reference_to(stub: Stub) -> _Reference | None:
     """Returns a reference if the model is in a module that another process can import."""
     name = getattr(stub._function, "__name__", "")
     module = sys.modules.get(getattr(stub._function, "__module__", ""))
-    spec = getattr(module, "__spec__", None)
-    if module is None or spec is None or module.__name__ == "__main__" or getattr(module, name, None) is not stub:
+    spec, original = getattr(module, "__spec__", None), getattr(module, name, None)
+    if module is None or spec is None or module.__name__ == "__main__":
+        return None
+    if not isinstance(original, Stub) or original._declared is not stub._declared:
         return None
     if getattr(spec, "_initializing", False):  # then the module's own import is calling spawn
         return None
     top = module.__name__.partition(".")[0]
     can_be_found = any(finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
-    return _Reference(module.__name__, name) if can_be_found else None
+    return _Reference(module.__name__, name, stub._arguments) if can_be_found else None
 
 
 @contextlib.contextmanager
@@ -56,23 +60,17 @@ def packed(stub: Stub) -> Iterator[dict[str, Any]]:
         path = [os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)]
         head = marshal.dumps((path, [str(word) for word in sys.argv], os.environ.get("TENSORDUCT_SOCKET")))
         parcel.write(b"%d\n%s" % (len(head), head))
-        reference = _reference_to(stub)
-        if reference is not None:
-            pickle.dump(reference, parcel)
-        else:
-            _dump_by_value(stub, parcel)
+        _dump(stub, parcel)
         parcel.flush()
         command = [sys.executable, "-u", "-c", _START]
-        yield {"target": stub._schema.name, "command": command, "parcel": parcel.fileno()}
+        yield {"target": stub._declared.schema.name, "command": command, "parcel": parcel.fileno()}
 
 
-def _dump_by_value(stub: Stub, parcel: Any) -> None:
-    import cloudpickle
-
+def _dump(stub: Stub, parcel: Any) -> None:
     try:
-        cloudpickle.dump(stub, parcel)
+        cloudpickle.dump(_reference_to(stub) or stub, parcel)
     except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
         raise invalid(
-            f"model {stub._schema.name!r} refers to something that cannot go to another process: {error}. "
+            f"model {stub._declared.schema.name!r} refers to something that cannot go to another process: {error}. "
             "Make that object in a class's __init__, or put the model in a module that can be imported"
         ) from error

@@ -1,7 +1,6 @@
 """`spawn`, and its handle."""
 
 import contextlib
-import functools
 import numbers
 import os
 import sys
@@ -42,7 +41,6 @@ def spawn(
     """
     # Only a program that spawns pays for these imports.
     from .daemon import Daemon
-    from .packing import packed
 
     if IMPORTING in os.environ:
         raise invalid(
@@ -61,6 +59,8 @@ def spawn(
     }
     with contextlib.ExitStack() as on_failure:
         if isinstance(model, Stub):
+            from .packing import packed
+
             with packed(model) as function_order:
                 daemon = Daemon(order | function_order, env or {})
         elif isinstance(model, str | os.PathLike):
@@ -81,17 +81,6 @@ def _check_seconds(name: str, value: object) -> None:
         raise invalid(f"{name} must be a number of seconds above 0, or None for no limit, not {value!r}")
 
 
-def _outlived_by_handle(start: Callable[..., Any]) -> Any:
-    """Wraps a method whose result is a running call, so that the instances last while anything refers to that."""
-
-    def method(self: Model, *args: Any, **options: Any) -> Any:
-        call = start(self, *args, **options)
-        weakref.finalize(call, id, self).atexit = False
-        return call
-
-    return functools.wraps(start)(method)
-
-
 class SpawnedModel(Model):
     """A handle that owns its model's instances. A pickled or forked copy calls them, but does not own them."""
 
@@ -104,10 +93,6 @@ class SpawnedModel(Model):
     def socket(self) -> str:
         """The private socket, for `connect` and for `tensorduct status --socket`."""
         return os.fsdecode(self._address.socket)
-
-    if not TYPE_CHECKING:
-        stream = _outlived_by_handle(Model.stream)
-        astream = _outlived_by_handle(Model.astream)
 
     def close(self) -> None:
         """Also stops the instances, and waits for their end. An instance that takes over 5 seconds is killed."""

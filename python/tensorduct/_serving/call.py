@@ -8,6 +8,8 @@ from .._base.settings import Param
 from .._values.datatypes import Array
 from .seats import SequenceCall
 
+_LARGE_BYTES = 64 << 10  # up to this size, a copy costs less than finding out how to avoid it
+
 
 class Call:
     """What a model's function gets as its parameter `call`, if it has one."""
@@ -28,7 +30,8 @@ class Call:
     def empty(self, shape: int | Sequence[int], dtype: Any) -> Array:
         """Returns an array in shared memory to fill in, which may hold old bytes.
 
-        Returned as an output it costs no copy, unless the model still refers to it then.
+        Returned as an output it costs no copy, unless the model still refers to it then. A generator's
+        local variable does not count if it is not read again.
         """
         return self._job.empty(shape, dtype)
 
@@ -57,3 +60,14 @@ class Call:
     def cancelled(self) -> bool:
         """Reports whether the caller has cancelled, died or reached its deadline. Any thread may ask."""
         return self._job.why_cancelled() is not None
+
+
+class StreamCall(Call):
+    """A generator's call."""
+
+    _has_large_array = False  # from `empty`
+
+    def empty(self, shape: int | Sequence[int], dtype: Any) -> Array:
+        array = super().empty(shape, dtype)
+        self._has_large_array |= array.nbytes > _LARGE_BYTES
+        return array

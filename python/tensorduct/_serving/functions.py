@@ -2,63 +2,139 @@
 
 import threading
 from collections.abc import Callable, Generator, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from .. import _core
+from .._base import imports
 from .._base.errors import Code, Error, log
 from .._base.settings import Path
 from .._values.spec import Schema
-from .call import Call
+from . import batches
+from .batches import Batch
+from .call import Call, StreamCall
 from .instance import running, stopping_at
-from .policies import QueuePolicy, SequencePolicy
+from .policies import QueuePolicy
 from .seats import Seats
+from .yielding import forget_finished_arrays
+
+if TYPE_CHECKING:
+    from .coroutines import AsyncModel
 
 _DRAIN_SECONDS = 5.0
 _END = object()
+_Call = TypeVar("_Call", bound=Call)
+
+
+class Declared(NamedTuple):
+    """What `model` has learnt of a function."""
+
+    schema: Schema
+    queue: QueuePolicy
+    takes_call: bool
+    concurrency: int  # of an async def; 0 for any other function
 
 
 class _Stream(NamedTuple):
-    call: Call
+    call: StreamCall
     responses: Generator[Any, None, None]
 
 
 class FunctionServer:
-    """Calls run one at a time, on the thread that reads the links.
+    """Calls run one at a time, on the thread that reads the links, unless the function is an async def.
 
     A generator gives way after each response, so streams take turns, and one whose reader is slow
     holds up nobody.
     """
 
-    def __init__(
-        self, schema: Schema, function: Callable[..., Any], takes_call: bool, sequences: SequencePolicy
-    ) -> None:
-        self._schema = schema
-        self._function = function
-        self._takes_call = takes_call
-        self._queue = QueuePolicy(sequences=sequences)
-        self._seats = Seats() if sequences.seats else None
-        self._names = list(schema.outputs)
+    def __init__(self, declared: Declared, build: Callable[[], Callable[..., Any]]) -> None:
+        self._schema, self._queue = declared.schema, declared.queue
+        self._call_keyword = "call" if declared.takes_call else None
+        self._seats = Seats() if self._queue.sequences.seats else None
+        self._names = list(self._schema.outputs)
         self._streams: dict[int, _Stream] = {}  # by their jobs' serials
+        self._async: AsyncModel | None = None
+        self._function: Callable[..., Any]
+        if declared.concurrency:
+            with imports.guard():
+                from . import coroutines  # asyncio is slow to import
+
+            self._async = self._function = coroutines.AsyncModel(build, declared)
+            self._call_keyword = coroutines.CALL_KEYWORD
+        else:
+            self._function = build()
 
     def serve(self, socket: Path, budget: int | str | None, stop: threading.Event | None) -> None:
-        run = self._step if self._schema.decoupled else self._answer
+        """Call it again only if the daemon has refused the model."""
+        run = self._step if self._schema.decoupled else self._answer_batch if self._queue.batches else self._answer
+
+        def work() -> None:
+            while run(server):
+                pass
+
+        with (
+            running(self._schema, socket, budget, _DRAIN_SECONDS, queue=self._queue, streams_take_turns=True) as server,
+            stopping_at(stop, server),
+        ):
+            if self._async is None:
+                work()
+            else:
+                self._async.run_workers(work)
+
+    def close(self) -> None:
+        for serial in list(self._streams):
+            self._close_stream(serial)
+        if self._async is not None:
+            self._async.close()
+
+    def _extra_arguments(self, call: Call | Batch) -> dict[str, Any]:
+        return {self._call_keyword: call} if self._call_keyword else {}
+
+    def _begin(self, call: _Call, job: _core.Job) -> _Call:
+        call._job = job
+        if self._seats is not None:
+            _, call.sequence = self._seats.enter(job)
+        return call
+
+    def _answer_batch(self, server: _core.Server) -> bool:
+        """Answers the next batch, and reports whether there was one."""
+        jobs: list[Any] = server.next_batch()
+        calls, inputs = [], []
+        for job in jobs:
+            try:
+                inputs.append(job.take_inputs())
+                calls.append(self._begin(Call(), job))
+            except Error as error:
+                job.fail(*error._for_caller())
+        if calls:
+            for call, reply in zip(calls, self._run_batch(Batch(calls, batches.rows_of(inputs)), inputs), strict=True):
+                if isinstance(reply, Error):
+                    call._job.fail(*reply._for_caller())
+                else:
+                    reply.send(True)
+        return bool(jobs)
+
+    def _run_batch(self, batch: Batch, inputs: list[dict[str, Any]]) -> list[_core.Reply | Error]:
+        """It empties `inputs`, so that once it has returned only the model can be holding an array."""
         try:
-            with (
-                running(
-                    self._schema, socket, budget, _DRAIN_SECONDS, queue=self._queue, streams_take_turns=True
-                ) as server,
-                stopping_at(stop, server),
-            ):
-                while run(server):
-                    pass
+            result = self._function(**batches.joined(inputs), **self._extra_arguments(batch))
+            parts = batches.parted(self._outputs_of(result), batch)
+        except Exception as error:
+            return [self._explain(error)] * len(batch.calls)
         finally:
-            for serial in list(self._streams):
-                self._close_stream(serial)
+            inputs.clear()
+        replies: list[_core.Reply | Error] = []
+        for call, outputs in zip(batch.calls, parts, strict=True):
+            call._response_params = batch.response_params | call._response_params
+            try:
+                replies.append(self._prepare(call, outputs))
+            except Exception as error:
+                replies.append(self._explain(error))
+        return replies
 
     def _answer(self, server: _core.Server) -> bool:
         """Answers the next call, and reports whether there was one."""
         call = Call()  # now, while nobody is waiting
-        arguments, as_outputs = {"call": call} if self._takes_call else {}, self._outputs_of
+        arguments, as_outputs = {self._call_keyword: call} if self._call_keyword else {}, self._outputs_of
         job: Any = server.next()
         if job is None:
             return False
@@ -81,10 +157,7 @@ class FunctionServer:
         if isinstance(job, int):
             call, serial = self._streams[job].call, job
         else:
-            call, serial = Call(), job.serial()
-            call._job = job
-            if self._seats is not None:
-                _, call.sequence = self._seats.enter(job)
+            call, serial = self._begin(StreamCall(), job), job.serial()
         failure: Error | None = call._job.why_cancelled()
         try:
             if failure is None and self._send_next(call, serial):
@@ -97,15 +170,18 @@ class FunctionServer:
             call._job.fail(*failure._for_caller())
         return True
 
-    def _send_next(self, call: Call, serial: int) -> bool:
+    def _send_next(self, call: StreamCall, serial: int) -> bool:
         """Reports whether the stream goes on."""
         if serial not in self._streams:
-            extra = {"call": call} if self._takes_call else {}
+            extra = self._extra_arguments(call)
             self._streams[serial] = _Stream(call, self._function(**call._job.take_inputs(), **extra))
         result = next(self._streams[serial].responses, _END)
         if result is not _END:
             reply = self._prepare(call, result)
-            del result  # an array that still lives when the reply is sent is the model's, and is copied
+            # An array that still lives when the reply is sent is the model's, and is copied.
+            del result
+            if call._has_large_array:
+                forget_finished_arrays(self._streams[serial].responses)
             return reply.send(False)
         if call._response_params:
             self._prepare(call, None).send(True)

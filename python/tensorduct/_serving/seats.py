@@ -17,7 +17,7 @@ class SequenceCall(NamedTuple):
 
 
 class Seats:
-    """The state of a sequence that has expired stays until its seat is next taken. One thread uses this."""
+    """The state of a sequence that has expired stays until its seat is next taken. One thread at a time uses a seat."""
 
     def __init__(self) -> None:
         self._states: dict[int, tuple[int, dict[Any, Any]]] = {}  # by seat, each with its generation

@@ -1,0 +1,98 @@
+"""Lets a generator's array go by reference, although a variable of the generator still refers to the array.
+
+    for frame in frames:
+        y = call.empty(shape, dtype)
+        decode(frame, out=y)
+        yield y
+
+An array that still lives when its response is sent must be copied, since the model could write to it. Here `y` is
+never read again before it is next assigned, so nothing changes if `y` is cleared at the `yield`. Where the bytecode
+leaves any doubt, the variable stays and the array is copied.
+"""
+
+import dis
+import functools
+import itertools
+import sys
+from types import CodeType, FrameType
+from typing import Any
+
+import numpy as np
+
+from .._base.imports import late
+
+_LOOKS_AT_VARIABLES = {"locals", "vars", "eval", "exec", "breakpoint", "f_locals"}
+_OVERWRITES = {"STORE_FAST", "DELETE_FAST"}
+_NEVER_GOES_ON = {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT", "JUMP_ABSOLUTE"}
+_NEVER_GOES_ON |= {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"}
+_JUMPS = {*dis.hasjrel, *dis.hasjabs}
+
+
+def forget_finished_arrays(generator: Any) -> None:
+    """Clears the variables that hold arrays and are not read again, in a suspended generator of either kind."""
+    while generator is not None:
+        frame = getattr(generator, "gi_frame", None) or getattr(generator, "ag_frame", None)
+        if frame is None:
+            return
+        unread = _unread_variables(frame.f_code, frame.f_lasti)
+        if unread:
+            _clear_arrays(frame, unread)
+        generator = getattr(generator, "gi_yieldfrom", None)
+
+
+def _is_arrays(value: object) -> bool:
+    if type(value) is dict:
+        return all(isinstance(item, np.ndarray | int | float | str | bytes) for item in value.values())
+    return isinstance(value, np.ndarray)
+
+
+def _clear_arrays(frame: FrameType, names: frozenset[str]) -> None:
+    variables = frame.f_locals
+    cleared = {name: None for name in names if _is_arrays(variables.get(name))}
+    if sys.version_info >= (3, 13):
+        variables.update(cleared)
+    else:  # f_locals is a copy, which the frame keeps. A variable that is not in the copy is left as it is.
+        variables.clear()
+        variables.update(cleared)
+        ctypes = late("ctypes")
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+
+
+def _variables_of(instruction: dis.Instruction) -> tuple[str, ...]:
+    if instruction.opcode not in dis.haslocal:
+        return ()
+    return instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
+
+
+@functools.lru_cache(maxsize=256)
+def _unread_variables(code: CodeType, offset: int) -> frozenset[str]:
+    """Returns the plain local variables whose values at an instruction cannot be read afterwards."""
+    bytecode = dis.Bytecode(code)
+    instructions = {instruction.offset: instruction for instruction in bytecode}
+    if _LOOKS_AT_VARIABLES & set(code.co_names) or offset not in instructions or _variables_of(instructions[offset]):
+        return frozenset()
+    following = dict(itertools.pairwise(instructions))
+    # Any exception handler may run at any time.
+    handlers = [entry.target for entry in getattr(bytecode, "exception_entries", ())]
+    handlers += [i.argval for i in instructions.values() if i.opname.startswith("SETUP_") and i.opcode in _JUMPS]
+
+    def may_be_read(name: str) -> bool:
+        unvisited, visited = {offset, *handlers}, set()
+        while unvisited:
+            instruction = instructions[unvisited.pop()]
+            visited.add(instruction.offset)
+            if name in _variables_of(instruction):
+                if instruction.opname in _OVERWRITES:
+                    continue
+                if not instruction.opname.startswith("STORE_FAST_") or instruction.argval[0] != name:
+                    return True
+                continue  # two instructions in one, of which the first overwrites the variable
+            if instruction.opcode in _JUMPS:
+                unvisited.add(instruction.argval)
+            if instruction.opname not in _NEVER_GOES_ON and instruction.offset in following:
+                unvisited.add(following[instruction.offset])
+            unvisited -= visited
+        return False
+
+    plain = set(code.co_varnames) - set(code.co_cellvars)
+    return frozenset(name for name in plain if not may_be_read(name))

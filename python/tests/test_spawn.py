@@ -1,0 +1,240 @@
+"""`spawn` and `tensorduct run`, as programs use them."""
+
+import importlib
+import json
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import textwrap
+import threading
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorduct as td
+from conftest import ROOT, eventually, fails
+
+PIDS = {"inputs": {}, "outputs": {"pid": "INT64"}}
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_left(build, monkeypatch):
+    """Every process of a test inherits a TMPDIR of the test's own."""
+    monkeypatch.setenv("TENSORDUCT_COMMAND", str(*build("cmd/tensorduct")))
+    with tempfile.TemporaryDirectory(prefix="td", dir="/tmp") as folder:
+        monkeypatch.setenv("TMPDIR", folder)
+        yield
+        eventually(lambda: not processes_with(f"TMPDIR={folder}") and not os.listdir(folder))
+
+
+def processes_with(variable):
+    def has_it(process):
+        try:
+            return variable.encode() in (process / "environ").read_bytes().split(b"\0")
+        except OSError:
+            return False
+
+    return list(filter(has_it, Path("/proc").glob("[0-9]*")))
+
+
+def script(tmp_path, text):
+    path = tmp_path / "program.py"
+    path.write_text("import os, subprocess, sys, time\nimport tensorduct as td\n" + textwrap.dedent(text))
+    return path
+
+
+def test_a_function_in_main_needs_no_guard_and_no_close(tmp_path):
+    (tmp_path / "neighbour.py").write_text("OFFSET = 100")
+    program = script(
+        tmp_path,
+        """
+        import neighbour
+        FACTOR = 3
+        def times(x): return x * FACTOR
+        @td.model(inputs={"x": "INT32"}, outputs={"y": "INT32"})
+        def scale(x):
+            print("scaling")
+            return times(x) + neighbour.OFFSET
+        model = td.spawn(scale, instances=2)
+        print(model.call({"x": [1, 2]})["y"])
+        """,
+    )
+    result = subprocess.run([sys.executable, program], capture_output=True, text=True, check=True)
+    assert result.stdout == "[103 106]\n"
+    assert re.fullmatch(r"\[scale_0_[01]\] scaling\n", result.stderr)
+
+
+def test_every_instance_of_a_closure_is_up_at_once_and_outlives_the_spawning_thread(tmp_path, build):
+    weights = np.arange(1 << 18)
+
+    @td.model(inputs={}, outputs={"sum": "INT64"})
+    class Summer:
+        def __init__(self, folder):
+            (folder / f"{os.environ['PREFIX']}{os.getpid()}").touch()
+
+        def __call__(self):
+            return weights.sum()
+
+    made = []
+    thread = threading.Thread(
+        target=lambda: made.append(td.spawn(Summer.bind(tmp_path), instances=2, env={"PREFIX": "up"}))
+    )
+    thread.start()
+    thread.join()
+    with made[0] as model:
+        assert len(list(tmp_path.glob("up*"))) == 2
+        status = [*build("cmd/tensorduct"), "status", "--json", "--interval=0", "--socket", model.socket]
+        assert len(json.loads(subprocess.check_output(status))["models"][0]["instances"]) == 2
+        with pickle.loads(pickle.dumps(model)) as copy:
+            assert copy.call({})["sum"] == weights.sum()
+        assert model.call({})["sum"] == weights.sum()
+    assert not os.path.exists(model.socket)
+
+
+def test_a_model_in_a_module_is_imported_and_may_not_spawn_meanwhile(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    script(
+        tmp_path,
+        """
+        import threading
+        LOCK, IMPORTER = threading.Lock(), os.getpid()
+        @td.model(inputs={}, outputs={"pid": "INT64"})
+        def importer():
+            with LOCK:
+                return IMPORTER
+        if "AGAIN" in os.environ:
+            td.spawn(importer)
+        """,
+    )
+    module = importlib.import_module("program")
+    monkeypatch.setitem(sys.modules, "program", sys.modules.pop("program"))
+    with td.spawn(module.importer) as model:
+        assert model.call({})["pid"] != os.getpid()
+    with fails("FAILED_PRECONDITION", "each instance would start another"):
+        td.spawn(module.importer, env={"AGAIN": "1"})
+
+
+def test_a_hung_call_and_a_crash_cost_one_call_each():
+    @td.model(inputs={"how": bytes}, outputs={"pid": "INT64"})
+    def fragile(how):
+        if how.item() == b"hang":
+            threading.Event().wait()
+        if how.item() == b"crash":
+            os.kill(os.getpid(), signal.SIGKILL)
+        return os.getpid()
+
+    with td.spawn(fragile, execute_timeout=1) as model:
+        pids = {model.call({"how": ""})["pid"].item()}
+        for how, reason in ("hang", "outlasted --execute-timeout of 1s"), ("crash", "SIGKILL"):
+            with fails("UNAVAILABLE", reason):
+                model.call({"how": how})
+            pids.add(model.call({"how": ""})["pid"].item())
+    assert len(pids) == 3
+
+
+def test_a_failed_start_has_its_traceback():
+    @td.model(**PIDS)
+    class Broken:
+        def __init__(self, seconds=0):
+            threading.Event().wait(seconds)
+            raise FileNotFoundError("no weights")
+
+        def __call__(self):
+            pass
+
+    with fails("FAILED_PRECONDITION", f'File "{__file__}"', "in __init__", "FileNotFoundError: no weights"):
+        td.spawn(Broken, instances=2)
+    with fails("DEADLINE_EXCEEDED", "not up within 0.3 seconds"):
+        td.spawn(Broken.bind(600), start_timeout=0.3)
+
+
+def test_wrong_arguments_are_named(monkeypatch):
+    lock = threading.Lock()
+    locked = td.model(**PIDS)(lambda: lock.locked())
+    with fails("INVALID_ARGUMENT", "cannot go to another process", "lock"):
+        td.spawn(locked)
+    with fails("INVALID_ARGUMENT", "a function that tensorduct.model has declared"):
+        td.spawn(len)
+    for name in "instances", "execute_timeout", "start_timeout":
+        with fails("INVALID_ARGUMENT", name):
+            td.spawn(locked, **{name: 0})
+    with fails("FAILED_PRECONDITION", "there is no folder or program"):
+        td.spawn("no/such/folder")
+    monkeypatch.delenv("TENSORDUCT_COMMAND")
+    monkeypatch.setenv("PATH", "")
+    with fails("FAILED_PRECONDITION", "is not on the PATH", "install Go"):
+        td.spawn("any")
+
+
+def test_a_folder_lasts_as_long_as_a_stream_of_its_dropped_handle():
+    model = td.spawn(ROOT / "examples/models/words", instances=1)
+    (name,), socket = model.inputs, model.socket
+    stream = model.stream({name: ["one two three"]})
+    del model
+    assert len(list(stream)) == 3
+    assert not os.path.exists(socket)
+
+
+def test_a_killed_parent_leaves_nothing_though_its_forked_child_lives(tmp_path):
+    program = script(
+        tmp_path,
+        """
+        @td.model(inputs={}, outputs={"pid": "INT64"})
+        def parent():
+            return subprocess.Popen(["sleep", "600"]).pid
+        model = td.spawn(parent)
+        if os.fork() == 0:
+            model.call({})
+            model.close()  # which is not the child's to stop
+            os._exit(0)
+        os.wait()
+        model.call({})
+        if os.fork() == 0:
+            print(os.getpid(), flush=True)
+        sys.stdin.read()
+        os._exit(0)
+        """,
+    )
+    with subprocess.Popen([sys.executable, program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        child = Path("/proc", str(int(parent.stdout.readline())))
+        assert os.listdir(os.environ["TMPDIR"])
+        parent.kill()
+        eventually(lambda: processes_with(f"TMPDIR={os.environ['TMPDIR']}") == [child])
+        assert not os.listdir(os.environ["TMPDIR"])
+
+
+def test_run_serves_a_function_at_the_doors_under_its_declared_name(tmp_path):
+    program = script(
+        tmp_path,
+        """
+        @td.model(inputs={"x": td.Spec("INT32", [-1])}, outputs={"y": "INT32"}, name="twice", max_batch=4)
+        async def function(x):
+            return 2 * x
+        """,
+    )
+    socket = Path(os.environ["TMPDIR"], "s")
+    flags = "--instances=2", "--http-port=0", "--grpc-port=0", "--metrics-port=0", f"--socket={socket}"
+    command = [sys.executable, "-m", "tensorduct", "run", f"{program}:function", *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as daemon:
+        try:
+            log = ""
+            while "model loaded" not in log:
+                line = daemon.stderr.readline()
+                assert line, log
+                log += line
+            assert log.count("instance registered") == 2
+            url = "http://{}/v2/models/twice/infer".format(*re.findall(r"door=http address=(\S+)", log))
+            request = {"inputs": [{"name": "x", "datatype": "INT32", "shape": [2], "data": [1, 2]}]}
+            with urllib.request.urlopen(url, json.dumps(request).encode()) as response:
+                assert json.load(response)["outputs"][0]["data"] == [2, 4]
+            with td.connect("twice", socket=socket) as model:
+                assert model.call({"x": [4]})["y"] == [8]
+        finally:
+            daemon.terminate()
+        assert daemon.wait() == 0
+    Path(f"{socket}.lock").unlink()
