@@ -8,7 +8,7 @@ from pathlib import Path
 
 from conformance.servers import ROOT
 
-from . import goals, idle, images, interleaved, machine, plots, served
+from . import goals, idle, images, interleaved, machine, plots, served, starting
 from .results import Results, summarise
 
 PARTS = {
@@ -16,6 +16,7 @@ PARTS = {
     "python": interleaved.python,
     "load": interleaved.load,
     "idle": idle.memory,
+    "spawn": starting.first_answer,
     "triton": served.identity,
     "pipeline": images.pipeline,
 }

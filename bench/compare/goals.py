@@ -45,6 +45,7 @@ GOALS = [
         for figure in ("p50_ns", "mean_ns")
     ),
     Goal("idle", 0, "numpy", "exceeds by at most", 5, "resident_mib"),
+    Goal("spawn", 0, "multiprocessing", "at most", 1.5),
     Goal("ensemble", 4 * MIB, "triton", "at least", 6),
     Goal("pipeline", 0, "triton", "over", 1, "images_per_s"),
     *(
