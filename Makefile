@@ -8,6 +8,7 @@ VENV    := $(TOOLS)/requirements
 OLDEST  := $(TOOLS)/requirements-oldest
 CLIENTS := $(TOOLS)/requirements-clients
 RUNTIMES := $(TOOLS)/requirements-runtimes
+JUPYTER := $(TOOLS)/requirements-notebook
 TORCH   := $(TOOLS)/requirements-torch
 ZIG_ENV := $(TOOLS)/requirements-modules
 HEADERS := $(TOOLS)/cpython-$(CPYTHON)
@@ -29,12 +30,12 @@ export ZIG_GLOBAL_CACHE_DIR := $(CURDIR)/$(TOOLS)/zig
 TEST := go test -count=1 -timeout 10m
 TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v -e /ordeal -e /badpeer)
 # These only drive native processes, so emulating them would add nothing.
-EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e %/supervisor %/tests/core,$(TESTED))
+EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e %/supervisor %/launch %/tests/core,$(TESTED))
 # These lay out shared memory or make raw system calls, so they are vetted for other hosts too.
 PORTABLE := ./tensor ./shm ./ringbuf $(addprefix ./internal/,wire lease poll pool reuse link)
 SUITES := modules go core-builds python clients oldest install faults emulated graphs environments released runtimes
 
-.PHONY: test $(SUITES:%=test-%) test-core test-torch qemu compilers pythons core module modules lint lint-examples generate dist soak fuzz conformance compare bench-runtimes
+.PHONY: test $(SUITES:%=test-%) test-core test-notebook test-torch qemu compilers pythons core module modules lint lint-examples generate dist soak fuzz conformance compare bench-runtimes
 
 # Two at a time, since much of each is waiting.
 test:
@@ -76,7 +77,7 @@ module: $(ZIG_ENV)/installed $(HEADERS)/Python.h
 modules: $(ZIG_ENV)/installed $(HEADERS)/Python.h
 	$(MODULES) write $(HEADERS)
 
-test-go: qemu compilers
+test-go: qemu compilers $(VENV)/installed
 	$(TEST) $(TESTED)
 	CGO_ENABLED=1 $(TEST) -race $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/tests/core,$(TESTED))
 
@@ -113,6 +114,9 @@ test-torch: $(TORCH)/installed $(LOCAL)
 
 test-runtimes: $(RUNTIMES)/installed $(LOCAL)
 	$(WITH_PACKAGE) $(RUNTIMES)/bin/pytest -q tests/runtimes
+
+test-notebook: $(JUPYTER)/installed $(LOCAL)
+	$(WITH_PACKAGE) $(JUPYTER)/bin/pytest -q tests/notebook
 
 test-clients: qemu $(CLIENTS)/installed $(LOCAL)
 	$(CLIENTS)/bin/pytest -q tests/clients

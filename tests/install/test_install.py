@@ -2,13 +2,14 @@
 
 import re
 import shutil
+import subprocess
 import sys
 import zipfile
 
 import numpy as np
 import pytest
-from commands import NO_DOORS, PATIENCE, run, running
-from installation import ARCHITECTURES, EMULATED, WAYS
+from commands import NO_DOORS, PATIENCE, environment, run, running
+from installation import ARCHITECTURES, EMULATED, WAYS, Installation
 
 
 def test_every_release_file_has_a_checksum(dist):
@@ -99,3 +100,44 @@ def test_the_package_serves_and_calls(install, outside, way):
         running(python, examples / "stub.py", **options),
     ):
         assert run(python, examples / "backend.py", **options) == "[0 2 4 6] ... 1998\n"
+
+
+SPAWN = """
+import tensorduct
+double = tensorduct.model(inputs={"x": "INT32"}, outputs={"y": "INT32"})(lambda x: 2 * x)
+print(tensorduct.spawn(double).call({"x": [21]})["y"])
+"""
+
+
+@pytest.mark.parametrize(("arch", "machine"), ARCHITECTURES.items())
+def test_a_wheel_has_its_archives_command(install, dist, arch, machine):
+    with zipfile.ZipFile(*dist.glob(f"*_{machine}.whl")) as wheel:
+        assert wheel.read("tensorduct/_launching/built/tensorduct") == install(arch).command[-1].read_bytes()
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_pip_is_enough(install, outside, way):
+    installation = install(way)
+    python, script = installation.python, installation.root / "bin/tensorduct"
+    options = {"cwd": outside, "env": {"TENSORDUCT_SOCKET": outside / "s", "PATH": outside}}
+    assert run(python, "-c", SPAWN, **options) == "[42]\n"
+    assert run(python, "-m", "tensorduct", "--version", **options).startswith("tensorduct version")
+    # With no python3 on the PATH, the model runs on the interpreter that the script was installed for.
+    with running(script, "run", installation.examples / "python/stub.py:scale", *NO_DOORS, **options) as daemon:
+        assert run(python, installation.examples / "python/backend.py", **options) == "[0 2 4 6] ... 1998\n"
+        daemon.terminate()
+        assert daemon.wait(PATIENCE) == 0
+
+
+def test_without_go_the_package_says_how_to_get_the_command(install, source, tmp_path, outside):
+    installation = Installation(tmp_path)
+    installation.pip_install(source / "python", PATH=outside)
+    assert not (tmp_path / "bin/tensorduct").exists()
+    for args in ("-m", "tensorduct"), ("-c", SPAWN):
+        result = subprocess.run(
+            [installation.python, *args], cwd=outside, env=environment(PATH=outside), capture_output=True, text=True
+        )
+        assert result.returncode == 1
+        assert re.search(r"since Go was not installed\. Install a release's wheel.* or install Go", result.stderr)
+    separate = install("clone").command[0].parent
+    assert run(installation.python, "-c", SPAWN, cwd=outside, env={"PATH": separate}) == "[42]\n"
