@@ -18,6 +18,7 @@ func TestWatchFollowsInstances(t *testing.T) {
 	b := watch(t, c, "net", nil)
 	assert.Empty(t, b.next())
 	register(t, c, 1, newModel("other"))
+	assert.Empty(t, b.next()) // which names the other model
 	first := register(t, c, 9, newModel("net"))
 	assert.Equal(t, []uint64{9}, b.next())
 	second := register(t, c, 5, newModel("net"))
