@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 	_ = os.Setenv("TENSORDUCT_PYTHON", os.Getenv("TENSORDUCT_TEST_PYTHON"))
 	switch os.Args[len(os.Args)-1] {
 	case "as-stub":
-		model := stub.Model{Name: "own name", Outputs: []tensor.Spec{{Name: "pid", DataType: tensor.INT64}}}
+		model := stub.Model{Name: "own name", Outputs: []tensor.Spec{{Name: "pid", DataType: tensor.Int64}}}
 		panic(stub.Serve(context.Background(), model, func(call stub.Call) error {
 			return call.SetOutput("pid", tensor.FromSlice("", []int64{int64(os.Getpid())}))
 		}))

@@ -16,7 +16,7 @@ import (
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
-var answer = stub.Model{Name: "answer", Outputs: []tensor.Spec{{Name: "y", DataType: tensor.INT32}}}
+var answer = stub.Model{Name: "answer", Outputs: []tensor.Spec{{Name: "y", DataType: tensor.Int32}}}
 
 func handle(call stub.Call) error { return call.SetOutput("y", tensor.FromSlice("", []int32{42})) }
 

@@ -115,7 +115,7 @@ def test_a_failed_start_shows_where_it_failed(notebook):
         "    def __call__(self): pass\n"
         "td.spawn(Net)"
     )
-    assert "line 3, in __init__" in failure
+    assert "line 3, in __init__\n    def __init__(self): 1 / 0" in failure
     assert "ZeroDivisionError" in failure
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import linecache
 import mmap
 import os
 import pickle
@@ -55,6 +56,8 @@ def serve_parcel(parcel: mmap.mmap, parents_socket: str | None) -> NoReturn:
     os.environ[IMPORTING] = "parcel"
     with _reporting_failure(), parcel:
         stub = pickle.load(parcel)
+        for name, lines in pickle.load(parcel).items():
+            linecache.cache[name] = sum(map(len, lines)), None, lines, name
     os.environ.pop(IMPORTING, None)
     _serve(stub, socket)
 

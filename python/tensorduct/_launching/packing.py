@@ -1,15 +1,17 @@
 """Packs a function model for the processes that are to serve it. instance.py unpacks it."""
 
 import contextlib
+import linecache
 import marshal
 import os
 import pickle
 import sys
 import tempfile
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from types import CodeType
+from typing import IO, Any, NamedTuple
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 
 from .._base.errors import invalid
 from .._serving.stub import Stub
@@ -66,9 +68,26 @@ def packed(stub: Stub) -> Iterator[dict[str, Any]]:
         yield {"target": stub._declared.schema.name, "command": command, "parcel": parcel.fileno()}
 
 
-def _dump(stub: Stub, parcel: Any) -> None:
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Keeps what a traceback needs: the names of the code's files, and the text of those that are not on disk."""
+
+    def __init__(self, parcel: IO[bytes]) -> None:
+        super().__init__(parcel)
+        self.sources: dict[str, list[str]] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, CodeType):
+            return super().reducer_override(value)
+        if not os.path.exists(value.co_filename):  # as for a notebook's cell
+            self.sources[value.co_filename] = linecache.getlines(value.co_filename)
+        return marshal.loads, (marshal.dumps(value),)
+
+
+def _dump(stub: Stub, parcel: IO[bytes]) -> None:
+    pickler = _Pickler(parcel)
     try:
-        cloudpickle.dump(_reference_to(stub) or stub, parcel)
+        pickler.dump(_reference_to(stub) or stub)
+        pickle.dump(pickler.sources, parcel)
     except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
         raise invalid(
             f"model {stub._declared.schema.name!r} refers to something that cannot go to another process: {error}. "

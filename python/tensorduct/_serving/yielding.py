@@ -32,11 +32,8 @@ def forget_finished_arrays(generator: Any) -> None:
     """Clears the variables that hold arrays and are not read again, in a suspended generator of either kind."""
     while generator is not None:
         frame = getattr(generator, "gi_frame", None) or getattr(generator, "ag_frame", None)
-        if frame is None:
-            return
-        unread = _unread_variables(frame.f_code, frame.f_lasti)
-        if unread:
-            _clear_arrays(frame, unread)
+        if frame is not None:
+            _clear_arrays(frame, _unread_variables(frame.f_code, frame.f_lasti))
         generator = getattr(generator, "gi_yieldfrom", None)
 
 
@@ -47,6 +44,8 @@ def _is_arrays(value: object) -> bool:
 
 
 def _clear_arrays(frame: FrameType, names: frozenset[str]) -> None:
+    if not names:
+        return
     variables = frame.f_locals
     cleared = {name: None for name in names if _is_arrays(variables.get(name))}
     if sys.version_info >= (3, 13):
