@@ -1045,7 +1045,7 @@ type WatchEvent struct {
 	// Instances that may have sequences of the model, and take no other calls from this handle.
 	OtherInstanceIds []uint64 `protobuf:"varint,2,rep,packed,name=other_instance_ids,json=otherInstanceIds,proto3" json:"other_instance_ids,omitempty"`
 	// If the model has no instance and others have, a clause for an error's text that names those others.
-	RunningModels string `protobuf:"bytes,9,opt,name=running_models,json=runningModels,proto3" json:"running_models,omitempty"`
+	RunningModels string `protobuf:"bytes,4,opt,name=running_models,json=runningModels,proto3" json:"running_models,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2151,7 +2151,7 @@ const file_tensorduct_control_proto_rawDesc = "" +
 	"WatchEvent\x12!\n" +
 	"\finstance_ids\x18\x01 \x03(\x04R\vinstanceIds\x12,\n" +
 	"\x12other_instance_ids\x18\x02 \x03(\x04R\x10otherInstanceIds\x12%\n" +
-	"\x0erunning_models\x18\t \x01(\tR\rrunningModels\"W\n" +
+	"\x0erunning_models\x18\x04 \x01(\tR\rrunningModels\"W\n" +
 	"\x0fOpenLinkRequest\x12\x1f\n" +
 	"\vinstance_id\x18\x01 \x01(\x04R\n" +
 	"instanceId\x12#\n" +

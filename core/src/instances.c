@@ -8,7 +8,7 @@
 #define OPEN_LIMIT (10 * TDI_SECOND)
 
 // The fields of proto/tensorduct_control.proto.
-enum { WATCH_MODEL = 1, WATCH_TICKET = 2, EVENT_INSTANCES = 1, EVENT_OTHERS = 2, EVENT_RUNNING_MODELS = 9 };
+enum { WATCH_MODEL = 1, WATCH_TICKET = 2, EVENT_INSTANCES = 1, EVENT_OTHERS = 2, EVENT_RUNNING_MODELS = 4 };
 enum { OPEN_INSTANCE = 1, OPEN_TICKET = 2, OPENED_LINK = 1, OPENED_MODEL = 2, OPENED_PID = 3 };
 
 // Frees a conn that is resting.

@@ -26,7 +26,7 @@ const (
 	extensionError     = 4
 	extensionTiming    = 5
 	extensionQueued    = 6
-	extensionWindow    = 7
+	extensionWindow    = 8
 
 	extensionHeaderBytes = 8
 	maxExtensionBytes    = 64 << 10 // of the parameters and id that a user adds
