@@ -5,6 +5,7 @@ import concurrent.futures
 import contextlib
 import itertools
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -224,8 +225,25 @@ def test_a_generator_runs_ahead_by_its_window(serve, window):
             next(model.stream({"x": 0}, window=wrong))
 
 
+@pytest.mark.parametrize("window", [1, 100])
+def test_a_go_stub_keeps_to_a_window(world, window):
+    world.start(*world.build("python/tests/testdata/ticker"))
+    model = world.connect("ticker")
+    stream = model.stream({}, window=window)
+
+    def sent():
+        return next(model.stream({}, params={"ask": True}))["sent"].item()
+
+    eventually(lambda: sent() == window)
+    assert {sent() for _ in range(20)} == {window}
+    assert [response["sent"].item() for response in itertools.islice(stream, 300)] == list(range(300))
+
+
 def fresh(call):
+    scratch = np.zeros(1)
+    address = weakref.ref(scratch)  # as a library might hold
     for i in range(4):
+        address().fill(i)
         y = call.empty(LARGE, np.uint8)
         half = y[: LARGE // 2]
         y[:] = half[:] = i

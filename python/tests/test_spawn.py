@@ -1,5 +1,6 @@
 """`spawn` and `tensorduct run`, as programs use them."""
 
+import asyncio
 import importlib
 import json
 import os
@@ -238,3 +239,24 @@ def test_run_serves_a_function_at_the_doors_under_its_declared_name(tmp_path):
             daemon.terminate()
         assert daemon.wait() == 0
     Path(f"{socket}.lock").unlink()
+
+
+def test_an_async_object_has_batches_of_sequences_and_is_replaced_when_it_hangs():
+    @td.model(inputs={"x": "INT64"}, outputs={"total": "INT64"}, max_batch=4, max_delay=0.001, max_sequences=4)
+    class Totals:
+        async def __call__(self, x, call):
+            await asyncio.sleep(600 if x.min() < 0 else 0)
+            for one, rows in zip(call.calls, call.rows, strict=True):
+                one.sequence.state["total"] = one.sequence.state.get("total", 0) + x[rows].sum()
+            return [one.sequence.state["total"] for one in call.calls]
+
+    def step(ident, x, start):
+        return model.submit({"x": [x]}, params={"sequence_id": ident, "sequence_start": start})
+
+    with td.spawn(Totals, execute_timeout=1) as model:
+        futures = [[step(ident, ident, i == 0) for ident in (1, 2, 3)] for i in range(5)]
+        totals = [[future.result()["total"].item() for future in row] for row in futures]
+        assert totals == [[i, 2 * i, 3 * i] for i in range(1, 6)]
+        with fails("FAILED_PRECONDITION", "sequence 1 was lost", "outlasted"):
+            step(1, -1, False).result()
+        assert step(4, 7, True).result()["total"] == [7]

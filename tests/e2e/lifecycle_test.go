@@ -61,6 +61,11 @@ func TestOpenWaitsForTheDaemonAndTheModel(t *testing.T) {
 	model := receive(w, opened)
 	defer model.Close()
 	w.works(model)
+
+	testkit.Eventually(t, "a mistyped name lists the models", func() bool {
+		_, err := backend.Open(context.Background(), "lob", backend.WithSocket(w.socket), backend.WithWaitLimit(time.Millisecond))
+		return strings.HasSuffix(err.Error(), `has no running instance; the running models are "lab"`)
+	})
 }
 
 func TestADeadStubFailsItsCallsAndItsSuccessorServes(t *testing.T) {

@@ -15,7 +15,7 @@ from .call import Call, StreamCall
 from .instance import running, stopping_at
 from .policies import QueuePolicy
 from .seats import Seats
-from .yielding import forget_finished_arrays
+from .yielding import forget_yielded
 
 if TYPE_CHECKING:
     from .coroutines import AsyncModel
@@ -178,10 +178,9 @@ class FunctionServer:
         result = next(self._streams[serial].responses, _END)
         if result is not _END:
             reply = self._prepare(call, result)
-            # An array that still lives when the reply is sent is the model's, and is copied.
-            del result
             if call._has_large_array:
-                forget_finished_arrays(self._streams[serial].responses)
+                forget_yielded(self._streams[serial].responses, self._outputs_of(result))
+            del result  # an array that still lives when the reply is sent is the model's, and is copied
             return reply.send(False)
         if call._response_params:
             self._prepare(call, None).send(True)

@@ -49,12 +49,9 @@ class Stub:
         bound._arguments = args, kwargs
         return bound
 
-    def _build(self) -> Callable[..., Any]:
+    def _build(self) -> Any:
         args, kwargs = self._arguments
-        built: Callable[..., Any] = (
-            self._function(*args, **kwargs) if inspect.isclass(self._function) else self._function
-        )
-        return built
+        return self._function(*args, **kwargs) if inspect.isclass(self._function) else self._function
 
     def serve(
         self,

@@ -28,26 +28,36 @@ _NEVER_GOES_ON |= {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"}
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 
 
-def forget_finished_arrays(generator: Any) -> None:
-    """Clears the variables that hold arrays and are not read again, in a suspended generator of either kind."""
+def forget_yielded(generator: Any, outputs: dict[str, Any]) -> None:
+    """Clears the variables that hold only the outputs and are not read again, in a generator of either kind.
+
+    Any other array stays, since the model may have given the array's address to a library.
+    """
+    yielded = {id(_owner_of(value)) for value in outputs.values()}
     while generator is not None:
         frame = getattr(generator, "gi_frame", None) or getattr(generator, "ag_frame", None)
         if frame is not None:
-            _clear_arrays(frame, _unread_variables(frame.f_code, frame.f_lasti))
+            _clear(frame, _unread_variables(frame.f_code, frame.f_lasti), yielded)
         generator = getattr(generator, "gi_yieldfrom", None)
 
 
-def _is_arrays(value: object) -> bool:
+def _owner_of(value: object) -> object:
+    while isinstance(value, np.ndarray) and value.base is not None:
+        value = value.base
+    return value
+
+
+def _holds_only(value: object, yielded: set[int]) -> bool:
     if type(value) is dict:
-        return all(isinstance(item, np.ndarray | int | float | str | bytes) for item in value.values())
-    return isinstance(value, np.ndarray)
+        return bool(value) and all(id(_owner_of(item)) in yielded for item in value.values())
+    return isinstance(value, np.ndarray) and id(_owner_of(value)) in yielded
 
 
-def _clear_arrays(frame: FrameType, names: frozenset[str]) -> None:
+def _clear(frame: FrameType, names: frozenset[str], yielded: set[int]) -> None:
     if not names:
         return
     variables = frame.f_locals
-    cleared = {name: None for name in names if _is_arrays(variables.get(name))}
+    cleared = {name: None for name in names if _holds_only(variables.get(name), yielded)}
     if sys.version_info >= (3, 13):
         variables.update(cleared)
     else:  # f_locals is a copy, which the frame keeps. A variable that is not in the copy is left as it is.
