@@ -25,7 +25,7 @@ func TestTheServiceAnswersWithItsPythonModel(t *testing.T) {
 		url := "http://" + announcement.FindStringSubmatch(service.Output())[1] + "/outliers"
 		response, err := http.Post(url, "application/json", strings.NewReader(body))
 		require.NoError(t, err)
-		defer response.Body.Close()
+		defer func() { assert.NoError(t, response.Body.Close()) }()
 		text, err := io.ReadAll(response.Body)
 		require.NoError(t, err)
 		return response.StatusCode, string(text)
