@@ -32,11 +32,11 @@ func (m *Model) watchInstances() {
 // list takes in the daemon's list. An instance that drops off it keeps its link:
 // the daemon may only have restarted.
 func (m *Model) list(event *controlpb.WatchEvent) {
-	instances, others := event.GetInstanceIds(), event.GetOtherInstanceIds()
+	instances, others, runningModels := event.GetInstanceIds(), event.GetOtherInstanceIds(), event.GetRunningModels()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	defer m.reviewConns()
-	m.listed, m.others = map[uint64]bool{}, others
+	m.listed, m.others, m.runningModels = map[uint64]bool{}, others, runningModels
 	for _, id := range slices.Concat(instances, others) {
 		m.listed[id] = true
 		if !m.keepers[id] {

@@ -42,6 +42,7 @@ type Model struct {
 	stop       context.CancelFunc
 	background sync.WaitGroup
 	closeOnce  sync.Once
+	cleanups   []func()
 	requests   reuse.Cache[request]
 
 	mu       sync.Mutex         // the endpoint's; guards what follows, every conn and every call
@@ -56,6 +57,8 @@ type Model struct {
 	schema   *schema.Model      // of the newest link
 	changed  chan struct{}      // closed when a blocked call might go ahead; nil if none is
 	closed   bool
+
+	runningModels string // the daemon's words for the other models, while this model has no instance
 
 	line       line
 	sequences  sequences
@@ -83,7 +86,7 @@ type Metadata struct {
 // of the model, until ctx ends or, if ctx has no deadline, for 30 seconds
 // ([WithWaitLimit]). ctx has no effect once Open has returned.
 func Open(ctx context.Context, name string, opts ...Option) (*Model, error) {
-	o := options{settings.Default(), wire.FeatureUrge | wire.FeatureExpect | wire.FeatureBell | wire.FeatureQueue | wire.FeatureQuietReleases}
+	o := options{Settings: settings.Default(), features: wire.FeatureUrge | wire.FeatureExpect | wire.FeatureBell | wire.FeatureQueue | wire.FeatureQuietReleases}
 	for _, opt := range opts {
 		opt(&o)
 	}
@@ -121,6 +124,7 @@ func Open(ctx context.Context, name string, opts ...Option) (*Model, error) {
 		m.Close()
 		return nil, err
 	}
+	m.cleanups = o.cleanups
 	return m, nil
 }
 
@@ -153,6 +157,9 @@ func (m *Model) Close() {
 		m.background.Wait()
 		m.pool.Close()
 		m.endpoint.Close()
+		for _, cleanup := range m.cleanups {
+			cleanup()
+		}
 	})
 }
 
@@ -240,6 +247,8 @@ func (m *Model) obstacle() error {
 		return fmt.Errorf("the daemon has not answered about model %q", m.name)
 	case len(m.listed) == len(m.others) && m.linkErr != nil:
 		return fmt.Errorf("model %q has no running instance: %s", m.name, m.linkErr.Error())
+	case len(m.listed) == len(m.others) && m.runningModels != "":
+		return fmt.Errorf("model %q has no running instance; %s", m.name, m.runningModels)
 	case len(m.listed) == len(m.others):
 		return fmt.Errorf("model %q has no running instance", m.name)
 	case m.linkErr != nil:

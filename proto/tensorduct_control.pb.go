@@ -1178,7 +1178,9 @@ type WatchEvent struct {
 	// Instances that may have sequences of the model, and take no other calls from this handle.
 	OtherInstanceIds []uint64 `protobuf:"varint,2,rep,packed,name=other_instance_ids,json=otherInstanceIds,proto3" json:"other_instance_ids,omitempty"`
 	// The request had a publisher_id.
-	Topic         bool `protobuf:"varint,3,opt,name=topic,proto3" json:"topic,omitempty"`
+	Topic bool `protobuf:"varint,3,opt,name=topic,proto3" json:"topic,omitempty"`
+	// If the model has no instance and others have, a clause for an error's text that names those others.
+	RunningModels string `protobuf:"bytes,4,opt,name=running_models,json=runningModels,proto3" json:"running_models,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1232,6 +1234,13 @@ func (x *WatchEvent) GetTopic() bool {
 		return x.Topic
 	}
 	return false
+}
+
+func (x *WatchEvent) GetRunningModels() string {
+	if x != nil {
+		return x.RunningModels
+	}
+	return ""
 }
 
 type OpenLinkRequest struct {
@@ -2418,12 +2427,13 @@ const file_tensorduct_control_proto_rawDesc = "" +
 	"\fWatchRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12'\n" +
 	"\x0fcounters_ticket\x18\x02 \x01(\fR\x0ecountersTicket\x12!\n" +
-	"\fpublisher_id\x18\x03 \x01(\x04R\vpublisherId\"s\n" +
+	"\fpublisher_id\x18\x03 \x01(\x04R\vpublisherId\"\x9a\x01\n" +
 	"\n" +
 	"WatchEvent\x12!\n" +
 	"\finstance_ids\x18\x01 \x03(\x04R\vinstanceIds\x12,\n" +
 	"\x12other_instance_ids\x18\x02 \x03(\x04R\x10otherInstanceIds\x12\x14\n" +
-	"\x05topic\x18\x03 \x01(\bR\x05topic\"W\n" +
+	"\x05topic\x18\x03 \x01(\bR\x05topic\x12%\n" +
+	"\x0erunning_models\x18\x04 \x01(\tR\rrunningModels\"W\n" +
 	"\x0fOpenLinkRequest\x12\x1f\n" +
 	"\vinstance_id\x18\x01 \x01(\x04R\n" +
 	"instanceId\x12#\n" +

@@ -107,6 +107,7 @@ struct td_model {
 	tdi_session session;
 	tdi_rpc watch;
 	bool has_list;              // of the instances, from the current daemon
+	char running_models[640];   // the daemon's words for the other models, while this model has no instance
 	tdi_list conns;             // by instance, so that every handle's calls meet in one batch
 	bool sharing;               // the conns that take calls are shared
 	tdi_conn *sole;             // the only one that takes calls, unless it is shared; or NULL
@@ -182,6 +183,7 @@ struct td_call {
 	tdi_conn *conn;
 	uint64_t id;
 	size_t sent_bytes;
+	uint32_t window; // that the call has asked for
 	uint32_t credit; // responses that the stub may still send
 	uint32_t taken;  // responses read since the last credit
 	int rescues;     // from links that have ended
