@@ -23,6 +23,7 @@ type serveFlags struct {
 	load                []string
 	controlMode, budget string
 	exitSeconds         uint32
+	pollSeconds         uint32
 }
 
 func newServeCommand() *cobra.Command {
@@ -64,7 +65,8 @@ It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`
 	addSocketFlag(cmd, &f.Socket)
 	f.repositories.add(cmd, &f.Options)
 	flags := cmd.Flags()
-	flags.StringVar(&f.controlMode, "model-control-mode", "none", "`MODE` none loads every model; explicit, those of --load-model and of clients")
+	flags.StringVar(&f.controlMode, "model-control-mode", "none", "`MODE` none loads every model; poll also follows their changes; explicit loads those of --load-model and of clients")
+	flags.Uint32Var(&f.pollSeconds, "repository-poll-secs", 15, "`SECONDS` between looks at the repositories in poll mode")
 	flags.StringArrayVar(&f.load, "load-model", nil, "a `MODEL` to load in explicit mode, or * for all; repeatable")
 	flags.StringVar(&f.budget, "budget", "", "the `SIZE` of shared memory for the daemon and its models together (default TENSORDUCT_BUDGET, or 30% of the memory); running calls may overdraw it by as much again")
 	flags.Uint32Var(&f.exitSeconds, "exit-timeout-secs", 30, "`SECONDS` that calls in flight get after SIGTERM")
@@ -101,9 +103,14 @@ func (f *serveFlags) shareBudget(cmd *cobra.Command) (err error) {
 func (f *serveFlags) models(cmd *cobra.Command) ([]*repository.Model, error) {
 	mode := strings.ToLower(f.controlMode)
 	f.Explicit = mode == "explicit"
+	if mode == "poll" {
+		f.PollInterval = time.Duration(f.pollSeconds) * time.Second
+	}
 	switch {
-	case mode != "none" && mode != "explicit":
-		return nil, usageError(cmd, "--model-control-mode is %q; it must be none or explicit, in which a load request picks up changes", f.controlMode)
+	case mode != "none" && mode != "poll" && mode != "explicit":
+		return nil, usageError(cmd, "--model-control-mode is %q; it must be none, poll or explicit", f.controlMode)
+	case mode == "poll" && (f.pollSeconds == 0 || len(f.Repositories) == 0):
+		return nil, usageError(cmd, "--model-control-mode=poll needs --model-repository, and --repository-poll-secs above 0")
 	case len(f.load) > 0 && (mode != "explicit" || len(f.Repositories) == 0):
 		return nil, usageError(cmd, "--load-model needs --model-repository and --model-control-mode=explicit")
 	case len(f.Repositories) == 0:
@@ -111,7 +118,7 @@ func (f *serveFlags) models(cmd *cobra.Command) ([]*repository.Model, error) {
 	}
 	models, err := repository.Scan(f.Repositories, f.Host)
 	// A launch script's quotes reach us when it passes through no shell.
-	if err != nil || mode == "none" || slices.ContainsFunc(f.load, func(name string) bool { return strings.Trim(name, `'"`) == "*" }) {
+	if err != nil || !f.Explicit || slices.ContainsFunc(f.load, func(name string) bool { return strings.Trim(name, `'"`) == "*" }) {
 		return models, err
 	}
 	for _, name := range f.load {

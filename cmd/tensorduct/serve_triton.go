@@ -40,7 +40,6 @@ var ignoredFlags = []struct{ names, reason string }{
 	{"rate-limit rate-limit-resource", "limit a model with instance_group and max_queue_size"},
 	{"host-policy", "start the daemon under numactl or taskset"},
 	{"model-load-retry-count", "a load is tried once, and a stub that has loaded is restarted"},
-	{"repository-poll-secs", "it is for the poll mode"},
 	{"id", "the server's name is always tensorduct"},
 }
 

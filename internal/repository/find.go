@@ -37,20 +37,28 @@ func Names(repositories []string) (names []string, err error) {
 // one model is among its faults. A link that leads nowhere may not have been a model,
 // so it is only logged.
 func Scan(repositories []string, host Host) ([]*Model, error) {
+	models, strays, err := Survey(repositories, host)
+	for _, stray := range strays {
+		slog.Warn("left out of the model repository", "reason", stray)
+	}
+	return models, err
+}
+
+// Survey is [Scan] for a caller that comes back often: it logs nothing, and returns what was left out.
+func Survey(repositories []string, host Host) (models []*Model, strays []error, err error) {
 	entries, err := listAll(repositories)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	var models []*Model
 	for _, e := range entries {
 		if e.isDir() {
 			models = append(models, read(e.name, e.path, host, ""))
 		} else if e.err != nil {
-			slog.Warn("left out of the model repository", "reason", e.err)
+			strays = append(strays, e.err)
 		}
 	}
 	refuseNamesakes(models)
-	return models, nil
+	return models, strays, nil
 }
 
 // Find is [Scan] for one model. Follow it with [Model.Discard].

@@ -97,6 +97,9 @@ func (s *Supervisor) replace(ctx context.Context, model *repository.Model, how o
 	s.mu.Unlock()
 
 	g, err := s.start(load, model)
+	if err == nil && how == polled {
+		err = g.confirmFiles()
+	}
 	if err != nil {
 		return s.reject(slot, model, err)
 	}
@@ -157,11 +160,9 @@ func (s *Supervisor) Unload(ctx context.Context, name string, dependents bool) e
 }
 
 func (s *Supervisor) unload(ctx context.Context, name string) error {
+	s.abortLoad(name, errUnloaded)
 	s.mu.Lock()
 	slot := s.slots[name]
-	if slot != nil && slot.abort != nil {
-		slot.abort(errUnloaded)
-	}
 	s.mu.Unlock()
 	if slot == nil {
 		return nil
@@ -174,6 +175,15 @@ func (s *Supervisor) unload(ctx context.Context, name string) error {
 	}
 	slog.Info("model unloaded", "model", name)
 	return nil
+}
+
+// abortLoad ends a model's load, if one is under way.
+func (s *Supervisor) abortLoad(name string, cause error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if slot := s.slots[name]; slot != nil && slot.abort != nil {
+		slot.abort(cause)
+	}
 }
 
 // install makes g the generation that takes new calls, and retires the previous generation.

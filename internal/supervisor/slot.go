@@ -14,6 +14,7 @@ const (
 	byName     origin = iota // with the repository's config and files
 	overridden               // by name, with a config or files from a client
 	asStep                   // for an ensemble's sake
+	polled                   // because its files changed
 )
 
 // phase is where the latest load or unload of a model stands. A load moves any phase to loading,

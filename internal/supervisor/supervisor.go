@@ -30,6 +30,7 @@ type Options struct {
 	Restart         bool
 	ExecuteTimeout  time.Duration // zero for none
 	ExitTimeout     time.Duration
+	PollInterval    time.Duration // how often the repositories are searched for changes; zero for never
 }
 
 // Supervisor implements [custody.Supervisor], and is safe for concurrent use.
@@ -50,7 +51,8 @@ type Supervisor struct {
 	slots       map[string]*slot // by model
 	independent map[string]bool  // the models that have instances which the supervisor did not start
 	generations int
-	starting    int // initial models that are still loading
+	starting    int   // initial models that are still loading
+	fatal       error // the failed load that ends Run
 }
 
 // New returns a supervisor that starts with some models. Nothing is loaded before [Supervisor.Run].
@@ -69,31 +71,37 @@ func New(models []*repository.Model, options Options) *Supervisor {
 
 // Run loads the initial models, and serves until ctx ends or, with ExitOnError, an initial model
 // fails to load. Run then calls stopping, and returns once every process has ended.
-func (s *Supervisor) Run(ctx context.Context, stopping func()) (failure error) {
+func (s *Supervisor) Run(ctx context.Context, stopping func()) error {
 	defer s.runtime.close()
 	defer context.AfterFunc(ctx, s.stop)()
-	for _, model := range s.initial {
-		s.running.Go(func() {
-			err := s.replace(s.alive, model, byName, nil)
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.starting--
-			// A load that a client's unload has ended is no failure of the daemon's start.
-			if err == nil || errors.Is(err, errUnloaded) || s.alive.Err() != nil {
-				return
-			}
-			s.slot(model.Name).missed = true
-			if s.ExitOnError {
-				failure = err
-				s.stop()
-			}
-		})
+	if s.PollInterval > 0 {
+		s.running.Go(s.follow)
+	} else {
+		for _, model := range s.initial {
+			s.running.Go(func() { s.started(model.Name, s.replace(s.alive, model, byName, nil)) })
+		}
 	}
 	<-s.alive.Done()
 	stopping()
 	s.retireAll()
 	s.running.Wait()
-	return failure
+	return s.fatal
+}
+
+// started records the result of an initial model's load.
+func (s *Supervisor) started(name string, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.starting--
+	// A load that an unload has ended is no failure of the daemon's start.
+	if err == nil || errors.Is(err, errUnloaded) || s.alive.Err() != nil {
+		return
+	}
+	s.slot(name).missed = true
+	if s.ExitOnError && !errors.Is(err, errSuperseded) {
+		s.fatal = err
+		s.stop()
+	}
 }
 
 // Attach implements [custody.Supervisor].

@@ -244,7 +244,9 @@ def test_flags_that_cannot_be_honoured_are_refused_with_the_alternative(reposito
     repository.add("m")
     for flags, why in [
         (["--http-restricted-api", "x"], "proxy"),
-        (["--model-control-mode=poll"], "none or explicit"),
+        (["--model-control-mode=watch"], "none, poll or explicit"),
+        (["--model-control-mode=poll", "--repository-poll-secs=0"], "above 0"),
+        (["--model-control-mode=poll", "--load-model=m"], "--model-control-mode=explicit"),
         (["--load-model", "m"], "--model-control-mode=explicit"),
         (["--model-control-mode=explicit", "--load-model=typo"], '"typo"'),
         (["--python", "/no/python"], "--python"),
