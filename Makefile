@@ -2,6 +2,7 @@ GOLANGCI_LINT := 2.12.2
 BUF           := v1.75.0
 # conda-forge's build of the CPython whose headers the extension modules are built with.
 CPYTHON       := 3.10.22-h267e890_0_cpython
+KUBERNETES    := 1.34.3
 
 TOOLS   := .cache
 VENV    := $(TOOLS)/requirements
@@ -114,6 +115,18 @@ test-torch: $(TORCH)/installed $(LOCAL)
 test-runtimes: $(RUNTIMES)/installed $(LOCAL)
 	$(WITH_PACKAGE) $(RUNTIMES)/bin/pytest -q tests/runtimes
 
+# The image, the manifests and replicas. It needs root, and building the image takes minutes, so it is no part of "make test".
+.PHONY: test-cluster
+test-cluster: $(CLIENTS)/installed $(TOOLS)/kubernetes-$(KUBERNETES)/bin/kube-apiserver
+	@scripts/need buildah buildah --version
+	@scripts/need mmdebstrap mmdebstrap --version
+	@scripts/need haproxy haproxy -v
+	@scripts/need iproute2 ip -V
+	@scripts/need openssl openssl version
+	tests/cluster/build-image $(TOOLS)/image
+	TENSORDUCT_TEST_IMAGES=$(CURDIR)/$(TOOLS)/image TENSORDUCT_TEST_KUBERNETES=$(CURDIR)/$(TOOLS)/kubernetes-$(KUBERNETES) \
+		unshare --net $(CLIENTS)/bin/pytest -q tests/cluster $(ARGS)
+
 test-clients: qemu $(CLIENTS)/installed $(LOCAL)
 	$(CLIENTS)/bin/pytest -q tests/clients
 
@@ -195,6 +208,10 @@ ifeq ($(shell command -v micromamba),)
 else
 	micromamba create --quiet --yes --prefix $(abspath $(@D)/..) --channel conda-forge golangci-lint=$*
 endif
+
+$(TOOLS)/kubernetes-%/bin/kube-apiserver:
+	micromamba create --quiet --yes --override-channels --channel conda-forge --prefix $(abspath $(@D)/..) \
+		kubernetes-server=$* kubernetes-client=$* etcd=3.4.16 prometheus=2.34.0
 
 $(HEADERS)/Python.h:
 	@command -v micromamba >/dev/null || { echo "install micromamba, which fetches CPython's headers" >&2; exit 1; }
