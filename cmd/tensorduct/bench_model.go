@@ -17,8 +17,8 @@ import (
 	"github.com/tensorduct/tensorduct/backend"
 	"github.com/tensorduct/tensorduct/bench/load"
 	"github.com/tensorduct/tensorduct/control"
+	"github.com/tensorduct/tensorduct/internal/logging"
 	"github.com/tensorduct/tensorduct/internal/settings"
-	"github.com/tensorduct/tensorduct/internal/supervisor"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
@@ -183,7 +183,7 @@ func (r loadReport) print(out io.Writer) error {
 	}
 	err := w.Flush()
 	for _, name := range slices.Sorted(maps.Keys(r.Outputs)) {
-		fmt.Fprintf(out, "output %s: %s\n", supervisor.Printable(name), r.Outputs[name])
+		fmt.Fprintf(out, "output %s: %s\n", logging.Printable(name), r.Outputs[name])
 	}
 	return err
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tensorduct/tensorduct/internal/logging"
 	"github.com/tensorduct/tensorduct/internal/repository"
 	"github.com/tensorduct/tensorduct/internal/supervisor"
 )
@@ -43,12 +44,12 @@ code is 1 if any would fail to load.`,
 					verdict = "would fail to load"
 					failing++
 				}
-				fmt.Fprintf(out, "%s: %s\n", supervisor.Printable(model.Name), verdict)
+				fmt.Fprintf(out, "%s: %s\n", logging.Printable(model.Name), verdict)
 				for _, fault := range model.Faults {
-					fmt.Fprintln(out, "  error:", supervisor.Printable(fault))
+					fmt.Fprintln(out, "  error:", logging.Printable(fault))
 				}
 				for _, warning := range model.Warnings {
-					fmt.Fprintln(out, "  warning:", supervisor.Printable(warning))
+					fmt.Fprintln(out, "  warning:", logging.Printable(warning))
 				}
 				for _, setting := range model.Ignored {
 					fmt.Fprintln(out, "  ignored:", setting)

@@ -14,6 +14,8 @@ func newEnsembleCommand() *cobra.Command {
 		Use:    ensemble.Command,
 		Hidden: true,
 		Args:   atMostArgs(0),
-		RunE:   func(cmd *cobra.Command, _ []string) error { return ensemble.Serve(cmd.Context(), os.NewFile(3, "job")) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return ensemble.Serve(cmd.Context(), os.NewFile(3, "job"), os.NewFile(4, "daemon"))
+		},
 	}
 }

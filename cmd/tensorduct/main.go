@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tensorduct/tensorduct/internal/logging"
 	"github.com/tensorduct/tensorduct/internal/release"
-	"github.com/tensorduct/tensorduct/internal/supervisor"
 )
 
 func main() {
@@ -68,5 +68,5 @@ var (
 // errorLine makes an error fit for a terminal. Its text may come from a model.
 func errorLine(err error) string {
 	text := rpcPrefix.ReplaceAllString(strings.TrimSpace(err.Error()), "")
-	return supervisor.Printable(lineBreak.ReplaceAllString(text, " "))
+	return logging.Printable(lineBreak.ReplaceAllString(text, " "))
 }

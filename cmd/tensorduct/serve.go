@@ -23,6 +23,8 @@ type serveFlags struct {
 	load                []string
 	controlMode, budget string
 	exitSeconds         uint32
+	noticeSeconds       uint32
+	traceConfig         []string
 }
 
 func newServeCommand() *cobra.Command {
@@ -36,7 +38,10 @@ of KServe v2 and of Triton reach every model over HTTP and gRPC.
 It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`,
 		Args: atMostArgs(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			f.log.apply()
+			log, err := f.log.start(cmd)
+			if err != nil {
+				return err
+			}
 			if err := reviewTritonFlags(cmd); err != nil {
 				return err
 			}
@@ -57,7 +62,15 @@ It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`
 			if err != nil {
 				return err
 			}
-			f.Output, f.ExitTimeout = cmd.ErrOrStderr(), time.Duration(f.exitSeconds)*time.Second
+			f.Tracer, err = newTracer(cmd, f.traceConfig)
+			if err != nil {
+				return err
+			}
+			if f.Tracer != nil {
+				defer f.Tracer.Close()
+			}
+			f.Output, f.ExitTimeout = log, time.Duration(f.exitSeconds)*time.Second
+			f.doors.Tracer, f.doors.ExitNotice = f.Tracer, time.Duration(f.noticeSeconds)*time.Second
 			return daemon.Serve(cmd.Context(), models, f.Options, f.doors.Doors, access...)
 		},
 	}
@@ -67,6 +80,7 @@ It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`
 	flags.StringVar(&f.controlMode, "model-control-mode", "none", "`MODE` none loads every model; explicit, those of --load-model and of clients")
 	flags.StringArrayVar(&f.load, "load-model", nil, "a `MODEL` to load in explicit mode, or * for all; repeatable")
 	flags.StringVar(&f.budget, "budget", "", "the `SIZE` of shared memory for the daemon and its models together (default TENSORDUCT_BUDGET, or 30% of the memory); running calls may overdraw it by as much again")
+	flags.Uint32Var(&f.noticeSeconds, "exit-notice-secs", 0, "`SECONDS` after SIGTERM in which the daemon is not ready, and still takes calls")
 	flags.Uint32Var(&f.exitSeconds, "exit-timeout-secs", 30, "`SECONDS` that calls in flight get after SIGTERM")
 	addDurationFlag(cmd, &f.ExecuteTimeout, "execute-timeout", "replace a stub whose execute has run for `DURATION`")
 	addSwitch(cmd, &f.ExitOnError, "exit-on-error", true, "exit if a model fails to load")
@@ -74,7 +88,7 @@ It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`
 	addSwitch(cmd, &f.Restart, "restart", true, "restart a stub that dies")
 	addSwitch(cmd, &f.StrictOutputs, "strict-outputs", false, "fail a call whose output departs from the config")
 	f.log.add(cmd)
-	addSwitch(cmd, &f.Verbose, "log-verbose", false, "show models' verbose logs; any number above 0 is true")
+	flags.StringArrayVar(&f.traceConfig, "trace-config", nil, "a `SETTING` such as mode=opentelemetry, level=TIMESTAMPS, rate=N or opentelemetry,url=URL; repeatable")
 	f.doors.add(cmd)
 	f.access.add(cmd)
 	addTritonFlags(cmd)

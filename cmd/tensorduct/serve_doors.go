@@ -8,14 +8,15 @@ import (
 
 	"github.com/tensorduct/tensorduct/internal/daemon"
 	"github.com/tensorduct/tensorduct/internal/door"
-	"github.com/tensorduct/tensorduct/internal/door/grpcdoor"
+	"github.com/tensorduct/tensorduct/internal/door/stats"
 	"github.com/tensorduct/tensorduct/internal/settings"
 )
 
 type doorFlags struct {
 	daemon.Doors
 	maxInputSize, rawOrder string
-	useTLS, useMutualTLS   bool
+	httpPolicy, grpcPolicy policyFlags
+	metricsConfig          []string
 }
 
 func (f *doorFlags) add(cmd *cobra.Command) {
@@ -37,11 +38,9 @@ func (f *doorFlags) add(cmd *cobra.Command) {
 	addDurationFlag(cmd, &f.AdmissionTimeout, "admission-timeout", "refuse a request that waits for memory while nothing ahead finishes for `DURATION`")
 	flags.StringVar(&f.rawOrder, "raw-byte-order", "little", "the `ORDER` of clients' raw tensors and regions: little or big")
 	addSwitch(cmd, &f.AllowClientShm, "allow-client-shm", false, "let clients register shared memory, and so read and write any file of this user in /dev/shm")
-	addSwitch(cmd, &f.useTLS, "grpc-use-ssl", false, "use TLS for gRPC")
-	addSwitch(cmd, &f.useMutualTLS, "grpc-use-ssl-mutual", false, "use TLS for gRPC, and require a client certificate")
-	flags.StringVar(&f.TLS.Cert, "grpc-server-cert", "", "the server's certificate chain, a PEM `FILE`")
-	flags.StringVar(&f.TLS.Key, "grpc-server-key", "", "the server's private key, a PEM `FILE`")
-	flags.StringVar(&f.TLS.RootCert, "grpc-root-cert", "", "the authorities of client certificates, a PEM `FILE`")
+	f.httpPolicy.add(cmd, "http", "HTTP", "http-restricted-api")
+	f.grpcPolicy.add(cmd, "grpc", "gRPC", "grpc-restricted-protocol")
+	flags.StringArrayVar(&f.metricsConfig, "metrics-config", nil, "a `SETTING` such as summary_latencies=true or histogram_latencies=true; repeatable")
 }
 
 func (f *doorFlags) parse(cmd *cobra.Command) error {
@@ -57,18 +56,23 @@ func (f *doorFlags) parse(cmd *cobra.Command) error {
 	for _, address := range []*daemon.Address{&f.HTTP, &f.GRPC, &f.Metrics} {
 		address.Host = strings.TrimSuffix(strings.TrimPrefix(address.Host, "["), "]") // as an IPv6 address is written in a URL
 	}
-	if f.useMutualTLS {
-		f.TLS.Security = grpcdoor.MutualTLS
-	} else if f.useTLS {
-		f.TLS.Security = grpcdoor.ServerTLS
+	f.HTTP.Policy, err = f.httpPolicy.parse(cmd)
+	if err != nil {
+		return err
+	}
+	f.GRPC.Policy, err = f.grpcPolicy.parse(cmd)
+	if err != nil {
+		return err
+	}
+	f.Latencies, err = stats.ParseLatencies(f.metricsConfig)
+	if err != nil {
+		return usageError(cmd, "--metrics-config %w", err)
 	}
 	switch {
 	case f.MaxRequests < 1 || f.TransferTimeout == 0 || f.AdmissionTimeout == 0:
 		return usageError(cmd, "--admission-timeout, --max-requests and --transfer-timeout must be above 0")
 	case f.HTTP.Host == "" || f.GRPC.Host == "" || f.Metrics.Host == "":
 		return usageError(cmd, "an address is empty; 0.0.0.0 admits other hosts")
-	case f.TLS.Security == grpcdoor.Plaintext && f.TLS.Cert+f.TLS.Key+f.TLS.RootCert != "":
-		return usageError(cmd, "certificates and keys need --grpc-use-ssl or --grpc-use-ssl-mutual")
 	}
 	return nil
 }

@@ -33,9 +33,7 @@ var ignoredFlags = []struct{ names, reason string }{
 		allow-vertex-ai vertex-ai-port vertex-ai-thread-count vertex-ai-default-model`,
 		"the daemon serves the KServe v2 protocol alone",
 	},
-	{"log-file log-format", "the daemon logs to standard error"},
-	{"metrics-config", "the metrics have no settings"},
-	{"trace-config trace-file trace-level trace-rate trace-count trace-log-frequency", "the daemon writes no traces"},
+	{"trace-file trace-level trace-rate trace-count trace-log-frequency", "use --trace-config"},
 	{"cache-config response-cache-byte-size", "responses are not cached"},
 	{"rate-limit rate-limit-resource", "limit a model with instance_group and max_queue_size"},
 	{"host-policy", "start the daemon under numactl or taskset"},
@@ -49,7 +47,6 @@ var refusedFlags = []struct{ names, advice string }{
 	{"model-config-name", "name the config config.pbtxt"},
 	{"model-namespacing", "give each model a name of its own"},
 	{"http-header-forward-pattern grpc-header-forward-pattern", "send the values as request parameters"},
-	{"http-restricted-api grpc-restricted-protocol", "put a proxy in front of the daemon"},
 }
 
 // The switches among those, which ask for nothing when they are false.
@@ -96,25 +93,4 @@ func reviewTritonFlags(cmd *cobra.Command) error {
 		}
 	}
 	return nil
-}
-
-// logFlags choose the least level that is logged.
-type logFlags struct{ info, warning, error bool }
-
-func (f *logFlags) add(cmd *cobra.Command) {
-	addSwitch(cmd, &f.info, "log-info", true, "log what goes well")
-	addSwitch(cmd, &f.warning, "log-warning", true, "log warnings; false needs --log-info=false")
-	addSwitch(cmd, &f.error, "log-error", true, "log errors; false needs --log-warning=false")
-}
-
-func (f *logFlags) apply() {
-	switch {
-	case f.info:
-	case f.warning:
-		slog.SetLogLoggerLevel(slog.LevelWarn)
-	case f.error:
-		slog.SetLogLoggerLevel(slog.LevelError)
-	default:
-		slog.SetLogLoggerLevel(slog.LevelError + 1)
-	}
 }

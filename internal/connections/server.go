@@ -16,6 +16,8 @@ type Session interface {
 	Serve()
 	// Notice follows [Conn.LookOutFor], and must not block. A notice may come late, or unasked.
 	Notice()
+	// Dismiss asks the client to take its next requests elsewhere, and refuses none. Dismiss must not block.
+	Dismiss()
 	// Drain has the session take no more requests, and end after those under way. Drain must not block.
 	Drain()
 	// Abort closes the connection, and cancels its requests.
@@ -91,13 +93,22 @@ func (s *Server) start(conn *Conn) error {
 	return nil
 }
 
+// Dismiss asks the clients that are connected to go elsewhere. The server goes on serving, new connections too.
+func (s *Server) Dismiss() {
+	s.listener.dismissing.Store(true)
+	s.each(Session.Dismiss)
+}
+
+// Abort closes the connections that are open, and cancels their requests. The server goes on accepting.
+func (s *Server) Abort() { s.each(Session.Abort) }
+
 // Shutdown takes no more requests, lets the requests under way finish until ctx ends, and then
 // cancels them. It returns once every session has ended.
 func (s *Server) Shutdown(ctx context.Context) {
 	s.listener.close()
 	s.accepting.Wait()
 	s.each(Session.Drain)
-	defer context.AfterFunc(ctx, func() { s.each(Session.Abort) })()
+	defer context.AfterFunc(ctx, s.Abort)()
 	s.serving.Wait()
 	_ = s.lookout.file.Close() // Close fails only the second time
 	s.watching.Wait()

@@ -43,10 +43,14 @@ func (t *Table) Listen(tcp *net.TCPListener) *Listener { return &Listener{tcp: t
 
 // Listener is a TCP listener of a [Table].
 type Listener struct {
-	tcp    *net.TCPListener
-	table  *Table
-	closed atomic.Bool
+	tcp        *net.TCPListener
+	table      *Table
+	closed     atomic.Bool
+	dismissing atomic.Bool
 }
+
+// Dismissing reports whether [Server.Dismiss] has been called.
+func (l *Listener) Dismissing() bool { return l.dismissing.Load() }
 
 // Addr returns where the listener listens.
 func (l *Listener) Addr() net.Addr { return l.tcp.Addr() }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"log/slog"
 	"os"
+	"sync"
 
 	"github.com/tensorduct/tensorduct/control"
 	"github.com/tensorduct/tensorduct/internal/repository"
@@ -27,7 +28,7 @@ func Serve(ctx context.Context, models []*repository.Model, options supervisor.O
 
 	// The control channel outlasts the rest, whose last calls may still need plans.
 	serving, stopServing := context.WithCancel(context.Background())
-	ctx, stop := context.WithCancel(ctx)
+	running, stop := context.WithCancel(context.Background()) // ends once the notice has passed
 	defer stop()
 	served := make(chan error)
 	go func() {
@@ -42,14 +43,14 @@ func Serve(ctx context.Context, models []*repository.Model, options supervisor.O
 			slog.Info("memory", "budget", settings.FormatSize(memory.BudgetBytes),
 				"overdraft", settings.FormatSize(memory.OverdraftBytes), "doors", settings.FormatSize(memory.DoorBytes))
 		}
-		closed := make(chan struct{})
-		err = stubs.Run(ctx, func() {
-			go func() {
-				opened.close()
-				close(closed)
-			}()
-		})
-		<-closed
+		defer context.AfterFunc(ctx, func() {
+			opened.giveNotice(running, doors.ExitNotice)
+			stop()
+		})()
+		var draining sync.WaitGroup
+		err = stubs.Run(running, func() { draining.Go(opened.drain) })
+		draining.Wait()
+		opened.close()
 	}
 	stopServing()
 	err = cmp.Or(err, <-served)

@@ -10,8 +10,8 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/backend"
-	"github.com/tensorduct/tensorduct/internal/door/stats"
 	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/tracing"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
@@ -26,7 +26,11 @@ type Call struct {
 	rawOrder tensor.ByteOrder
 	sent     backend.Call
 
-	arrived, submitted, answered time.Time
+	arrived, submitted, firstAnswered, answered time.Time
+	busy                                        time.Duration // of the model, if it was asked
+
+	trace *tracing.Request // nil unless the request is traced
+	hop   *tracing.Hop     // nil until a traced request is sent
 }
 
 // Begin validates a request and sends the request to its model. Unless Begin fails, the call
@@ -37,6 +41,7 @@ func (d *Door) Begin(ctx context.Context, r *Request, arrived time.Time) (*Call,
 		return nil, err
 	}
 	c := &Call{Request: r, ctx: ctx, door: d, model: m, rawOrder: d.RawOrder, arrived: arrived}
+	c.beginTrace()
 	c.declared, err = m.declaration(ctx)
 	if err == nil {
 		err = c.validate()
@@ -82,6 +87,9 @@ func (c *Call) submit(ctx context.Context) error {
 	}
 	c.Pass.DropBuffers()
 	c.Pass.shared.Settle()
+	if err := c.observe(out); err != nil {
+		return Invalid("%w", err)
+	}
 	c.submitted = time.Now()
 	c.sent, err = out.Submit(ctx)
 	return err
@@ -144,6 +152,9 @@ func (c *Call) Next() (*Reply, error) {
 	}
 	c.Pass.Client.EndWait()
 	c.answered = time.Now()
+	if c.firstAnswered.IsZero() {
+		c.firstAnswered = c.answered
+	}
 	if err == io.EOF { //nolint:errorlint // the mark is never wrapped
 		return nil, err
 	}
@@ -151,6 +162,7 @@ func (c *Call) Next() (*Reply, error) {
 		response.Release()
 		return nil, cmp.Or(lost, c.model.byItsName(err))
 	}
+	c.busy = response.Timing().Busy
 	return c.newReply(response)
 }
 
@@ -167,10 +179,7 @@ func (c *Call) checkRegions() error {
 // End counts the call, cancels the call if it is under way, and lets go of the call's model and regions.
 func (c *Call) End(err error) {
 	c.sent.Cancel()
-	c.model.stats.Record(stats.Outcome{
-		Code: fault.Code(err), Abandoned: err != nil && c.ctx.Err() != nil,
-		Arrived: c.arrived, Submitted: c.submitted, Answered: c.answered,
-	})
+	c.report(err)
 	c.model.release()
 	for i := range c.Inputs {
 		c.Inputs[i].span.Release()

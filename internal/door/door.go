@@ -12,6 +12,7 @@ import (
 	"github.com/tensorduct/tensorduct/internal/door/stats"
 	"github.com/tensorduct/tensorduct/internal/settings"
 	"github.com/tensorduct/tensorduct/internal/supervisor/roster"
+	"github.com/tensorduct/tensorduct/internal/tracing"
 	controlpb "github.com/tensorduct/tensorduct/proto"
 	"github.com/tensorduct/tensorduct/tensor"
 )
@@ -25,6 +26,8 @@ type Options struct {
 	AllowClientShm   bool
 	RawOrder         tensor.ByteOrder
 	Memory           settings.Daemon
+	Latencies        stats.Latencies
+	Tracer           *tracing.Tracer // nil for no traces
 }
 
 // Door is what all the requests to one daemon share, whichever protocol they came by.
@@ -40,13 +43,14 @@ type Door struct {
 	connections  connections.Table
 	requests     atomic.Int64  // under way, or waiting
 	largeReplies atomic.Uint64 // released so far
+	leaving      atomic.Bool
 	stopping     chan struct{}
 }
 
 // New returns a door to the supervisor's models, and to any other models that the daemon at
 // socket lists.
 func New(socket string, supervisor Supervisor, options Options) (*Door, error) {
-	registry := new(stats.Registry)
+	registry := &stats.Registry{Latencies: options.Latencies}
 	models, err := newCatalog(socket, supervisor, registry)
 	if err != nil {
 		return nil, err
@@ -61,7 +65,12 @@ func New(socket string, supervisor Supervisor, options Options) (*Door, error) {
 func (d *Door) Listen(tcp *net.TCPListener) *connections.Listener { return d.connections.Listen(tcp) }
 
 // NotReady says why the daemon as a whole is not ready, or returns "".
-func (d *Door) NotReady() string { return d.supervisor.NotReady() }
+func (d *Door) NotReady() string {
+	if d.leaving.Load() {
+		return "it is stopping"
+	}
+	return d.supervisor.NotReady()
+}
 
 // Index lists, by name, the models that are or were loaded and the independent models. Index
 // also returns the daemon's status, and brings [Door.Stats] up to date. After an error the list
@@ -70,28 +79,51 @@ func (d *Door) Index(ctx context.Context) ([]roster.Entry, *controlpb.StatusResp
 	return d.models.index(ctx)
 }
 
-// Stopping is closed once [Door.Close] has begun.
-func (d *Door) Stopping() <-chan struct{} { return d.stopping }
-
 // Server carries one protocol's requests to a door.
 type Server interface {
+	// Dismiss asks the clients that are connected to go elsewhere, and refuses nothing.
+	Dismiss()
+	// Abort closes the connections that are open, and cancels their requests.
+	Abort()
 	// Shutdown takes no more requests, and lets the requests under way finish until ctx ends.
 	Shutdown(ctx context.Context)
 }
 
-// Close shuts the door's servers down, giving the requests under way the timeout, and then
-// lets go of all models and regions.
-func (d *Door) Close(timeout time.Duration, servers ...Server) {
-	const lastBytes = 250 * time.Millisecond // an idle client may never answer a goodbye
-	close(d.stopping)
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	go func() {
-		for d.requests.Load() > 0 && ctx.Err() == nil {
-			time.Sleep(10 * time.Millisecond)
+// A door stops in three steps: [Door.GiveNotice], [Door.Drain] and [Door.Close]. Health and metrics
+// are served until the last.
+
+// GiveNotice fails the daemon's readiness, and asks the servers' clients to go elsewhere. Every
+// request is still served. A second GiveNotice does nothing.
+func (d *Door) GiveNotice(servers ...Server) {
+	if !d.leaving.Swap(true) {
+		for _, server := range servers {
+			server.Dismiss()
 		}
-		time.AfterFunc(lastBytes, cancel)
-	}()
+	}
+}
+
+// Stopping is closed once [Door.Drain] has begun.
+func (d *Door) Stopping() <-chan struct{} { return d.stopping }
+
+// Drain refuses new inferences, and gives the requests under way the timeout before it cancels them. Call Drain once.
+func (d *Door) Drain(timeout time.Duration, servers ...Server) {
+	d.GiveNotice(servers...)
+	close(d.stopping)
+	for start := time.Now(); d.requests.Load() > 0; time.Sleep(10 * time.Millisecond) {
+		if time.Since(start) >= timeout {
+			for _, server := range servers {
+				server.Abort()
+			}
+			return
+		}
+	}
+}
+
+// Close shuts the door's servers down, and lets go of all models and regions.
+func (d *Door) Close(servers ...Server) {
+	const lastBytes = 250 * time.Millisecond // an idle client may never answer a goodbye
+	ctx, cancel := context.WithTimeout(context.Background(), lastBytes)
+	defer cancel()
 	var shutdowns sync.WaitGroup
 	for _, server := range servers {
 		shutdowns.Go(func() { server.Shutdown(ctx) })

@@ -23,6 +23,7 @@ import (
 	"github.com/tensorduct/tensorduct/control"
 	"github.com/tensorduct/tensorduct/internal/connections"
 	"github.com/tensorduct/tensorduct/internal/door"
+	"github.com/tensorduct/tensorduct/internal/door/access"
 	"github.com/tensorduct/tensorduct/internal/door/grpcdoor"
 	"github.com/tensorduct/tensorduct/internal/door/httpdoor"
 	"github.com/tensorduct/tensorduct/internal/fault"
@@ -137,15 +138,15 @@ func open(t *testing.T, supervisor *fakeSupervisor) *clients {
 		return d.Listen(tcp)
 	}
 	httpListener, grpcListener := listen(), listen()
-	httpServer, err := httpdoor.Serve(d, httpListener, httpdoor.Routes(d))
+	httpServer, err := httpdoor.Serve(d, httpListener, httpdoor.Routes(d, nil), access.TLS{})
 	require.NoError(t, err)
-	grpcServer, err := grpcdoor.Serve(d, grpcListener, grpcdoor.TLS{})
+	grpcServer, err := grpcdoor.Serve(d, grpcListener, access.Policy{})
 	require.NoError(t, err)
 	conn, err := grpc.NewClient(grpcListener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		assert.NoError(t, conn.Close())
-		d.Close(testkit.Timeout, httpServer, grpcServer)
+		d.Close(httpServer, grpcServer)
 		for name, v := range supervisor.versions {
 			assert.Zero(t, v.holds.Load(), "holds on %s", name)
 		}

@@ -60,21 +60,31 @@ func (d *Door) Watch(conn *connections.Conn, cut func(reason error)) *admission.
 // OrdinaryLimit returns the bytes of ordinary memory that all requests share, or 0 for no limit.
 func (d *Door) OrdinaryLimit() int64 { return d.ordinary.Limit() }
 
-// CheckCrowding keeps the last connections for health checks, and for the models that have few requests.
-func (d *Door) CheckCrowding(model string) error {
+// CheckOpen refuses an inference once the daemon drains. It also keeps the last connections for
+// health checks, and for the models that have few requests.
+func (d *Door) CheckOpen(model string) error {
 	const few = 8
 	if d.connections.Crowded() && d.places.Requests(model) > few {
 		return errCrowded
 	}
-	return nil
+	return d.checkDraining()
 }
 
-// CheckStreamCrowding is [Door.CheckCrowding] for a stream, whose models are not known in advance.
-func (d *Door) CheckStreamCrowding() error {
+// CheckStreamOpen is [Door.CheckOpen] for a stream, whose models are not known in advance.
+func (d *Door) CheckStreamOpen() error {
 	if d.connections.Crowded() {
 		return errCrowded
 	}
-	return nil
+	return d.checkDraining()
+}
+
+func (d *Door) checkDraining() error {
+	select {
+	case <-d.stopping:
+		return ErrStopping
+	default:
+		return nil
+	}
 }
 
 var errCrowded = fault.New(codes.Unavailable, "the daemon has as many busy connections as its limit on descriptors allows; try again, or raise ulimit -n")

@@ -15,6 +15,8 @@ type Request struct {
 	Outputs            []Output
 	Delivery           Delivery
 	Pass               *Pass
+	// Header returns one of the client's headers by its name in lower case, or "".
+	Header func(name string) string
 
 	// Describe, if not nil, fills in the inputs that follow from the model's declaration.
 	Describe func(*Declaration) error

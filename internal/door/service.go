@@ -3,9 +3,12 @@ package door
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 
+	"github.com/tensorduct/tensorduct/internal/door/access"
 	"github.com/tensorduct/tensorduct/internal/release"
 	"github.com/tensorduct/tensorduct/internal/repository"
 	"github.com/tensorduct/tensorduct/internal/supervisor/roster"
@@ -15,7 +18,7 @@ import (
 
 var extensions = []string{
 	"classification", "sequence", "model_repository", "model_repository(unload_dependents)", "schedule_policy", "model_configuration",
-	"system_shared_memory", "binary_tensor_data", "parameters", "statistics",
+	"system_shared_memory", "binary_tensor_data", "parameters", "statistics", "logging",
 }
 
 // Service answers everything but inference, for both protocols. The methods are those of
@@ -30,14 +33,18 @@ func (Service) ServerLive(context.Context, *pb.ServerLiveRequest) (*pb.ServerLiv
 	return &pb.ServerLiveResponse{Live: true}, nil
 }
 
-// ServerReady reports the supervisor's readiness.
+// ServerReady reports the daemon's readiness.
 func (s Service) ServerReady(context.Context, *pb.ServerReadyRequest) (*pb.ServerReadyResponse, error) {
-	return &pb.ServerReadyResponse{Ready: s.supervisor.NotReady() == ""}, nil
+	return &pb.ServerReadyResponse{Ready: s.NotReady() == ""}, nil
 }
 
 // ServerMetadata names the daemon, its release and the extensions that it has.
-func (Service) ServerMetadata(context.Context, *pb.ServerMetadataRequest) (*pb.ServerMetadataResponse, error) {
-	return &pb.ServerMetadataResponse{Name: "tensorduct", Version: release.Version(), Extensions: extensions}, nil
+func (s Service) ServerMetadata(context.Context, *pb.ServerMetadataRequest) (*pb.ServerMetadataResponse, error) {
+	response := &pb.ServerMetadataResponse{Name: "tensorduct", Version: release.Version(), Extensions: slices.Clone(extensions)}
+	if s.Tracer != nil {
+		response.Extensions = append(response.Extensions, "trace")
+	}
+	return response, nil
 }
 
 // ModelReady never fails: a model that cannot be found is not ready.
@@ -152,12 +159,14 @@ func (s Service) RepositoryModelLoad(ctx context.Context, r *pb.RepositoryModelL
 			return nil, Invalid(`load parameter %.100q is neither "config" with text nor "file:PATH" with bytes`, key)
 		}
 	}
+	slog.Info("load requested", "model", fmt.Sprintf("%.255s", name), "caller", access.Caller(ctx), "own_config", override.Config != "", "own_files", len(override.Files))
 	return &pb.RepositoryModelLoadResponse{ModelName: name, IsLoaded: true}, s.supervisor.Load(ctx, name, override)
 }
 
 // RepositoryModelUnload unloads a model.
 func (s Service) RepositoryModelUnload(ctx context.Context, r *pb.RepositoryModelUnloadRequest) (*pb.RepositoryModelUnloadResponse, error) {
 	name := cmp.Or(r.GetModelName(), r.GetRepositoryName())
+	slog.Info("unload requested", "model", fmt.Sprintf("%.255s", name), "caller", access.Caller(ctx))
 	return &pb.RepositoryModelUnloadResponse{ModelName: name, IsUnloaded: true}, s.supervisor.Unload(ctx, name, r.GetParameters()["unload_dependents"].GetBoolParam())
 }
 

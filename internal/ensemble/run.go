@@ -7,12 +7,14 @@ import (
 	"maps"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/backend"
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/sequence"
+	"github.com/tensorduct/tensorduct/internal/tracing"
 	"github.com/tensorduct/tensorduct/stub"
 )
 
@@ -24,6 +26,7 @@ type run struct {
 	fail   context.CancelCauseFunc // the first failure ends every step
 	params map[string]any
 	id     string
+	trace  string          // the call's context, or "" if the call is not traced
 	baton  *sequence.Baton // keeps the calls of a sequence in order at each step that has sequences
 
 	mu   sync.Mutex // guards the making of responses
@@ -47,6 +50,8 @@ type value struct {
 
 func (s *server) handle(call stub.Call) error {
 	r := &run{server: s, plan: s.graph.plan(call.Wants), params: call.Params(), id: call.ID(), call: call}
+	r.trace, _ = r.params[tracing.Param].(string)
+	delete(r.params, tracing.Param) // each step gets a context of its own
 	r.ctx, r.fail = context.WithCancelCause(call.Context())
 	defer r.fail(nil)
 	r.baton = sequence.BatonOf(r.ctx)
@@ -201,17 +206,29 @@ func (r *run) runStep(f *frame, s *step) error {
 	if err != nil {
 		return err
 	}
-	call, err := request.Submit(r.ctx)
+	hop, err := r.traceStep(request, s)
 	if err != nil {
 		return err
 	}
+	busy, err := r.callStep(f, s, request, baton)
+	r.report(hop, busy, err)
+	return err
+}
+
+// callStep also returns the time that the step's model worked for, if the request asks for that.
+func (r *run) callStep(f *frame, s *step, request backend.Request, baton *sequence.Baton) (busy time.Duration, err error) {
+	call, err := request.Submit(r.ctx)
+	if err != nil {
+		return 0, err
+	}
 	baton.Pass(s)
 	if s.model.Decoupled {
-		return r.runStream(f, s, call)
+		return 0, r.runStream(f, s, call)
 	}
 	response, err := call.Wait()
+	busy = response.Timing().Busy
 	f.keep(s, response)
-	return err
+	return busy, err
 }
 
 func (r *run) addExtras(request backend.Request, f *frame, s *step) (err error) {

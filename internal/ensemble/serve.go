@@ -30,15 +30,17 @@ type Job struct {
 }
 
 type server struct {
+	daemon  io.Writer
 	graph   *Graph
 	handles map[string]*backend.Model // by address
 	places  map[*step]*places         // nil with no max_inflight_requests
 }
 
-// Serve runs the ensemble that a [Job] in JSON describes, until ctx ends.
-func Serve(ctx context.Context, jobJSON io.Reader) (err error) {
+// Serve runs the ensemble that a [Job] in JSON describes, until ctx ends. The steps of traced calls
+// are reported to daemon, from any goroutine.
+func Serve(ctx context.Context, jobJSON io.Reader, daemon io.Writer) (err error) {
 	var job Job
-	s, config := &server{handles: map[string]*backend.Model{}}, new(tritonpb.ModelConfig)
+	s, config := &server{daemon: daemon, handles: map[string]*backend.Model{}}, new(tritonpb.ModelConfig)
 	if err := json.NewDecoder(jobJSON).Decode(&job); err != nil {
 		return fmt.Errorf("reading the job: %w", err)
 	} else if err := proto.Unmarshal(job.Config, config); err != nil {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/tensorduct/tensorduct/internal/ensemble"
+	"github.com/tensorduct/tensorduct/internal/logging"
 	"github.com/tensorduct/tensorduct/internal/repository"
 )
 
@@ -101,7 +102,7 @@ func (v *Version) job(why occasion, instance repository.Instance, from source) j
 	j := job{
 		Action: "serve", Config: repository.Object(repository.WithDefaults(v.Config)),
 		Directory: from.dir, SavedCode: from.savedCode, Version: v.Number, File: filepath.Join(from.dir, v.file),
-		Instance: instance, Verbose: s.Verbose, StrictOutputs: s.StrictOutputs, DrainSeconds: s.ExitTimeout.Seconds(),
+		Instance: instance, Verbose: logging.Current().Verbose > 0, StrictOutputs: s.StrictOutputs, DrainSeconds: s.ExitTimeout.Seconds(),
 		Runtime: v.Model.Runtime(), Package: v.Model.Package(), BackendFile: v.Model.BackendFile, BackendConfig: s.BackendConfig,
 	}
 	if why == toComplete {

@@ -3,6 +3,8 @@ package supervisor
 import (
 	"fmt"
 	"io"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -14,7 +16,7 @@ func TestOutputIsPassedOnInLabelledLines(t *testing.T) {
 	o := &output{label: "m_0", to: &printed}
 	fmt.Fprint(o, "one\r\nt")
 	fmt.Fprint(o, "wo\t\x1b[2J\nthr")
-	require.Equal(t, "[m_0] one\n[m_0] two\t\\x1b[2J\n", printed.String())
+	require.Equal(t, "INFO [m_0] one\nINFO [m_0] two\t\\x1b[2J\n", untimed(printed.String()))
 	o.flush()
 	require.Equal(t, "one\ntwo\t\\x1b[2J\nthr", o.tail())
 }
@@ -25,4 +27,22 @@ func TestOutputKeepsLittle(t *testing.T) {
 	require.Empty(t, o.partial, "a line with no end")
 	fmt.Fprint(o, strings.Repeat("line\n", tailLines))
 	require.Equal(t, strings.Repeat("line\n", tailLines), o.tail()+"\n")
+}
+
+func untimed(log string) string {
+	return regexp.MustCompile(`(?m)^\d{4}/\d\d/\d\d \d\d:\d\d:\d\d `).ReplaceAllString(log, "")
+}
+
+func TestRecordsAndTracebacksStayWholeHoweverTheOutputIsSplit(t *testing.T) {
+	const text = "no end\x1e{\"level\": \"WARN\", \"text\": \"a\\nb\"}\n\x1e{\"level\": \"DEBUG\", \"text\": \"hidden\"}\n" +
+		tracebackStart + "\n  File\n    code\nKeyError: 1\n\x1e{broken\n"
+	for size := 1; size <= len(text); size++ {
+		var printed strings.Builder
+		o := &output{label: "m", to: &printed}
+		for piece := range slices.Chunk([]byte(text), size) {
+			_, _ = o.Write(piece)
+		}
+		require.Equal(t, "INFO [m] no end\nWARN [m] a\n\tb\nERROR [m] "+tracebackStart+"\n\t  File\n\t    code\n\tKeyError: 1\nINFO [m] \\x1e{broken\n",
+			untimed(printed.String()))
+	}
 }

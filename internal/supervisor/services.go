@@ -4,9 +4,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log/slog"
 
 	"github.com/tensorduct/tensorduct/internal/fault"
 	"github.com/tensorduct/tensorduct/internal/repository"
+	"github.com/tensorduct/tensorduct/internal/tracing"
 )
 
 // modelRequest is what a model asks about another.
@@ -37,6 +39,10 @@ func (p *process) serveRequests(socket io.ReadWriter) {
 		if decoder.Decode(&message) != nil {
 			return
 		}
+		if message.Service == "hop" { // which has no answer
+			p.recordHop(message.Request)
+			continue
+		}
 		if message.Service == "metric" {
 			value, err := serve(message.Request, metrics.Do)
 			answer(message.ID, value, err)
@@ -46,6 +52,13 @@ func (p *process) serveRequests(socket io.ReadWriter) {
 			value, err := serve(message.Request, func(r modelRequest) (any, error) { return p.serveModel(message.Service, r) })
 			answer(message.ID, value, err)
 		}()
+	}
+}
+
+func (p *process) recordHop(text []byte) {
+	var hop tracing.Hop
+	if tracer := p.version.supervisor.Tracer; tracer != nil && json.Unmarshal(text, &hop) == nil {
+		tracer.Record(&hop)
 	}
 }
 
@@ -72,8 +85,10 @@ func (p *process) serveModel(service string, r modelRequest) (any, error) {
 		_, err := s.describe(ctx, r.Name, r.Version, 0)
 		return err == nil, nil
 	case "load":
+		slog.Info("load requested", "model", r.Name, "caller", p.output.label)
 		return nil, s.Load(ctx, r.Name, r.Override)
 	case "unload":
+		slog.Info("unload requested", "model", r.Name, "caller", p.output.label)
 		return nil, s.Unload(ctx, r.Name, r.Dependents)
 	}
 	return nil, fmt.Errorf("the daemon has no service %q", service)

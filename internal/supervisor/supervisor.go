@@ -10,6 +10,7 @@ import (
 
 	"github.com/tensorduct/tensorduct/internal/modelmetrics"
 	"github.com/tensorduct/tensorduct/internal/repository"
+	"github.com/tensorduct/tensorduct/internal/tracing"
 )
 
 // Options are the daemon's flags.
@@ -20,9 +21,9 @@ type Options struct {
 	BackendConfig   []string // each BACKEND,KEY=VALUE or KEY=VALUE
 	Explicit        bool     // models may be loaded and unloaded while the daemon runs
 	Python          string
-	Environment     []string  // added to every model's environment
-	Output          io.Writer // for what models print
-	Verbose         bool
+	Environment     []string        // added to every model's environment
+	Output          io.Writer       // for what models print
+	Tracer          *tracing.Tracer // nil for no traces
 	AutoComplete    bool
 	StrictOutputs   bool
 	StrictReadiness bool

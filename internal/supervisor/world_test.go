@@ -47,7 +47,7 @@ func TestMain(m *testing.M) {
 	defer stop()
 	var err error
 	if os.Args[1] == ensemble.Command {
-		err = ensemble.Serve(ctx, os.NewFile(3, "job"))
+		err = ensemble.Serve(ctx, os.NewFile(3, "job"), os.NewFile(4, "daemon"))
 	} else {
 		err = serveAdder(ctx, os.Args[2], os.Args[3])
 	}

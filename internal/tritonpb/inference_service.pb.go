@@ -2711,6 +2711,332 @@ func (*CudaSharedMemoryUnregisterResponse) Descriptor() ([]byte, []int) {
 	return file_inference_service_proto_rawDescGZIP(), []int{45}
 }
 
+type TraceValues struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Value         []string               `protobuf:"bytes,1,rep,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TraceValues) Reset() {
+	*x = TraceValues{}
+	mi := &file_inference_service_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TraceValues) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TraceValues) ProtoMessage() {}
+
+func (x *TraceValues) ProtoReflect() protoreflect.Message {
+	mi := &file_inference_service_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TraceValues.ProtoReflect.Descriptor instead.
+func (*TraceValues) Descriptor() ([]byte, []int) {
+	return file_inference_service_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *TraceValues) GetValue() []string {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+type TraceSettingRequest struct {
+	state         protoimpl.MessageState  `protogen:"open.v1"`
+	Settings      map[string]*TraceValues `protobuf:"bytes,1,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	ModelName     string                  `protobuf:"bytes,2,opt,name=model_name,json=modelName,proto3" json:"model_name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TraceSettingRequest) Reset() {
+	*x = TraceSettingRequest{}
+	mi := &file_inference_service_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TraceSettingRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TraceSettingRequest) ProtoMessage() {}
+
+func (x *TraceSettingRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_inference_service_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TraceSettingRequest.ProtoReflect.Descriptor instead.
+func (*TraceSettingRequest) Descriptor() ([]byte, []int) {
+	return file_inference_service_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *TraceSettingRequest) GetSettings() map[string]*TraceValues {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+func (x *TraceSettingRequest) GetModelName() string {
+	if x != nil {
+		return x.ModelName
+	}
+	return ""
+}
+
+type TraceSettingResponse struct {
+	state         protoimpl.MessageState  `protogen:"open.v1"`
+	Settings      map[string]*TraceValues `protobuf:"bytes,1,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TraceSettingResponse) Reset() {
+	*x = TraceSettingResponse{}
+	mi := &file_inference_service_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TraceSettingResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TraceSettingResponse) ProtoMessage() {}
+
+func (x *TraceSettingResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_inference_service_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TraceSettingResponse.ProtoReflect.Descriptor instead.
+func (*TraceSettingResponse) Descriptor() ([]byte, []int) {
+	return file_inference_service_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *TraceSettingResponse) GetSettings() map[string]*TraceValues {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+type LogSetting struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to ParameterChoice:
+	//
+	//	*LogSetting_BoolParam
+	//	*LogSetting_Uint32Param
+	//	*LogSetting_StringParam
+	ParameterChoice isLogSetting_ParameterChoice `protobuf_oneof:"parameter_choice"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *LogSetting) Reset() {
+	*x = LogSetting{}
+	mi := &file_inference_service_proto_msgTypes[49]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogSetting) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogSetting) ProtoMessage() {}
+
+func (x *LogSetting) ProtoReflect() protoreflect.Message {
+	mi := &file_inference_service_proto_msgTypes[49]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogSetting.ProtoReflect.Descriptor instead.
+func (*LogSetting) Descriptor() ([]byte, []int) {
+	return file_inference_service_proto_rawDescGZIP(), []int{49}
+}
+
+func (x *LogSetting) GetParameterChoice() isLogSetting_ParameterChoice {
+	if x != nil {
+		return x.ParameterChoice
+	}
+	return nil
+}
+
+func (x *LogSetting) GetBoolParam() bool {
+	if x != nil {
+		if x, ok := x.ParameterChoice.(*LogSetting_BoolParam); ok {
+			return x.BoolParam
+		}
+	}
+	return false
+}
+
+func (x *LogSetting) GetUint32Param() uint32 {
+	if x != nil {
+		if x, ok := x.ParameterChoice.(*LogSetting_Uint32Param); ok {
+			return x.Uint32Param
+		}
+	}
+	return 0
+}
+
+func (x *LogSetting) GetStringParam() string {
+	if x != nil {
+		if x, ok := x.ParameterChoice.(*LogSetting_StringParam); ok {
+			return x.StringParam
+		}
+	}
+	return ""
+}
+
+type isLogSetting_ParameterChoice interface {
+	isLogSetting_ParameterChoice()
+}
+
+type LogSetting_BoolParam struct {
+	BoolParam bool `protobuf:"varint,1,opt,name=bool_param,json=boolParam,proto3,oneof"`
+}
+
+type LogSetting_Uint32Param struct {
+	Uint32Param uint32 `protobuf:"varint,2,opt,name=uint32_param,json=uint32Param,proto3,oneof"`
+}
+
+type LogSetting_StringParam struct {
+	StringParam string `protobuf:"bytes,3,opt,name=string_param,json=stringParam,proto3,oneof"`
+}
+
+func (*LogSetting_BoolParam) isLogSetting_ParameterChoice() {}
+
+func (*LogSetting_Uint32Param) isLogSetting_ParameterChoice() {}
+
+func (*LogSetting_StringParam) isLogSetting_ParameterChoice() {}
+
+type LogSettingsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Settings      map[string]*LogSetting `protobuf:"bytes,1,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogSettingsRequest) Reset() {
+	*x = LogSettingsRequest{}
+	mi := &file_inference_service_proto_msgTypes[50]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogSettingsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogSettingsRequest) ProtoMessage() {}
+
+func (x *LogSettingsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_inference_service_proto_msgTypes[50]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogSettingsRequest.ProtoReflect.Descriptor instead.
+func (*LogSettingsRequest) Descriptor() ([]byte, []int) {
+	return file_inference_service_proto_rawDescGZIP(), []int{50}
+}
+
+func (x *LogSettingsRequest) GetSettings() map[string]*LogSetting {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+type LogSettingsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Settings      map[string]*LogSetting `protobuf:"bytes,1,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogSettingsResponse) Reset() {
+	*x = LogSettingsResponse{}
+	mi := &file_inference_service_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogSettingsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogSettingsResponse) ProtoMessage() {}
+
+func (x *LogSettingsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_inference_service_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogSettingsResponse.ProtoReflect.Descriptor instead.
+func (*LogSettingsResponse) Descriptor() ([]byte, []int) {
+	return file_inference_service_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *LogSettingsResponse) GetSettings() map[string]*LogSetting {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
 var File_inference_service_proto protoreflect.FileDescriptor
 
 const file_inference_service_proto_rawDesc = "" +
@@ -2935,7 +3261,38 @@ const file_inference_service_proto_rawDesc = "" +
 	"\x1eCudaSharedMemoryStatusResponse\"7\n" +
 	"!CudaSharedMemoryUnregisterRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"$\n" +
-	"\"CudaSharedMemoryUnregisterResponse2\xfa\f\n" +
+	"\"CudaSharedMemoryUnregisterResponse\"#\n" +
+	"\vTraceValues\x12\x14\n" +
+	"\x05value\x18\x01 \x03(\tR\x05value\"\xd3\x01\n" +
+	"\x13TraceSettingRequest\x12H\n" +
+	"\bsettings\x18\x01 \x03(\v2,.inference.TraceSettingRequest.SettingsEntryR\bsettings\x12\x1d\n" +
+	"\n" +
+	"model_name\x18\x02 \x01(\tR\tmodelName\x1aS\n" +
+	"\rSettingsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12,\n" +
+	"\x05value\x18\x02 \x01(\v2\x16.inference.TraceValuesR\x05value:\x028\x01\"\xb6\x01\n" +
+	"\x14TraceSettingResponse\x12I\n" +
+	"\bsettings\x18\x01 \x03(\v2-.inference.TraceSettingResponse.SettingsEntryR\bsettings\x1aS\n" +
+	"\rSettingsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12,\n" +
+	"\x05value\x18\x02 \x01(\v2\x16.inference.TraceValuesR\x05value:\x028\x01\"\x8b\x01\n" +
+	"\n" +
+	"LogSetting\x12\x1f\n" +
+	"\n" +
+	"bool_param\x18\x01 \x01(\bH\x00R\tboolParam\x12#\n" +
+	"\fuint32_param\x18\x02 \x01(\rH\x00R\vuint32Param\x12#\n" +
+	"\fstring_param\x18\x03 \x01(\tH\x00R\vstringParamB\x12\n" +
+	"\x10parameter_choice\"\xb1\x01\n" +
+	"\x12LogSettingsRequest\x12G\n" +
+	"\bsettings\x18\x01 \x03(\v2+.inference.LogSettingsRequest.SettingsEntryR\bsettings\x1aR\n" +
+	"\rSettingsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
+	"\x05value\x18\x02 \x01(\v2\x15.inference.LogSettingR\x05value:\x028\x01\"\xb3\x01\n" +
+	"\x13LogSettingsResponse\x12H\n" +
+	"\bsettings\x18\x01 \x03(\v2,.inference.LogSettingsResponse.SettingsEntryR\bsettings\x1aR\n" +
+	"\rSettingsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
+	"\x05value\x18\x02 \x01(\v2\x15.inference.LogSettingR\x05value:\x028\x012\x99\x0e\n" +
 	"\x14GRPCInferenceService\x12I\n" +
 	"\n" +
 	"ServerLive\x12\x1c.inference.ServerLiveRequest\x1a\x1d.inference.ServerLiveResponse\x12L\n" +
@@ -2956,7 +3313,9 @@ const file_inference_service_proto_rawDesc = "" +
 	"\x1aSystemSharedMemoryRegister\x12,.inference.SystemSharedMemoryRegisterRequest\x1a-.inference.SystemSharedMemoryRegisterResponse\x12\x7f\n" +
 	"\x1cSystemSharedMemoryUnregister\x12..inference.SystemSharedMemoryUnregisterRequest\x1a/.inference.SystemSharedMemoryUnregisterResponse\x12m\n" +
 	"\x16CudaSharedMemoryStatus\x12(.inference.CudaSharedMemoryStatusRequest\x1a).inference.CudaSharedMemoryStatusResponse\x12y\n" +
-	"\x1aCudaSharedMemoryUnregister\x12,.inference.CudaSharedMemoryUnregisterRequest\x1a-.inference.CudaSharedMemoryUnregisterResponseB4Z2github.com/tensorduct/tensorduct/internal/tritonpbb\x06proto3"
+	"\x1aCudaSharedMemoryUnregister\x12,.inference.CudaSharedMemoryUnregisterRequest\x1a-.inference.CudaSharedMemoryUnregisterResponse\x12O\n" +
+	"\fTraceSetting\x12\x1e.inference.TraceSettingRequest\x1a\x1f.inference.TraceSettingResponse\x12L\n" +
+	"\vLogSettings\x12\x1d.inference.LogSettingsRequest\x1a\x1e.inference.LogSettingsResponseB4Z2github.com/tensorduct/tensorduct/internal/tritonpbb\x06proto3"
 
 var (
 	file_inference_service_proto_rawDescOnce sync.Once
@@ -2970,7 +3329,7 @@ func file_inference_service_proto_rawDescGZIP() []byte {
 	return file_inference_service_proto_rawDescData
 }
 
-var file_inference_service_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
+var file_inference_service_proto_msgTypes = make([]protoimpl.MessageInfo, 64)
 var file_inference_service_proto_goTypes = []any{
 	(*ServerLiveRequest)(nil),                    // 0: inference.ServerLiveRequest
 	(*ServerLiveResponse)(nil),                   // 1: inference.ServerLiveResponse
@@ -3018,34 +3377,44 @@ var file_inference_service_proto_goTypes = []any{
 	(*CudaSharedMemoryStatusResponse)(nil),       // 43: inference.CudaSharedMemoryStatusResponse
 	(*CudaSharedMemoryUnregisterRequest)(nil),    // 44: inference.CudaSharedMemoryUnregisterRequest
 	(*CudaSharedMemoryUnregisterResponse)(nil),   // 45: inference.CudaSharedMemoryUnregisterResponse
-	nil,                 // 46: inference.InferTensor.ParametersEntry
-	nil,                 // 47: inference.InferRequestedOutput.ParametersEntry
-	nil,                 // 48: inference.ModelInferRequest.ParametersEntry
-	nil,                 // 49: inference.ModelInferResponse.ParametersEntry
-	nil,                 // 50: inference.ModelStatistics.ResponseStatsEntry
-	nil,                 // 51: inference.RepositoryModelLoadRequest.ParametersEntry
-	nil,                 // 52: inference.RepositoryModelUnloadRequest.ParametersEntry
-	nil,                 // 53: inference.SystemSharedMemoryStatusResponse.RegionsEntry
-	(*ModelConfig)(nil), // 54: inference.ModelConfig
+	(*TraceValues)(nil),                          // 46: inference.TraceValues
+	(*TraceSettingRequest)(nil),                  // 47: inference.TraceSettingRequest
+	(*TraceSettingResponse)(nil),                 // 48: inference.TraceSettingResponse
+	(*LogSetting)(nil),                           // 49: inference.LogSetting
+	(*LogSettingsRequest)(nil),                   // 50: inference.LogSettingsRequest
+	(*LogSettingsResponse)(nil),                  // 51: inference.LogSettingsResponse
+	nil,                                          // 52: inference.InferTensor.ParametersEntry
+	nil,                                          // 53: inference.InferRequestedOutput.ParametersEntry
+	nil,                                          // 54: inference.ModelInferRequest.ParametersEntry
+	nil,                                          // 55: inference.ModelInferResponse.ParametersEntry
+	nil,                                          // 56: inference.ModelStatistics.ResponseStatsEntry
+	nil,                                          // 57: inference.RepositoryModelLoadRequest.ParametersEntry
+	nil,                                          // 58: inference.RepositoryModelUnloadRequest.ParametersEntry
+	nil,                                          // 59: inference.SystemSharedMemoryStatusResponse.RegionsEntry
+	nil,                                          // 60: inference.TraceSettingRequest.SettingsEntry
+	nil,                                          // 61: inference.TraceSettingResponse.SettingsEntry
+	nil,                                          // 62: inference.LogSettingsRequest.SettingsEntry
+	nil,                                          // 63: inference.LogSettingsResponse.SettingsEntry
+	(*ModelConfig)(nil),                          // 64: inference.ModelConfig
 }
 var file_inference_service_proto_depIdxs = []int32{
 	10, // 0: inference.ModelMetadataResponse.inputs:type_name -> inference.TensorMetadata
 	10, // 1: inference.ModelMetadataResponse.outputs:type_name -> inference.TensorMetadata
-	46, // 2: inference.InferTensor.parameters:type_name -> inference.InferTensor.ParametersEntry
+	52, // 2: inference.InferTensor.parameters:type_name -> inference.InferTensor.ParametersEntry
 	12, // 3: inference.InferTensor.contents:type_name -> inference.InferTensorContents
-	47, // 4: inference.InferRequestedOutput.parameters:type_name -> inference.InferRequestedOutput.ParametersEntry
-	48, // 5: inference.ModelInferRequest.parameters:type_name -> inference.ModelInferRequest.ParametersEntry
+	53, // 4: inference.InferRequestedOutput.parameters:type_name -> inference.InferRequestedOutput.ParametersEntry
+	54, // 5: inference.ModelInferRequest.parameters:type_name -> inference.ModelInferRequest.ParametersEntry
 	13, // 6: inference.ModelInferRequest.inputs:type_name -> inference.InferTensor
 	14, // 7: inference.ModelInferRequest.outputs:type_name -> inference.InferRequestedOutput
-	49, // 8: inference.ModelInferResponse.parameters:type_name -> inference.ModelInferResponse.ParametersEntry
+	55, // 8: inference.ModelInferResponse.parameters:type_name -> inference.ModelInferResponse.ParametersEntry
 	13, // 9: inference.ModelInferResponse.outputs:type_name -> inference.InferTensor
 	16, // 10: inference.ModelStreamInferResponse.infer_response:type_name -> inference.ModelInferResponse
-	54, // 11: inference.ModelConfigResponse.config:type_name -> inference.ModelConfig
+	64, // 11: inference.ModelConfigResponse.config:type_name -> inference.ModelConfig
 	22, // 12: inference.ModelStatisticsResponse.model_stats:type_name -> inference.ModelStatistics
 	25, // 13: inference.ModelStatistics.inference_stats:type_name -> inference.InferStatistics
 	26, // 14: inference.ModelStatistics.batch_stats:type_name -> inference.InferBatchStatistics
 	23, // 15: inference.ModelStatistics.memory_usage:type_name -> inference.Unreported
-	50, // 16: inference.ModelStatistics.response_stats:type_name -> inference.ModelStatistics.ResponseStatsEntry
+	56, // 16: inference.ModelStatistics.response_stats:type_name -> inference.ModelStatistics.ResponseStatsEntry
 	24, // 17: inference.InferStatistics.success:type_name -> inference.StatisticDuration
 	24, // 18: inference.InferStatistics.fail:type_name -> inference.StatisticDuration
 	24, // 19: inference.InferStatistics.queue:type_name -> inference.StatisticDuration
@@ -3058,56 +3427,68 @@ var file_inference_service_proto_depIdxs = []int32{
 	24, // 26: inference.InferBatchStatistics.compute_infer:type_name -> inference.StatisticDuration
 	24, // 27: inference.InferBatchStatistics.compute_output:type_name -> inference.StatisticDuration
 	29, // 28: inference.RepositoryIndexResponse.models:type_name -> inference.ModelIndex
-	51, // 29: inference.RepositoryModelLoadRequest.parameters:type_name -> inference.RepositoryModelLoadRequest.ParametersEntry
-	52, // 30: inference.RepositoryModelUnloadRequest.parameters:type_name -> inference.RepositoryModelUnloadRequest.ParametersEntry
-	53, // 31: inference.SystemSharedMemoryStatusResponse.regions:type_name -> inference.SystemSharedMemoryStatusResponse.RegionsEntry
-	11, // 32: inference.InferTensor.ParametersEntry.value:type_name -> inference.InferParameter
-	11, // 33: inference.InferRequestedOutput.ParametersEntry.value:type_name -> inference.InferParameter
-	11, // 34: inference.ModelInferRequest.ParametersEntry.value:type_name -> inference.InferParameter
-	11, // 35: inference.ModelInferResponse.ParametersEntry.value:type_name -> inference.InferParameter
-	23, // 36: inference.ModelStatistics.ResponseStatsEntry.value:type_name -> inference.Unreported
-	30, // 37: inference.RepositoryModelLoadRequest.ParametersEntry.value:type_name -> inference.ModelRepositoryParameter
-	30, // 38: inference.RepositoryModelUnloadRequest.ParametersEntry.value:type_name -> inference.ModelRepositoryParameter
-	37, // 39: inference.SystemSharedMemoryStatusResponse.RegionsEntry.value:type_name -> inference.RegionStatus
-	0,  // 40: inference.GRPCInferenceService.ServerLive:input_type -> inference.ServerLiveRequest
-	2,  // 41: inference.GRPCInferenceService.ServerReady:input_type -> inference.ServerReadyRequest
-	4,  // 42: inference.GRPCInferenceService.ModelReady:input_type -> inference.ModelReadyRequest
-	6,  // 43: inference.GRPCInferenceService.ServerMetadata:input_type -> inference.ServerMetadataRequest
-	8,  // 44: inference.GRPCInferenceService.ModelMetadata:input_type -> inference.ModelMetadataRequest
-	15, // 45: inference.GRPCInferenceService.ModelInfer:input_type -> inference.ModelInferRequest
-	15, // 46: inference.GRPCInferenceService.ModelStreamInfer:input_type -> inference.ModelInferRequest
-	18, // 47: inference.GRPCInferenceService.ModelConfig:input_type -> inference.ModelConfigRequest
-	20, // 48: inference.GRPCInferenceService.ModelStatistics:input_type -> inference.ModelStatisticsRequest
-	27, // 49: inference.GRPCInferenceService.RepositoryIndex:input_type -> inference.RepositoryIndexRequest
-	31, // 50: inference.GRPCInferenceService.RepositoryModelLoad:input_type -> inference.RepositoryModelLoadRequest
-	33, // 51: inference.GRPCInferenceService.RepositoryModelUnload:input_type -> inference.RepositoryModelUnloadRequest
-	35, // 52: inference.GRPCInferenceService.SystemSharedMemoryStatus:input_type -> inference.SystemSharedMemoryStatusRequest
-	38, // 53: inference.GRPCInferenceService.SystemSharedMemoryRegister:input_type -> inference.SystemSharedMemoryRegisterRequest
-	40, // 54: inference.GRPCInferenceService.SystemSharedMemoryUnregister:input_type -> inference.SystemSharedMemoryUnregisterRequest
-	42, // 55: inference.GRPCInferenceService.CudaSharedMemoryStatus:input_type -> inference.CudaSharedMemoryStatusRequest
-	44, // 56: inference.GRPCInferenceService.CudaSharedMemoryUnregister:input_type -> inference.CudaSharedMemoryUnregisterRequest
-	1,  // 57: inference.GRPCInferenceService.ServerLive:output_type -> inference.ServerLiveResponse
-	3,  // 58: inference.GRPCInferenceService.ServerReady:output_type -> inference.ServerReadyResponse
-	5,  // 59: inference.GRPCInferenceService.ModelReady:output_type -> inference.ModelReadyResponse
-	7,  // 60: inference.GRPCInferenceService.ServerMetadata:output_type -> inference.ServerMetadataResponse
-	9,  // 61: inference.GRPCInferenceService.ModelMetadata:output_type -> inference.ModelMetadataResponse
-	16, // 62: inference.GRPCInferenceService.ModelInfer:output_type -> inference.ModelInferResponse
-	17, // 63: inference.GRPCInferenceService.ModelStreamInfer:output_type -> inference.ModelStreamInferResponse
-	19, // 64: inference.GRPCInferenceService.ModelConfig:output_type -> inference.ModelConfigResponse
-	21, // 65: inference.GRPCInferenceService.ModelStatistics:output_type -> inference.ModelStatisticsResponse
-	28, // 66: inference.GRPCInferenceService.RepositoryIndex:output_type -> inference.RepositoryIndexResponse
-	32, // 67: inference.GRPCInferenceService.RepositoryModelLoad:output_type -> inference.RepositoryModelLoadResponse
-	34, // 68: inference.GRPCInferenceService.RepositoryModelUnload:output_type -> inference.RepositoryModelUnloadResponse
-	36, // 69: inference.GRPCInferenceService.SystemSharedMemoryStatus:output_type -> inference.SystemSharedMemoryStatusResponse
-	39, // 70: inference.GRPCInferenceService.SystemSharedMemoryRegister:output_type -> inference.SystemSharedMemoryRegisterResponse
-	41, // 71: inference.GRPCInferenceService.SystemSharedMemoryUnregister:output_type -> inference.SystemSharedMemoryUnregisterResponse
-	43, // 72: inference.GRPCInferenceService.CudaSharedMemoryStatus:output_type -> inference.CudaSharedMemoryStatusResponse
-	45, // 73: inference.GRPCInferenceService.CudaSharedMemoryUnregister:output_type -> inference.CudaSharedMemoryUnregisterResponse
-	57, // [57:74] is the sub-list for method output_type
-	40, // [40:57] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	57, // 29: inference.RepositoryModelLoadRequest.parameters:type_name -> inference.RepositoryModelLoadRequest.ParametersEntry
+	58, // 30: inference.RepositoryModelUnloadRequest.parameters:type_name -> inference.RepositoryModelUnloadRequest.ParametersEntry
+	59, // 31: inference.SystemSharedMemoryStatusResponse.regions:type_name -> inference.SystemSharedMemoryStatusResponse.RegionsEntry
+	60, // 32: inference.TraceSettingRequest.settings:type_name -> inference.TraceSettingRequest.SettingsEntry
+	61, // 33: inference.TraceSettingResponse.settings:type_name -> inference.TraceSettingResponse.SettingsEntry
+	62, // 34: inference.LogSettingsRequest.settings:type_name -> inference.LogSettingsRequest.SettingsEntry
+	63, // 35: inference.LogSettingsResponse.settings:type_name -> inference.LogSettingsResponse.SettingsEntry
+	11, // 36: inference.InferTensor.ParametersEntry.value:type_name -> inference.InferParameter
+	11, // 37: inference.InferRequestedOutput.ParametersEntry.value:type_name -> inference.InferParameter
+	11, // 38: inference.ModelInferRequest.ParametersEntry.value:type_name -> inference.InferParameter
+	11, // 39: inference.ModelInferResponse.ParametersEntry.value:type_name -> inference.InferParameter
+	23, // 40: inference.ModelStatistics.ResponseStatsEntry.value:type_name -> inference.Unreported
+	30, // 41: inference.RepositoryModelLoadRequest.ParametersEntry.value:type_name -> inference.ModelRepositoryParameter
+	30, // 42: inference.RepositoryModelUnloadRequest.ParametersEntry.value:type_name -> inference.ModelRepositoryParameter
+	37, // 43: inference.SystemSharedMemoryStatusResponse.RegionsEntry.value:type_name -> inference.RegionStatus
+	46, // 44: inference.TraceSettingRequest.SettingsEntry.value:type_name -> inference.TraceValues
+	46, // 45: inference.TraceSettingResponse.SettingsEntry.value:type_name -> inference.TraceValues
+	49, // 46: inference.LogSettingsRequest.SettingsEntry.value:type_name -> inference.LogSetting
+	49, // 47: inference.LogSettingsResponse.SettingsEntry.value:type_name -> inference.LogSetting
+	0,  // 48: inference.GRPCInferenceService.ServerLive:input_type -> inference.ServerLiveRequest
+	2,  // 49: inference.GRPCInferenceService.ServerReady:input_type -> inference.ServerReadyRequest
+	4,  // 50: inference.GRPCInferenceService.ModelReady:input_type -> inference.ModelReadyRequest
+	6,  // 51: inference.GRPCInferenceService.ServerMetadata:input_type -> inference.ServerMetadataRequest
+	8,  // 52: inference.GRPCInferenceService.ModelMetadata:input_type -> inference.ModelMetadataRequest
+	15, // 53: inference.GRPCInferenceService.ModelInfer:input_type -> inference.ModelInferRequest
+	15, // 54: inference.GRPCInferenceService.ModelStreamInfer:input_type -> inference.ModelInferRequest
+	18, // 55: inference.GRPCInferenceService.ModelConfig:input_type -> inference.ModelConfigRequest
+	20, // 56: inference.GRPCInferenceService.ModelStatistics:input_type -> inference.ModelStatisticsRequest
+	27, // 57: inference.GRPCInferenceService.RepositoryIndex:input_type -> inference.RepositoryIndexRequest
+	31, // 58: inference.GRPCInferenceService.RepositoryModelLoad:input_type -> inference.RepositoryModelLoadRequest
+	33, // 59: inference.GRPCInferenceService.RepositoryModelUnload:input_type -> inference.RepositoryModelUnloadRequest
+	35, // 60: inference.GRPCInferenceService.SystemSharedMemoryStatus:input_type -> inference.SystemSharedMemoryStatusRequest
+	38, // 61: inference.GRPCInferenceService.SystemSharedMemoryRegister:input_type -> inference.SystemSharedMemoryRegisterRequest
+	40, // 62: inference.GRPCInferenceService.SystemSharedMemoryUnregister:input_type -> inference.SystemSharedMemoryUnregisterRequest
+	42, // 63: inference.GRPCInferenceService.CudaSharedMemoryStatus:input_type -> inference.CudaSharedMemoryStatusRequest
+	44, // 64: inference.GRPCInferenceService.CudaSharedMemoryUnregister:input_type -> inference.CudaSharedMemoryUnregisterRequest
+	47, // 65: inference.GRPCInferenceService.TraceSetting:input_type -> inference.TraceSettingRequest
+	50, // 66: inference.GRPCInferenceService.LogSettings:input_type -> inference.LogSettingsRequest
+	1,  // 67: inference.GRPCInferenceService.ServerLive:output_type -> inference.ServerLiveResponse
+	3,  // 68: inference.GRPCInferenceService.ServerReady:output_type -> inference.ServerReadyResponse
+	5,  // 69: inference.GRPCInferenceService.ModelReady:output_type -> inference.ModelReadyResponse
+	7,  // 70: inference.GRPCInferenceService.ServerMetadata:output_type -> inference.ServerMetadataResponse
+	9,  // 71: inference.GRPCInferenceService.ModelMetadata:output_type -> inference.ModelMetadataResponse
+	16, // 72: inference.GRPCInferenceService.ModelInfer:output_type -> inference.ModelInferResponse
+	17, // 73: inference.GRPCInferenceService.ModelStreamInfer:output_type -> inference.ModelStreamInferResponse
+	19, // 74: inference.GRPCInferenceService.ModelConfig:output_type -> inference.ModelConfigResponse
+	21, // 75: inference.GRPCInferenceService.ModelStatistics:output_type -> inference.ModelStatisticsResponse
+	28, // 76: inference.GRPCInferenceService.RepositoryIndex:output_type -> inference.RepositoryIndexResponse
+	32, // 77: inference.GRPCInferenceService.RepositoryModelLoad:output_type -> inference.RepositoryModelLoadResponse
+	34, // 78: inference.GRPCInferenceService.RepositoryModelUnload:output_type -> inference.RepositoryModelUnloadResponse
+	36, // 79: inference.GRPCInferenceService.SystemSharedMemoryStatus:output_type -> inference.SystemSharedMemoryStatusResponse
+	39, // 80: inference.GRPCInferenceService.SystemSharedMemoryRegister:output_type -> inference.SystemSharedMemoryRegisterResponse
+	41, // 81: inference.GRPCInferenceService.SystemSharedMemoryUnregister:output_type -> inference.SystemSharedMemoryUnregisterResponse
+	43, // 82: inference.GRPCInferenceService.CudaSharedMemoryStatus:output_type -> inference.CudaSharedMemoryStatusResponse
+	45, // 83: inference.GRPCInferenceService.CudaSharedMemoryUnregister:output_type -> inference.CudaSharedMemoryUnregisterResponse
+	48, // 84: inference.GRPCInferenceService.TraceSetting:output_type -> inference.TraceSettingResponse
+	51, // 85: inference.GRPCInferenceService.LogSettings:output_type -> inference.LogSettingsResponse
+	67, // [67:86] is the sub-list for method output_type
+	48, // [48:67] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_inference_service_proto_init() }
@@ -3129,13 +3510,18 @@ func file_inference_service_proto_init() {
 		(*ModelRepositoryParameter_StringParam)(nil),
 		(*ModelRepositoryParameter_BytesParam)(nil),
 	}
+	file_inference_service_proto_msgTypes[49].OneofWrappers = []any{
+		(*LogSetting_BoolParam)(nil),
+		(*LogSetting_Uint32Param)(nil),
+		(*LogSetting_StringParam)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_inference_service_proto_rawDesc), len(file_inference_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   54,
+			NumMessages:   64,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -186,7 +186,7 @@ def test_gpu_instances_get_their_devices(repository, tmp_path, monkeypatch):
     assert not repository.not_ready("--wait", "30s")
     assert len(repository.world.instances()) == 2
     eventually(
-        lambda: {"[m_0_0] on GPU 0", "[m_0_0] on GPU 1", "[m_1_0] on CPU 0"} <= set(repository.log().splitlines())
+        lambda: all(f"[m_{line}\n" in repository.log() for line in ("0_0] on GPU 0", "0_0] on GPU 1", "1_0] on CPU 0"))
     )
 
 
@@ -243,7 +243,7 @@ def test_check_lists_everything_in_one_pass(repository):
 def test_flags_that_cannot_be_honoured_are_refused_with_the_alternative(repository):
     repository.add("m")
     for flags, why in [
-        (["--http-restricted-api", "x"], "proxy"),
+        (["--http-restricted-api", "x"], "KEY=VALUE"),
         (["--model-control-mode=poll"], "none or explicit"),
         (["--load-model", "m"], "--model-control-mode=explicit"),
         (["--model-control-mode=explicit", "--load-model=typo"], '"typo"'),

@@ -167,3 +167,17 @@ def make_region():
 @pytest.fixture
 def region(make_region, server):
     return make_region(server)
+
+
+@pytest.fixture(scope="session")
+def start_with_output(tmp_path_factory):
+    """Starts programs, which last until the tests end, and returns the file that each prints to."""
+    with contextlib.ExitStack() as cleanup:
+
+        def start(command):
+            output = tmp_path_factory.mktemp("program") / "output"
+            with output.open("w") as file:
+                cleanup.callback(cleanup.enter_context(subprocess.Popen(command, stdout=file)).terminate)
+            return output
+
+        yield start

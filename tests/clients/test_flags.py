@@ -1,11 +1,14 @@
 """TLS, and the flags that turn things on and off."""
 
+import contextlib
+import http.client
+import ssl
 import subprocess
 
 import numpy as np
 import pytest
 import tritonclient.grpc
-from wire import refused
+from wire import LARGE, http_request, refused, tensor
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +39,32 @@ def test_tls(serve, keys, mutual):
     for options in [{"ssl": False}, *([{}, {"identity": "stranger"}] * mutual)]:
         with refused("UNAVAILABLE"):
             call(**options)
+
+
+@pytest.mark.parametrize("mutual", [False, True])
+def test_http_tls(serve, keys, mutual):
+    flags = ["--http-use-ssl=1", "--http-server-cert", keys["server"][0], "--http-server-key", keys["server"][1]]
+    flags += ["--http-use-ssl-mutual=1", "--http-root-cert", keys["client"][0]] * mutual
+    server = serve(["lab"], *flags)
+
+    def post(identity, path, body=b"", headers=()):
+        context = ssl.create_default_context(cafile=keys["server"][0])
+        if identity:
+            context.load_cert_chain(*keys[identity])
+        with contextlib.closing(http.client.HTTPSConnection(server.http, context=context)) as connection:
+            connection.request("POST", path, body, dict(headers))
+            return connection.getresponse().read()
+
+    identity = "client" if mutual else None
+    request = http_request([tensor("x", np.ones(LARGE, np.uint8))], [{"name": "next"}])
+    assert post(identity, "/v2/models/lab/infer", *request).endswith(b"\2" * LARGE)
+    post(identity, "/v2/repository/models/absent/unload")
+    assert ("CN=client" in server.log()) == mutual
+    with pytest.raises(OSError):
+        server.get("/v2/health/live")
+    for other in [None, "stranger"] * mutual:
+        with pytest.raises(OSError):
+            post(other, "/v2/repository/index")
 
 
 @pytest.mark.parametrize("door", ["http", "grpc"])

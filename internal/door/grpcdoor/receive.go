@@ -212,7 +212,7 @@ func readHead(source io.Reader, size int64) ([]byte, error) {
 
 func (in *incoming) enter(ctx context.Context, m *received) error {
 	if in.unary { // a stream has been checked already
-		if err := in.rpc.door.CheckCrowding(m.message.GetModelName()); err != nil {
+		if err := in.rpc.door.CheckOpen(m.message.GetModelName()); err != nil {
 			return err
 		}
 	}

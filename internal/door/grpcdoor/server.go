@@ -2,6 +2,7 @@ package grpcdoor
 
 import (
 	"math"
+	"path"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/tensorduct/tensorduct/internal/connections"
 	"github.com/tensorduct/tensorduct/internal/door"
+	"github.com/tensorduct/tensorduct/internal/door/access"
 	"github.com/tensorduct/tensorduct/internal/door/compression"
 	"github.com/tensorduct/tensorduct/internal/door/http2rpc"
 	"github.com/tensorduct/tensorduct/internal/fault"
@@ -26,15 +28,16 @@ const (
 // server leads each call to its method.
 type server struct {
 	door       *door.Door
+	rules      access.Rules
 	methods    map[string]func(*rpc) error // by path
 	pieceBytes int                         // of a reply, which a client must take to count as reading
 }
 
 // Serve starts to serve a door, on a listener from [door.Door.Listen]. After an error the
 // listener is still the caller's to close.
-func Serve(d *door.Door, listener *connections.Listener, security TLS) (_ door.Server, err error) {
+func Serve(d *door.Door, listener *connections.Listener, policy access.Policy) (_ door.Server, err error) {
 	windowBytes := int(min(max(d.OrdinaryLimit()/4/max(d.MaxRequests, 1), leastWindowBytes), mostWindowBytes))
-	s := &server{door: d, methods: map[string]func(*rpc) error{}, pieceBytes: min(windowBytes, mostPieceBytes)}
+	s := &server{door: d, rules: policy.Rules, methods: map[string]func(*rpc) error{}, pieceBytes: min(windowBytes, mostPieceBytes)}
 	s.addUnary(&pb.GRPCInferenceService_ServiceDesc, door.Service{Door: d})
 	s.addUnary(&healthpb.Health_ServiceDesc, health{door: d})
 	s.methods[pb.GRPCInferenceService_ModelInfer_FullMethodName] = (*rpc).infer
@@ -43,11 +46,9 @@ func Serve(d *door.Door, listener *connections.Listener, security TLS) (_ door.S
 		Handle: s.handle, WindowBytes: windowBytes, GreetingTimeout: d.TransferTimeout,
 		MaxStreams: int(min(d.MaxRequests, 1<<20)) + 1024, // more, so that a request past the limit is refused, not held
 	}
-	if security.Security != Plaintext {
-		config.TLS, err = security.config()
-		if err != nil {
-			return nil, err
-		}
+	config.TLS, err = policy.TLS.Config("grpc")
+	if err != nil {
+		return nil, err
 	}
 	return http2rpc.Serve(listener, config)
 }
@@ -59,9 +60,12 @@ func (s *server) addUnary(description *grpc.ServiceDesc, service any) {
 }
 
 func (s *server) handle(stream *http2rpc.Stream) error {
-	method := s.methods[stream.Header(":path")]
-	if method == nil {
+	method, group := s.methods[stream.Header(":path")], groups[path.Base(stream.Header(":path"))]
+	if method == nil || group == "" {
 		return fault.New(codes.Unimplemented, "there is no method %.300q", stream.Header(":path"))
+	}
+	if err := checkSecret(s.rules[group], stream); err != nil {
+		return err
 	}
 	r := &rpc{server: s, stream: stream}
 	if name := stream.Header("grpc-encoding"); name != "" && name != "identity" {

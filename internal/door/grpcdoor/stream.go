@@ -34,7 +34,7 @@ type arrival struct {
 }
 
 func (r *rpc) streamInfer() error {
-	if err := r.door.CheckStreamCrowding(); err != nil {
+	if err := r.door.CheckStreamOpen(); err != nil {
 		return err
 	}
 	s := &stream{door: r.door, rpc: r, room: make(chan struct{}, r.door.MaxRequests), turn: make(chan struct{})}
@@ -118,6 +118,7 @@ func (s *stream) begin(m arrival) (*door.Call, error) {
 	if err != nil {
 		return nil, err
 	}
+	r.Header = s.rpc.stream.Header
 	select {
 	case <-s.turn:
 		r.Delivery = door.Streamed

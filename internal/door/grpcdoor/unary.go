@@ -5,11 +5,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tensorduct/tensorduct/internal/door"
+	"github.com/tensorduct/tensorduct/internal/door/access"
 )
 
 // unary serves any method but the inferences, through the method's generated handler.
 func (r *rpc) unary(method grpc.MethodHandler, service any) error {
-	ctx := r.stream.Context()
+	ctx := access.WithCaller(r.stream.Context(), r.stream.Conn().RemoteAddr(), r.stream.TLS())
 	response, err := method(service, ctx, func(request any) error {
 		in, err := r.onlyMessage()
 		if err != nil {
@@ -41,6 +42,7 @@ func (r *rpc) infer() error {
 	if err != nil {
 		return err
 	}
+	request.Header = r.stream.Header
 	if message.arriving != nil {
 		message.arriving.attach(ctx, request)
 	} else if err := in.expectEnd(); err != nil {

@@ -70,7 +70,7 @@ func serve(t *testing.T, timeout time.Duration) *server {
 func listen(t testing.TB, handler http.Handler, timeout time.Duration) (s *connections.Server, address string) {
 	tcp, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	require.NoError(t, err)
-	s, err = http1.Serve(new(connections.Table).Listen(tcp), handler, timeout)
+	s, err = http1.Serve(new(connections.Table).Listen(tcp), handler, nil, timeout)
 	require.NoError(t, err)
 	t.Cleanup(func() { s.Shutdown(t.Context()) })
 	return s, tcp.Addr().String()

@@ -57,7 +57,7 @@ func (w *response) WriteHeader(status int) {
 	}
 	w.chooseFraming(status)
 	// A client that was not told to go on may or may not send its body, so no later request can be found.
-	w.last = w.request.Close || w.framing == byClosing || w.body.awaits || w.session.stage.Load() == ending
+	w.last = w.request.Close || w.framing == byClosing || w.body.awaits || w.session.stage.Load() == ending || w.session.listener.Dismissing()
 	w.body.awaits = false
 
 	w.session.beginWriting()

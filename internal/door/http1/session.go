@@ -3,6 +3,7 @@ package http1
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"log/slog"
@@ -23,13 +24,24 @@ const (
 	mostSkippedBytes = 256 << 10
 )
 
-// Serve starts to serve a handler. A client has the timeout to begin its first request, to send
-// a request once the request has begun, and to take an answer. A handler may move those deadlines.
-func Serve(listener *connections.Listener, handler http.Handler, timeout time.Duration) (*connections.Server, error) {
+// Serve starts to serve a handler. security is nil for plain text. A client has the timeout to begin
+// its first request, to send a request once the request has begun, and to take an answer. A handler
+// may move those deadlines.
+func Serve(listener *connections.Listener, handler http.Handler, security *tls.Config, timeout time.Duration) (*connections.Server, error) {
+	if security != nil {
+		security = security.Clone()
+		security.NextProtos = []string{"http/1.1"}
+	}
 	return connections.Serve(listener, func(conn *connections.Conn) connections.Session {
-		s := &session{conn: conn, handler: handler, timeout: timeout, limited: io.LimitedReader{R: conn}}
+		s := &session{listener: listener, conn: conn, handler: handler, timeout: timeout}
 		s.ctx, s.cancel = context.WithCancel(context.WithValue(context.Background(), connKey{}, conn))
-		s.in, s.out = bufio.NewReaderSize(&s.limited, bufferBytes), bufio.NewWriterSize(conn, bufferBytes)
+		var transport io.ReadWriter = conn
+		if security != nil {
+			s.secure = tls.Server(conn, security)
+			transport = s.secure
+		}
+		s.limited.R = transport
+		s.in, s.out = bufio.NewReaderSize(&s.limited, bufferBytes), bufio.NewWriterSize(transport, bufferBytes)
 		return s
 	})
 }
@@ -43,12 +55,15 @@ func ConnOf(r *http.Request) *connections.Conn {
 
 // session is one connection. session implements [connections.Session].
 type session struct {
-	conn    *connections.Conn
-	handler http.Handler
-	timeout time.Duration
-	ctx     context.Context
-	cancel  context.CancelFunc
-	stage   atomic.Int32
+	listener *connections.Listener
+	secure   *tls.Conn            // nil for plain text
+	peer     *tls.ConnectionState // likewise
+	conn     *connections.Conn
+	handler  http.Handler
+	timeout  time.Duration
+	ctx      context.Context
+	cancel   context.CancelFunc
+	stage    atomic.Int32
 
 	limited     io.LimitedReader // the connection, which seems to end where a request's head must
 	in          *bufio.Reader
@@ -69,6 +84,9 @@ const (
 
 func (s *session) Notice() { s.cancel() }
 
+// Dismiss leaves an idle connection open, since its next request may be on its way. That request's answer closes it.
+func (s *session) Dismiss() {}
+
 func (s *session) Drain() {
 	if s.stage.Swap(ending) == idle {
 		s.Abort()
@@ -87,9 +105,19 @@ func (s *session) Serve() {
 		}
 	}()
 	s.conn.LookOutFor(connections.HangUp)
-	_ = s.conn.SetReadDeadline(time.Now().Add(s.timeout)) // if the connection is closed, reading says so
+	_ = s.conn.SetDeadline(time.Now().Add(s.timeout)) // if the connection is closed, reading says so
+	if s.secure != nil {
+		if s.secure.Handshake() != nil {
+			s.conn.Linger() // for the alert to arrive
+			return
+		}
+		s.peer = new(s.secure.ConnectionState())
+	}
 	for s.awaitRequest() {
 		if !s.exchange() || !s.stage.CompareAndSwap(busy, idle) {
+			if s.secure != nil {
+				_ = s.secure.CloseWrite() // the connection ends in any case
+			}
 			s.conn.Linger()
 			return
 		}
@@ -133,7 +161,7 @@ func (s *session) exchange() (reusable bool) {
 	}
 	w := newResponse(s, r)
 	r = r.WithContext(s.ctx)
-	r.Body = &w.body
+	r.Body, r.TLS = &w.body, s.peer
 	s.handler.ServeHTTP(w, r)
 	return w.finish() && s.skip(&w.body)
 }

@@ -55,6 +55,12 @@ func forHTTP2(config *tls.Config) *tls.Config {
 	return config
 }
 
+// Dismiss is [connections.Server.Dismiss].
+func (s *Server) Dismiss() { s.connections.Dismiss() }
+
+// Abort is [connections.Server.Abort].
+func (s *Server) Abort() { s.connections.Abort() }
+
 // Shutdown takes no more calls, lets the calls under way finish until ctx ends, and then cancels them.
 func (s *Server) Shutdown(ctx context.Context) {
 	s.connections.Shutdown(ctx)

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
+	"math"
 	"sync"
 	"time"
 
@@ -237,6 +238,16 @@ func (s *session) fail(err error) {
 	s.close()
 	s.mu.Unlock()
 	s.startCalls() // which find that they have ended
+}
+
+// Dismiss says goodbye with no last stream, so a call that is on its way is still served.
+func (s *session) Dismiss() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stage == open {
+		_ = s.writer.WriteGoAway(math.MaxInt32, http2.ErrCodeNo, nil) // the outbox takes any frame
+		s.flush()
+	}
 }
 
 // Drain leaves the closing to the client, which knows when it has read its last reply.

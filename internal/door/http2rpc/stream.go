@@ -2,6 +2,7 @@ package http2rpc
 
 import (
 	"context"
+	"crypto/tls"
 	"sync"
 
 	"golang.org/x/net/http2"
@@ -55,6 +56,14 @@ func (st *Stream) Context() context.Context { return st.ctx }
 
 // Conn returns the connection that the call came by.
 func (st *Stream) Conn() *connections.Conn { return st.session.conn }
+
+// TLS describes the connection's security, or returns nil for plain text.
+func (st *Stream) TLS() *tls.ConnectionState {
+	if st.session.secure == nil {
+		return nil
+	}
+	return new(st.session.secure.ConnectionState())
+}
 
 // End ends the call with a status, unless the call has ended. End does not block.
 func (st *Stream) End(status error) {

@@ -2,6 +2,7 @@ package httpdoor
 
 import (
 	"cmp"
+	"context"
 	"io"
 	"net/http"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tensorduct/tensorduct/internal/door"
+	"github.com/tensorduct/tensorduct/internal/door/access"
 	"github.com/tensorduct/tensorduct/internal/door/http1"
 	"github.com/tensorduct/tensorduct/internal/door/jsontensor"
 	"github.com/tensorduct/tensorduct/internal/fault"
@@ -41,6 +43,11 @@ func (x *exchange) admit(model string) {
 	_ = conn.SetReadDeadline(time.Time{}) // if the connection is closed, reading says so
 	client := x.door.Watch(conn, func(error) { _ = conn.Close() })
 	x.pass = x.door.NewPass(client, model)
+}
+
+// withCaller returns the request's context, for a call whose caller is logged.
+func (x *exchange) withCaller() context.Context {
+	return access.WithCaller(x.Context(), http1.ConnOf(x.Request).RemoteAddr(), x.TLS)
 }
 
 func (x *exchange) leave() {

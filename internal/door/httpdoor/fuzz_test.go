@@ -31,7 +31,7 @@ func FuzzHTTPBody(f *testing.F) {
 	f.Add([]byte(text), []byte("abcde"), int8(-1))
 	d, err := door.New(testkit.Socket(f), nil, door.Options{MaxHTTPBytes: limit}) // reading a body needs no model
 	require.NoError(f, err)
-	defer d.Close(0)
+	defer d.Close()
 	f.Fuzz(func(t *testing.T, text, binary []byte, skew int8) {
 		body, jsonSize := slices.Concat(text, binary), len(text)+int(skew)
 		read := func(contentLength int) (rest []byte, err error) {

@@ -19,8 +19,8 @@ const eventStream = "text/event-stream; charset=utf-8"
 func generating(answer func(*exchange, *door.Call) (answered bool, failure error)) func(*exchange) error {
 	return func(x *exchange) error {
 		arrived := time.Now()
-		r := &door.Request{Model: x.PathValue("model"), Version: x.PathValue("version"), Delivery: door.Streamed}
-		if err := x.door.CheckCrowding(r.Model); err != nil {
+		r := &door.Request{Model: x.PathValue("model"), Version: x.PathValue("version"), Delivery: door.Streamed, Header: x.Header.Get}
+		if err := x.door.CheckOpen(r.Model); err != nil {
 			return err
 		}
 		x.admit(r.Model)

@@ -17,8 +17,8 @@ const jsonLengthHeader = "Inference-Header-Content-Length"
 
 func (x *exchange) infer() error {
 	arrived := time.Now()
-	r := &door.Request{Model: x.PathValue("model"), Version: x.PathValue("version")}
-	if err := x.door.CheckCrowding(r.Model); err != nil {
+	r := &door.Request{Model: x.PathValue("model"), Version: x.PathValue("version"), Header: x.Header.Get}
+	if err := x.door.CheckOpen(r.Model); err != nil {
 		return err
 	}
 	x.admit(r.Model)

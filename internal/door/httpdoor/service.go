@@ -90,7 +90,7 @@ func (s service) httpLoad(x *exchange) error {
 		}
 		request.Parameters[key] = value
 	}
-	_, err := s.RepositoryModelLoad(x.Context(), request)
+	_, err := s.RepositoryModelLoad(x.withCaller(), request)
 	return x.done(err)
 }
 
@@ -103,7 +103,7 @@ func (s service) httpUnload(x *exchange) error {
 	if err := x.readJSON(&body); err != nil {
 		return err
 	}
-	_, err := s.RepositoryModelUnload(x.Context(), &pb.RepositoryModelUnloadRequest{
+	_, err := s.RepositoryModelUnload(x.withCaller(), &pb.RepositoryModelUnloadRequest{
 		ModelName: x.PathValue("model"),
 		Parameters: map[string]*pb.ModelRepositoryParameter{
 			"unload_dependents": {ParameterChoice: &pb.ModelRepositoryParameter_BoolParam{BoolParam: body.Parameters.Dependents}},

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/prometheus/procfs"
 
 	"github.com/tensorduct/tensorduct/internal/door"
 	"github.com/tensorduct/tensorduct/internal/door/stats"
@@ -54,6 +55,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	for key, all := range processes {
 		collectProcess(series{out, prometheus.Labels{"model": key[0], "role": key[1], "pid": key[2]}}, all)
+		if key[1] == "stub" {
+			collectUsage(series{out, prometheus.Labels{"model": key[0], "pid": key[2]}})
+		}
 	}
 }
 
@@ -82,11 +86,16 @@ func (c collector) collectModel(out chan<- prometheus.Metric, entry roster.Entry
 	s.counter("nv_inference_request_success", "Requests that succeeded", times.GetSuccess().GetCount())
 	s.counter("nv_inference_count", "Batch rows in those requests", report.GetInferenceCount())
 	s.counter("nv_inference_exec_count", "Executions that served them", report.GetExecutionCount())
-	s.counter("nv_inference_request_duration_us", "Their time from arrival to reply", times.GetSuccess().GetNs()/1000)
-	s.counter("nv_inference_queue_duration_us", "Their time in rings and queues", times.GetQueue().GetNs()/1000)
-	s.counter("nv_inference_compute_input_duration_us", "Their time being read and checked", times.GetComputeInput().GetNs()/1000)
-	s.counter("nv_inference_compute_infer_duration_us", "Their time in the model", times.GetComputeInfer().GetNs()/1000)
-	s.counter("nv_inference_compute_output_duration_us", "Their time being encoded", times.GetComputeOutput().GetNs()/1000)
+	if !c.door.Latencies.NoCounters {
+		s.counter("nv_inference_request_duration_us", "Their time from arrival to reply", times.GetSuccess().GetNs()/1000)
+		s.counter("nv_inference_queue_duration_us", "Their time in rings and queues", times.GetQueue().GetNs()/1000)
+		s.counter("nv_inference_compute_input_duration_us", "Their time being read and checked", times.GetComputeInput().GetNs()/1000)
+		s.counter("nv_inference_compute_infer_duration_us", "Their time in the model", times.GetComputeInfer().GetNs()/1000)
+		s.counter("nv_inference_compute_output_duration_us", "Their time being encoded", times.GetComputeOutput().GetNs()/1000)
+	}
+	for _, metric := range figures.Distributions() {
+		out <- metric
+	}
 	s.gauge("nv_inference_pending_request_count", "Requests that wait for the model", figures.Waiting())
 	s.counter("tensorduct_restarts_total", "Stubs that were started in place of one that died", uint64(entry.Restarts))
 	for reason, count := range failures {
@@ -115,4 +124,20 @@ func collectProcess(s series, all []*controlpb.Counters) {
 	s.gauge("tensorduct_memory_bytes", "Shared memory in heaps, in use or warm", sum.MemoryBytes)
 	s.gauge("tensorduct_lent_bytes", "Bytes of tensors that peers have not released", lent)
 	s.gauge("tensorduct_borrowed_bytes", "Bytes of peers' tensors that are not released", borrowed)
+}
+
+// collectUsage leaves out an instance that has just ended, or whose process the daemon cannot see.
+func collectUsage(s series) {
+	pid, _ := strconv.Atoi(s.labels["pid"])
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return
+	}
+	if stat, err := process.Stat(); err == nil {
+		s.send(prometheus.CounterValue, "tensorduct_instance_cpu_seconds_total", "Processor time of an instance's process", stat.CPUTime())
+	}
+	if status, err := process.NewStatus(); err == nil {
+		s.gauge("tensorduct_instance_resident_bytes", "Resident memory of an instance's process, shared memory and files included", status.VmRSS)
+		s.gauge("tensorduct_instance_private_bytes", "The part of that which is neither shared memory nor files", status.RssAnon)
+	}
 }

@@ -4,16 +4,20 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+
+	"github.com/tensorduct/tensorduct/internal/tritonpb"
 )
 
 // Outcome is how one request went.
 type Outcome struct {
 	Code      codes.Code
-	Abandoned bool // the client had gone, or its deadline had passed
+	Abandoned bool                  // the client had gone, or its deadline had passed
+	Busy      time.Duration         // of the model, or 0 if that is unknown
+	Config    *tritonpb.ModelConfig // of the model
 
 	// Submitted and Answered are zero if the request did not get so far. The door counts a
 	// failure only if Answered is zero: an instance has counted the others.
-	Arrived, Submitted, Answered time.Time
+	Arrived, Submitted, FirstAnswered, Answered time.Time
 }
 
 // Reason is why a request failed.

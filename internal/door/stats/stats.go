@@ -20,6 +20,8 @@ import (
 // Registry has the figures of all models. The figures outlast a reload. The zero Registry is
 // empty, and is safe for concurrent use.
 type Registry struct {
+	Latencies Latencies // not to be changed once the registry is in use
+
 	reading atomic.Pointer[map[string]*controlpb.Statistics] // the latest
 
 	mu       sync.Mutex
@@ -56,6 +58,7 @@ type Version struct {
 	refused       Failures
 	refusedTime   time.Duration
 	input, output time.Duration // the door's own, for requests that succeeded
+	distributions
 }
 
 // Record counts the door's part in a request that has just ended.
@@ -67,6 +70,7 @@ func (s *Version) Record(o Outcome) {
 	case o.Code == codes.OK:
 		s.input += o.Submitted.Sub(o.Arrived)
 		s.output += now.Sub(o.Answered)
+		s.observe(&o, now)
 	case o.Answered.IsZero():
 		s.refused[o.reason()]++
 		s.refusedTime += now.Sub(o.Arrived)

@@ -13,7 +13,7 @@ from .._base.settings import Param
 from .._calling.loops import arrival
 from .._calling.response import Response
 from .._values.datatypes import Array
-from . import daemon
+from . import daemon, traces
 from .arguments import Text, text
 from .messages import InferenceResponse, TritonError
 from .tensors import Tensor, TritonModelException
@@ -40,9 +40,15 @@ answering = _Answering()
 class _Call:
     """A call that has started, or the reason why it could not."""
 
-    def __init__(self, model: str, outcome: _core.Pending | Error) -> None:
+    def __init__(self, model: str, outcome: _core.Pending | Error, hop: traces.Hop | None = None) -> None:
         self._model = model
         self._outcome = outcome
+        self._hop = hop  # None unless the call is traced, and has yet to end
+
+    def end_trace(self, failure: str = "") -> None:
+        hop, self._hop = self._hop, None
+        if hop is not None:
+            hop.end(failure)
 
     def next(self) -> Response | None:
         if isinstance(self._outcome, Error):
@@ -62,14 +68,17 @@ class _Call:
     def cancel(self) -> None:
         if not isinstance(self._outcome, Error):
             self._outcome.cancel()
+            self.end_trace("the call was cancelled")
 
     def only_response(self) -> InferenceResponse:
         try:
             response = self.next()
         except Error as error:
+            self.end_trace(error.message)
             # A call that started before its model was linked learns only now what the model declares.
             was_refused = error._code == Code.FAILED_PRECONDITION and "is decoupled: read its" in error.message
             return _fail(_is_decoupled(self._model) if was_refused else error)
+        self.end_trace()
         if response is None:
             return _fail(Error(Code.INTERNAL, f"model {self._model!r} ended the call with no response"))
         return _respond(response)
@@ -150,8 +159,12 @@ class Outgoing:
     ) -> _Call:
         if not decoupled and handle.decoupled() and handle.linked():
             raise _is_decoupled(self.model)
-        arguments = arrays, self.outputs, self.parameters, self.ident, self._timeout()
-        return _Call(self.model, handle.submit(*arguments, False, promises, not decoupled))
+        parameters, hop = self.parameters, None
+        if traces.PARAMETER in parameters:
+            hop = traces.Hop(str(parameters[traces.PARAMETER]), self.model, self.version, self.ident)
+            parameters = parameters | {traces.PARAMETER: hop.own}
+        arguments = arrays, self.outputs, parameters, self.ident, self._timeout()
+        return _Call(self.model, handle.submit(*arguments, False, promises, not decoupled), hop)
 
 
 def _forward(inputs: Mapping[str, Tensor]) -> tuple[dict[str, Array], dict[str, int]]:
@@ -214,9 +227,11 @@ class ResponseIterator:
         try:
             arrays = self._call.next()
         except Error as error:
+            self._call.end_trace(error.message)
             self._call, response = None, _fail(error)
         else:
             if arrays is None:
+                self._call.end_trace()
                 self._call = None
                 raise StopIteration
             response = _respond(arrays)

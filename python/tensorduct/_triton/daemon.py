@@ -26,10 +26,14 @@ class _Channel:
         self._answers: dict[int, dict[str, Any]] = {}
         self._reading = False
 
-    def exchange(self, service: str, request: dict[str, Any]) -> dict[str, Any]:
+    def send(self, service: str, request: dict[str, Any]) -> int:
         with self._sending:
             ident = next(self._ids)
             self._socket.sendall(json.dumps({"id": ident, "service": service, "request": request}).encode())
+        return ident
+
+    def exchange(self, service: str, request: dict[str, Any]) -> dict[str, Any]:
+        ident = self.send(service, request)
         with self._changed:
             while ident not in self._answers:
                 if self._reading:
@@ -57,12 +61,21 @@ def connect() -> None:
     _channels[os.getpid()] = _Channel()
 
 
-def query(service: str, **request: Any) -> Any:
-    """Raises an `Error`. Any thread may call it."""
+def _channel() -> _Channel:
     channel = _channels.get(os.getpid())
     if channel is None:
         raise invalid("a forked child cannot ask this of the daemon")
-    answer = channel.exchange(service, request)
+    return channel
+
+
+def notify(service: str, **request: Any) -> None:
+    """`query` for a service that gives no answer."""
+    _channel().send(service, request)
+
+
+def query(service: str, **request: Any) -> Any:
+    """Raises an `Error`. Any thread may call it."""
+    answer = _channel().exchange(service, request)
     if "error" in answer:
         raise Error(answer["code"], answer["error"])
     return answer["value"]

@@ -1,12 +1,18 @@
 """Keeps what a stub logs, `pb_utils.Logger` included, apart from what its model does to `logging` and `sys.stderr`."""
 
 import contextlib
+import json
 import logging
 import os
 import traceback
 from typing import Any
 
 from .._base.errors import log
+
+# internal/supervisor/output.go reads the records.
+_RECORD_MARK = "\x1e"
+_LEVELS = ("DEBUG", "DEBUG", "INFO", "WARN", "ERROR")  # by a tenth of logging's level
+_MOST_CHARACTERS = 16 << 10
 
 
 class _DirectLogger(logging.Logger):
@@ -19,11 +25,14 @@ class _DirectLogger(logging.Logger):
         return level >= self.least_level
 
     def _log(self, level: int, msg: object, args: Any, exc_info: Any = None, *_: Any, **__: Any) -> None:
-        text = f"{logging.getLevelName(level)} {str(msg) % args if args else msg}\n"
+        text = str(msg) % args if args else str(msg)
         if isinstance(exc_info, BaseException):
-            text += "".join(traceback.format_exception(exc_info))
+            text += "\n" + "".join(traceback.format_exception(exc_info))
+        if len(text) > _MOST_CHARACTERS:
+            text = f"{text[: _MOST_CHARACTERS // 2]} ... {text[-_MOST_CHARACTERS // 2 :]}"
+        record = json.dumps({"level": _LEVELS[min(level // 10, len(_LEVELS) - 1)], "text": text.rstrip("\n")})
         with contextlib.suppress(OSError), open(self.descriptor, "wb", closefd=False) as output:
-            output.write(text.encode(errors="backslashreplace"))
+            output.write(f"{_RECORD_MARK}{record}\n".encode())
 
 
 def write_directly(verbose: bool) -> None:

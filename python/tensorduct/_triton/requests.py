@@ -9,6 +9,8 @@ from .bls import Outgoing, ResponseIterator, answering
 from .exchange import Exchange
 from .messages import InferenceResponse, checked
 from .tensors import Tensor, TritonModelException
+from .traces import PARAMETER as TRACE_PARAMETER
+from .traces import InferenceTrace as InferenceTrace
 
 COMPLETE_FINAL = 1
 _RELEASE_ALL, _RELEASE_RESCHEDULE = 1, 2
@@ -21,11 +23,6 @@ class PreferredMemory:
     def __init__(self, preferred_memory_type: int, preferred_device_id: Integer = 0) -> None:
         self.preferred_memory_type = preferred_memory_type
         self.preferred_device_id = preferred_device_id
-
-
-class InferenceTrace:
-    def get_context(self, mode: Text = "") -> None:
-        """There is no tracing."""
 
 
 class InferenceRequest:
@@ -61,6 +58,7 @@ class InferenceRequest:
             "sequence_id": _correlation_id(correlation_id),
             **_sequence_flags(flags),
             "timeout": integer(timeout, "timeout"),
+            TRACE_PARAMETER: trace._context if isinstance(trace, InferenceTrace) else "",
         }
         params.update({key: value for key, value in extras.items() if value})
         version = integer(model_version, "model_version")
@@ -116,7 +114,7 @@ class InferenceRequest:
         )
 
     def trace(self) -> InferenceTrace:
-        return InferenceTrace()
+        return InferenceTrace(str(self._exchange.params().get(TRACE_PARAMETER, "")))
 
     def is_cancelled(self) -> bool:
         return self._exchange.cancelled()

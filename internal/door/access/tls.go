@@ -1,9 +1,8 @@
-package grpcdoor
+package access
 
 import (
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"os"
 )
@@ -24,13 +23,17 @@ type TLS struct {
 	Cert, Key, RootCert string
 }
 
-func (t TLS) config() (*tls.Config, error) {
+// Config returns nil for [Plaintext]. protocol is the word that the flags begin with, for errors.
+func (t TLS) Config(protocol string) (*tls.Config, error) {
+	if t.Security == Plaintext {
+		return nil, nil
+	}
 	if t.Cert == "" || t.Key == "" || t.Security == MutualTLS && t.RootCert == "" {
-		return nil, errors.New("TLS needs --grpc-server-cert and --grpc-server-key, and mutual TLS --grpc-root-cert too")
+		return nil, fmt.Errorf("TLS needs --%s-server-cert and --%[1]s-server-key, and mutual TLS --%[1]s-root-cert too", protocol)
 	}
 	pair, err := tls.LoadX509KeyPair(t.Cert, t.Key)
 	if err != nil {
-		return nil, fmt.Errorf("--grpc-server-cert and --grpc-server-key: %w", err)
+		return nil, fmt.Errorf("--%s-server-cert and --%[1]s-server-key: %[2]w", protocol, err)
 	}
 	config := &tls.Config{Certificates: []tls.Certificate{pair}}
 	if t.Security != MutualTLS {
@@ -38,11 +41,11 @@ func (t TLS) config() (*tls.Config, error) {
 	}
 	roots, err := os.ReadFile(t.RootCert)
 	if err != nil {
-		return nil, fmt.Errorf("--grpc-root-cert: %w", err)
+		return nil, fmt.Errorf("--%s-root-cert: %w", protocol, err)
 	}
 	config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
 	if !config.ClientCAs.AppendCertsFromPEM(roots) {
-		return nil, fmt.Errorf("--grpc-root-cert: %q has no PEM certificate", t.RootCert)
+		return nil, fmt.Errorf("--%s-root-cert: %q has no PEM certificate", protocol, t.RootCert)
 	}
 	return config, nil
 }

@@ -1,0 +1,244 @@
+"""Restricted calls, the log, latency metrics, and stopping."""
+
+import contextlib
+import http.client
+import json
+import re
+import subprocess
+
+import grpc
+import numpy as np
+import pytest
+from servers import CONFIGS, VECTORS, eventually
+from tritonclient.grpc import service_pb2, service_pb2_grpc
+from wire import DOORS, RAW_DOORS, Refused, fetch, grpc_request, refused, tensor
+
+ONE = np.uint8([1])
+EXPLICIT = ("--model-control-mode=explicit", "--load-model=*")
+# For each group, the paths that take GET, those that take POST, and the methods.
+GROUPS = {
+    "health": ("health/live health/ready models/m/ready", "", "ServerLive ServerReady ModelReady"),
+    "metadata": ("models/m models/m/versions/1", "", "ServerMetadata ModelMetadata"),
+    "inference": ("", "models/m/infer models/m/versions/1/generate models/m/generate_stream", "ModelInfer"),
+    "shared-memory": (
+        "systemsharedmemory/status",
+        "systemsharedmemory/region/r/register systemsharedmemory/unregister",
+        "SystemSharedMemoryStatus SystemSharedMemoryRegister SystemSharedMemoryUnregister CudaSharedMemoryStatus",
+    ),
+    "model-config": ("models/m/config", "", "ModelConfig"),
+    "model-repository": (
+        "",
+        "repository/index repository/models/m/load repository/models/m/unload",
+        "RepositoryIndex RepositoryModelLoad RepositoryModelUnload",
+    ),
+    "statistics": ("models/stats models/m/stats", "", "ModelStatistics"),
+    "trace": ("trace/setting", "models/m/trace/setting", "TraceSetting"),
+    "logging": ("logging", "logging", "LogSettings"),
+}
+
+
+def test_each_group_needs_its_own_secret(serve, tmp_path):
+    flags = []
+    for group in GROUPS:
+        (tmp_path / group).write_text(f"for={group}\n")
+        flags += [f"--http-restricted-api={group}:Key=for={group}"]
+        flags += [f"--grpc-restricted-protocol-file={group}:Key={tmp_path / group}"]
+    server = serve([], *flags)
+
+    def over_http(path, body, secret):
+        try:
+            fetch(server.http, f"/v2/{path}", body, {"key": secret} if secret else {})
+        except Refused as error:
+            return error.args != (403, "This API is restricted, expecting header 'Key'")
+        return True
+
+    def over_grpc(method, secret):
+        call = server.channel.unary_unary(f"/inference.GRPCInferenceService/{method}")
+        try:
+            call(b"", metadata=[("triton-grpc-protocol-key", secret)] if secret else [])
+        except grpc.RpcError as error:
+            return not (error.code().name == "UNAVAILABLE" and "'triton-grpc-protocol-key'" in error.details())
+        return True
+
+    for group, (gets, posts, methods) in GROUPS.items():
+        for secret in [None, f"for={group[:-1]}", *(f"for={other}" for other in GROUPS)]:
+            admitted = [over_http(path, None, secret) for path in gets.split()]
+            admitted += [over_http(path, b"", secret) for path in posts.split()]
+            admitted += [over_grpc(method, secret) for method in methods.split()]
+            assert set(admitted) == {secret == f"for={group}"}, (group, secret)
+    with refused("UNAVAILABLE", "restricted"):
+        list(server.rpc.ModelStreamInfer(iter([])))
+    assert "for=" not in server.log()
+
+
+@pytest.mark.parametrize(
+    "flag, cause",
+    [
+        ("--http-restricted-api=nothing:key=hush", '"nothing"'),
+        ("--http-restricted-api=health,health:key=hush", "twice"),
+        ("--grpc-restricted-protocol=health=hush", "KEY=VALUE"),
+        ("--grpc-restricted-protocol-file=health:key=/dev/null", "empty"),
+        ("--http-server-key=key", "--http-use-ssl"),
+        ("--log-format=xml", "json"),
+        ("--trace-config=level=TENSORS", "TIMESTAMPS"),
+        ("--trace-config=opentelemetry,url=nowhere", "URL"),
+        ("--metrics-config=summary_quantiles=2:0.1", "QUANTILE:ERROR"),
+    ],
+)
+def test_a_bad_flag_is_named_and_no_secret_is(build, flag, cause):
+    done = subprocess.run([*build("cmd/tensorduct", ""), "serve", flag], capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1 and cause in done.stderr and "hush" not in done.stderr
+
+
+TALKER = r"""
+import threading, triton_python_backend_utils as pb
+FORGED = '\n2026/01/01 00:00:00 ERROR forged\r{"msg": "forged"}\u2028\x1b[2J'
+class TritonPythonModel:
+    def execute(self, requests):
+        pb.Logger.log_warn("warned" + FORGED)
+        pb.Logger.log_verbose("whispered")
+        print("printed" + FORGED, flush=True)
+        thread = threading.Thread(target=lambda: {}["in a thread"])
+        thread.start()
+        thread.join()
+        raise ValueError("raised" + FORGED)
+"""
+
+
+@pytest.fixture(scope="module")
+def talkative(serve):
+    flags = ["--metrics-config=summary_latencies=true", "--metrics-config=histogram_latencies=true"]
+    flags += ["--metrics-config=summary_quantiles=0.5:0.05,0.75:0.01", "--metrics-config=counter_latencies=false"]
+    server = serve(["vector"], *EXPLICIT, *flags, "--log-verbose=1")
+    server.add("talker", VECTORS, TALKER)
+    server.get("/v2/repository/models/talker/load", b"")
+    return server
+
+
+def talk(server, **settings):
+    """Returns the lines that one failed call adds to the log."""
+    server.get("/v2/logging", settings)
+    start = len(server.log())
+    with refused("INTERNAL"):
+        server.rpc.ModelInfer(grpc_request("talker", [tensor("x", ONE)], id="seven"))
+    eventually(lambda: all(text in server.log()[start:] for text in ("execute failed", "request failed")))
+    return server.log()[start:].splitlines()
+
+
+def test_a_json_log_has_whole_records(talkative):
+    records = [json.loads(line) for line in talk(talkative, log_format="json", log_verbose_level=1)]
+    (failure,) = (record for record in records if "instance" not in record)
+    assert (failure["msg"], failure["model"], failure["request_id"]) == ("request failed", "talker", "seven")
+    for level, pattern in [
+        ("WARN", "warned\n2026.*"),
+        ("DEBUG", "whispered"),
+        ("INFO", "printed"),
+        ("ERROR", "Traceback.*KeyError: 'in a thread'"),
+        ("ERROR", "execute failed: Traceback.*ValueError: raised.*"),
+    ]:
+        (record,) = (record for record in records if re.fullmatch(pattern, record["msg"], re.DOTALL))
+        assert (record["level"], record["instance"]) == (level, "talker_0_0") and record["time"].endswith("Z")
+
+
+@pytest.mark.parametrize("form, time", [("default", r"\d{4}/\S+ \S+"), ("ISO8601", r"\d{4}-\S+Z")])
+def test_a_models_text_cannot_pass_for_a_record(talkative, form, time):
+    lines = talk(talkative, log_format=form, log_verbose_level=0)
+    for line in lines:
+        assert re.match(rf"\t|{time} (INFO|WARN|ERROR) (\[talker_0_0\] |request failed )", line) and "\x1b" not in line
+    assert not any("whispered" in line for line in lines)
+
+
+@pytest.mark.parametrize("flavour", ["http", "grpc"])
+def test_log_settings_and_the_callers_of_loads(talkative, connect, flavour):
+    client = connect(flavour, talkative)
+    client.update_log_settings({"log_format": "default", "log_info": False})
+    start = len(talkative.log())
+    client.load_model("vector")
+    assert talkative.get("/v2/logging")["log_info"] is False and "INFO" not in talkative.log()[start:]
+    with refused("INVALID_ARGUMENT", "xml"):
+        client.update_log_settings({"log_info": True, "log_format": "xml"})
+    with refused("UNIMPLEMENTED", "--log-file"):
+        client.update_log_settings({"log_file": "other"})
+    assert talkative.get("/v2/logging")["log_info"] is False
+    client.update_log_settings({"log_info": True})
+    client.unload_model("vector")
+    client.load_model("vector")
+    for action in ("unload", "load"):
+        assert re.search(rf"INFO {action} requested model=vector caller=127.0.0.1:\d+", talkative.log()[start:])
+
+
+def test_latency_metrics_and_each_instances_use(talkative):
+    family = "nv_inference_first_response_histogram_ms"
+    control = f'metric_identifier {{ family: "{family}" }} histogram_options {{ buckets: [600000, 0] }}'
+    talkative.add("timed", CONFIGS["vector"] + f"model_metrics {{ metric_control {{ {control} }} }}")
+    talkative.get("/v2/repository/models/timed/load", b"")
+    (pid,) = {str(talkative.call(door, "timed", ONE)["pid"].item()) for door in DOORS}
+    with refused("INTERNAL"):
+        talkative.call("grpc-raw", "timed", ONE, fail=True)
+    assert talkative.metric(f"{family}_bucket", model="timed") == [0, 4, 4]
+    sums = []
+    for stage in ("request", "queue", "compute_input", "compute_infer", "compute_output"):
+        name = f"nv_inference_{stage}_summary_us"
+        assert talkative.metric(f"{name}_count", model="timed") == [4]
+        assert len(talkative.metric(name, model="timed")) == 2
+        sums += talkative.metric(f"{name}_sum", model="timed")
+    assert sums[0] == pytest.approx(sum(sums[1:])) and min(sums) > 0
+    assert not talkative.metric("nv_inference_request_duration_us")
+    cpu, resident, private = (
+        talkative.metric(f"tensorduct_instance_{name}", model="timed", pid=pid)[0]
+        for name in ("cpu_seconds", "resident_bytes", "private_bytes")
+    )
+    assert cpu > 0 and resident > private > 1 << 20
+
+
+def is_ready(server):
+    """Asks on new connections, and holds the doors to one answer or the other."""
+    with grpc.insecure_channel(server.grpc, [("grpc.use_local_subchannel_pool", 1)]) as channel:
+        ready = service_pb2_grpc.GRPCInferenceServiceStub(channel).ServerReady(service_pb2.ServerReadyRequest()).ready
+    if not ready:
+        with refused("INVALID_ARGUMENT", "stopping"):
+            server.get("/v2/health/ready")
+    return ready
+
+
+def test_during_the_notice_clients_are_sent_away_and_still_served(serve):
+    server = serve(["vector"], "--exit-notice-secs=600")
+    server.cleanup.callback(server.daemon.kill)
+    states = []
+    server.channel.subscribe(states.append, try_to_connect=True)
+    eventually(lambda: grpc.ChannelConnectivity.READY in states)
+    with contextlib.closing(http.client.HTTPConnection(server.http)) as kept:
+
+        def closes():
+            kept.request("GET", "/v2/health/live")
+            response = kept.getresponse()
+            return json.loads(response.read())["live"] and response.will_close
+
+        assert not closes()
+        server.daemon.terminate()
+        eventually(lambda: not is_ready(server))
+        eventually(closes)
+    eventually(lambda: states[-1] == grpc.ChannelConnectivity.IDLE)
+    assert [server.call(door, "vector", ONE)["next"] for door in DOORS] == [2] * len(DOORS)
+
+
+def test_liveness_and_metrics_answer_while_calls_drain(serve, pool, gate):
+    server = serve(["vector"], "--exit-timeout-secs=600")
+    calls = [pool.submit(server.call, door, "vector", ONE, gate=gate) for door in RAW_DOORS]
+    eventually(lambda: server.in_flight() == 2)
+    server.daemon.terminate()
+    eventually(lambda: not is_ready(server))
+
+    def is_refused():
+        with pytest.raises(Refused) as caught:
+            server.call("http-binary", "absent", ONE)
+        return caught.value.args == (503, "the daemon is stopping")
+
+    eventually(is_refused)
+    with refused("UNAVAILABLE", "stopping"):
+        server.call("grpc-raw", "vector", ONE)
+    assert server.get("/v2/health/live")["live"]
+    assert server.metric("tensorduct_calls_in_flight", role="backend") == [2]
+    gate.open()
+    assert [call.result()["next"] for call in calls] == [2, 2]
+    assert server.daemon.wait(60) == 0
