@@ -61,7 +61,7 @@ def test_the_lifecycle_and_what_a_model_is_told(repository):
     assert config["dynamic_batching"]["preferred_batch_size"] == [4]
     assert repository.stop() == 0
     for line in "[m_0_0] printed\\x1b[2J", "WARN [m_0_0] logged 100%", "[m_0_0] finalized":
-        assert line in repository.log().splitlines()
+        assert f"{line}\n" in repository.log()
     assert "hidden" not in repository.log()
 
 
