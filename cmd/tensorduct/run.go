@@ -3,7 +3,6 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/tensorduct/tensorduct/internal/daemon"
 	"github.com/tensorduct/tensorduct/internal/repository"
 	"github.com/tensorduct/tensorduct/internal/solo"
 	"github.com/tensorduct/tensorduct/internal/supervisor"
@@ -19,13 +18,16 @@ func newRunCommand() *cobra.Command {
 tensorduct.model has declared, a model's folder, or a program that serves a model.
 Clients reach the model as with "tensorduct serve": over HTTP, gRPC and shared memory.`,
 		Example: "  tensorduct run scale.py:scale --instances 2 --execute-timeout 10s",
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if len(args) == 0 {
 				return usageError(cmd, "name the model to run, such as FILE.py:FUNCTION")
 			} else if cmd.Flags().Changed("instances") && instances < 1 {
 				return usageError(cmd, "--instances must be above 0")
 			}
-			f.log.apply()
+			f.Output, err = f.log.start(cmd)
+			if err != nil {
+				return err
+			}
 			access, err := f.prepareDaemon(cmd)
 			if err != nil {
 				return err
@@ -43,7 +45,7 @@ Clients reach the model as with "tensorduct serve": over HTTP, gRPC and shared m
 				f.Repositories = nil
 			}
 			f.ExitOnError, f.StrictReadiness = true, true
-			return daemon.Serve(cmd.Context(), []*repository.Model{model}, f.Options, f.doors.Doors, access...)
+			return f.serve(cmd, []*repository.Model{model}, access)
 		},
 	}
 	cmd.Flags().IntVar(&instances, "instances", 0, "the `NUMBER` of processes that serve the model (default 1, or what a folder's config says)")

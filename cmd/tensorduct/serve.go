@@ -25,6 +25,8 @@ type serveFlags struct {
 	controlMode, budget string
 	exitSeconds         uint32
 	pollSeconds         uint32
+	noticeSeconds       uint32
+	traceConfig         []string
 }
 
 func newServeCommand() *cobra.Command {
@@ -37,8 +39,11 @@ func newServeCommand() *cobra.Command {
 of KServe v2 and of Triton reach every model over HTTP and gRPC.
 It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`,
 		Args: atMostArgs(0),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			f.log.apply()
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			f.Output, err = f.log.start(cmd)
+			if err != nil {
+				return err
+			}
 			if err := reviewTritonFlags(cmd); err != nil {
 				return err
 			}
@@ -53,7 +58,7 @@ It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`
 			if err != nil {
 				return err
 			}
-			return daemon.Serve(cmd.Context(), models, f.Options, f.doors.Doors, access...)
+			return f.serve(cmd, models, access)
 		},
 	}
 	f.repositories.add(cmd, &f.Options)
@@ -64,7 +69,6 @@ It stays in the foreground and logs to standard error, until SIGINT or SIGTERM.`
 	addSwitch(cmd, &f.ExitOnError, "exit-on-error", true, "exit if a model fails to load")
 	addSwitch(cmd, &f.StrictReadiness, "strict-readiness", true, "be ready only while every model is")
 	addSwitch(cmd, &f.StrictOutputs, "strict-outputs", false, "fail a call whose output departs from the config")
-	addSwitch(cmd, &f.Verbose, "log-verbose", false, "show models' verbose logs; any number above 0 is true")
 	f.addDaemonFlags(cmd)
 	addTritonFlags(cmd)
 	return cmd
@@ -75,10 +79,12 @@ func (f *serveFlags) addDaemonFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	addSocketFlag(cmd, &f.Socket)
 	flags.StringVar(&f.budget, "budget", "", "the `SIZE` of shared memory for the daemon and its models together (default TENSORDUCT_BUDGET, or 30% of the memory); running calls may overdraw it by as much again")
+	flags.Uint32Var(&f.noticeSeconds, "exit-notice-secs", 0, "`SECONDS` after SIGTERM in which the daemon is not ready, and still takes calls")
 	flags.Uint32Var(&f.exitSeconds, "exit-timeout-secs", 30, "`SECONDS` that calls in flight get after SIGTERM")
 	addDurationFlag(cmd, &f.ExecuteTimeout, "execute-timeout", "replace a stub whose execute has run for `DURATION`")
 	addSwitch(cmd, &f.Restart, "restart", true, "restart a stub that dies")
 	f.log.add(cmd)
+	flags.StringArrayVar(&f.traceConfig, "trace-config", nil, "a `SETTING` such as mode=opentelemetry, level=TIMESTAMPS, rate=N or opentelemetry,url=URL; repeatable")
 	f.doors.add(cmd)
 	f.access.add(cmd)
 }
@@ -92,8 +98,21 @@ func (f *serveFlags) prepareDaemon(cmd *cobra.Command) ([]control.ListenOption, 
 	if err != nil {
 		return nil, err
 	}
-	f.Output, f.ExitTimeout = cmd.ErrOrStderr(), time.Duration(f.exitSeconds)*time.Second
+	f.ExitTimeout, f.doors.ExitNotice = time.Duration(f.exitSeconds)*time.Second, time.Duration(f.noticeSeconds)*time.Second
 	return access, f.shareBudget(cmd)
+}
+
+// serve runs the daemon until it is told to stop.
+func (f *serveFlags) serve(cmd *cobra.Command, models []*repository.Model, access []control.ListenOption) error {
+	tracer, err := newTracer(cmd, f.traceConfig)
+	if err != nil {
+		return err
+	}
+	if tracer != nil {
+		defer tracer.Close()
+	}
+	f.Tracer, f.doors.Tracer = tracer, tracer
+	return daemon.Serve(cmd.Context(), models, f.Options, f.doors.Doors, access...)
 }
 
 func (f *serveFlags) shareBudget(cmd *cobra.Command) (err error) {
