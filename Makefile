@@ -29,7 +29,7 @@ export ZIG_GLOBAL_CACHE_DIR := $(CURDIR)/$(TOOLS)/zig
 TEST := go test -count=1 -timeout 10m
 TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v -e /ordeal -e /badpeer)
 # These only drive native processes, so emulating them would add nothing.
-EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e %/supervisor %/tests/core,$(TESTED))
+EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e %/supervisor %/tests/core %/tests/queue,$(TESTED))
 # These lay out shared memory or make raw system calls, so they are vetted for other hosts too.
 PORTABLE := ./tensor ./shm ./ringbuf $(addprefix ./internal/,wire lease poll pool reuse link)
 SUITES := modules go core-builds python clients oldest install faults emulated graphs environments released runtimes

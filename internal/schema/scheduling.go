@@ -78,7 +78,10 @@ func schedulingFromProto(m *controlpb.Scheduling) Scheduling {
 		MaxBatchRows: int64(min(m.GetMaxBatchRows(), math.MaxInt32)), Batches: m.GetBatches(),
 		CallersHold: m.GetCallersHold(), PreserveOrdering: m.GetPreserveOrdering(),
 		Levels: m.GetPriorityLevels(), DefaultLevel: m.GetDefaultPriorityLevel(),
-		Policies: map[uint64]Policy{}, Sequences: m.GetSequences(), Iterative: m.GetIterative(),
+		Sequences: m.GetSequences(), Iterative: m.GetIterative(),
+	}
+	if len(m.GetPolicies()) > 0 {
+		s.Policies = map[uint64]Policy{}
 	}
 	for _, p := range m.GetPolicies() {
 		s.Policies[p.GetLevel()] = Policy{

@@ -46,6 +46,20 @@ func TestInterleavedSequencesKeepTheirOwnState(t *testing.T) {
 	})
 }
 
+func TestABigEndianInstanceSharesSequencesWithTheOthers(t *testing.T) {
+	bigEndian := testkit.Build(t, "tests/queue/peer", "s390x")
+	eachStub(t, "sequences", 1, func(w *world) {
+		w.startStub = func(w *world, mode string) *testkit.Process { return testkit.Start(w.T, w.socket, bigEndian, mode) }
+		w.addInstance()
+		handles := []handle{w.open(), w.open()}
+		var streams sync.WaitGroup
+		for stream := range 8 { // more than there are seats
+			streams.Go(func() { runSequence(w, handles, stream+1, rand.New(rand.NewPCG(uint64(stream), 0))) })
+		}
+		streams.Wait()
+	})
+}
+
 // runSequence sends bursts of calls without waiting, each burst through any handle.
 func runSequence(w *world, handles []handle, id any, random *rand.Rand) {
 	const bursts, burst = 3, 3
