@@ -92,7 +92,7 @@ test-core-builds: qemu compilers $(ZIG_ENV)/installed
 test-core: qemu compilers $(VENV)/installed $(CLIENTS)/installed $(ZIG_ENV)/installed $(LOCAL)
 	for build in plain tsan; do \
 		export TENSORDUCT_TEST_C=$$build $(WITH_PACKAGE); \
-		$(TEST) -p 1 ./tests/core ./tests/badpeer ./tests/ordeal && $(CLIENTS)/bin/pytest -q tests/graphs/test_graphs.py || exit; \
+		$(TEST) -p 1 ./tests/core ./tests/badpeer ./tests/ordeal ./tests/topics && $(CLIENTS)/bin/pytest -q tests/graphs/test_graphs.py || exit; \
 	done
 	TENSORDUCT_TEST_C=arm64 $(TEST) ./tests/core
 	TENSORDUCT_TEST_C=arm64 $(TEST) ./tests/badpeer -run '/^c_'

@@ -41,6 +41,10 @@ GOALS = [
         for peer, bound in (("iceoryx2-python", 2), ("multiprocessing-pipe", 1), ("multiprocessing-shm", 2))
     ),
     *(Goal("handoff", size, "python-python", "at most", 2.5, ours="python-asyncio") for size in SMALL_AND_LARGE),
+    *(
+        Goal("handoff", size, "iceoryx2-topics-python", "at least", 1.5, ours="topics-python")
+        for size in SMALL_AND_LARGE
+    ),
     Goal("working", 64, "multiprocessing-pipe", "at least", 1.5, ours="python-python"),
     *(
         Goal("stub", size, "triton", "at least", bound, figure)

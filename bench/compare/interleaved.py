@@ -16,6 +16,8 @@ EXTERNAL = {
     "tensorduct-c": [str(ROOT / ".cache/compare/core/tensorduct-c")],
     "iceoryx2": [str(ROOT / ".cache/compare/target/release/iceoryx2-peer")],
     "iceoryx2-python": [sys.executable, "-m", "compare.peer_iceoryx2"],
+    "topics-python": [sys.executable, "-m", "compare.peer_topics", "tensorduct"],
+    "iceoryx2-topics-python": [sys.executable, "-m", "compare.peer_topics", "iceoryx2"],
     "multiprocessing-pipe": [sys.executable, "-m", "compare.peer_multiprocessing", "pipe"],
     "multiprocessing-shm": [sys.executable, "-m", "compare.peer_multiprocessing", "shm"],
 }
@@ -65,6 +67,10 @@ def python(_repeat: int, seconds: float) -> Rows:
     transports = "python-python,python-asyncio,iceoryx2-python,multiprocessing-pipe,multiprocessing-shm"
     yield from bench("handoff", transports, SIZES, seconds)
     yield from bench("working", "python-python,multiprocessing-pipe", "64", 4 * seconds)
+    with daemon() as socket:
+        yield from bench(
+            "handoff", "topics-python,iceoryx2-topics-python", "64,4MiB", seconds, TENSORDUCT_SOCKET=socket
+        )
 
 
 def load(_repeat: int, seconds: float) -> Rows:

@@ -201,3 +201,21 @@ PyObject *tdpy_array_over(PyObject *base, tdpy_form *form, bool writable) {
 	}
 	return array;
 }
+
+bool tdpy_hold(PyObject **held, PyObject *array) {
+	if (*held == NULL) {
+		*held = PyList_New(0);
+	}
+	return *held != NULL && PyList_Append(*held, array) == 0;
+}
+
+void tdpy_seal_donated(PyObject *held) {
+	for (Py_ssize_t i = 0; i < PyList_Size(held); i++) {
+		PyObject *array = PyList_GetItem(held, i);
+		td_view *view = PyArray_Check(array) ? tdpy_view_of((PyArrayObject *)array) : NULL;
+		while (view != NULL && td_view_donated(view) && Py_TYPE(array) != tdpy_view_class.type) {
+			PyArray_CLEARFLAGS((PyArrayObject *)array, NPY_ARRAY_WRITEABLE);
+			array = PyArray_BASE((PyArrayObject *)array);
+		}
+	}
+}

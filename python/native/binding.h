@@ -48,7 +48,7 @@ typedef struct tdpy_class {
 	{{"tensorduct._core." name, sizeof(layout), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots}, NULL}
 
 extern tdpy_class tdpy_view_class, tdpy_handle_class, tdpy_pending_class, tdpy_poller_class, tdpy_server_class,
-	tdpy_job_class, tdpy_reply_class, tdpy_offer_class;
+	tdpy_job_class, tdpy_reply_class, tdpy_offer_class, tdpy_publisher_class, tdpy_draft_class, tdpy_subscriber_class;
 
 // Returns an instance whose fields are zero.
 void *tdpy_new(const tdpy_class *class);
@@ -126,6 +126,10 @@ PyObject *tdpy_array_over(PyObject *base, tdpy_form *form, bool writable);
 // Returns 0 unless the dtype is one of NumPy's own for a datatype other than BYTES.
 td_datatype tdpy_datatype_of(const PyArray_Descr *dtype);
 bool tdpy_form_of(const td_tensor *tensor, tdpy_form *form);
+// Adds an array to a list, which it makes if *held is NULL.
+bool tdpy_hold(PyObject **held, PyObject *array);
+// Makes read-only the arrays of such a list that were donated, and the arrays that those are views of.
+void tdpy_seal_donated(PyObject *held);
 
 // tensors.c
 
@@ -169,6 +173,7 @@ tdpy_names tdpy_output_names(PyObject *handle);
 PyObject *tdpy_pending_new(PyObject *handle, td_call *call, PyObject *inputs);
 // Waits for a call's next response. It returns None after the last.
 PyObject *tdpy_next_response(PyObject *handle, td_call *call);
+bool tdpy_fill_response(PyObject *response, td_message *message, tdpy_names names);
 PyObject *tdpy_open_poller(PyObject *module, PyObject *unused);
 
 // server.c
@@ -199,6 +204,21 @@ typedef struct tdpy_job {
 
 // Takes over a job, even if it fails.
 PyObject *tdpy_job_new(tdpy_server *server, td_job *job);
+
+// topics.c
+
+typedef struct tdpy_publisher {
+	PyObject base;
+	td_publisher *publisher;
+} tdpy_publisher;
+
+typedef struct tdpy_subscriber {
+	PyObject base;
+	td_subscriber *subscriber;
+} tdpy_subscriber;
+
+PyObject *tdpy_open_publisher(PyObject *module, PyObject *args);
+PyObject *tdpy_open_subscriber(PyObject *module, PyObject *args);
 
 // allocator.c
 

@@ -98,13 +98,6 @@ static bool describe_input(handle *self, PyObject *name, PyObject *value, tdpy_o
 	return spec != NULL && tdpy_describe(name, value, spec->datatype, outgoing);
 }
 
-static bool hold(PyObject **held, PyObject *array) {
-	if (*held == NULL) {
-		*held = PyList_New(0);
-	}
-	return *held != NULL && PyList_Append(*held, array) == 0;
-}
-
 // Unless the tensor is small, and so copied at once, it adds the object that holds the data to a list.
 static bool add_input(handle *self, td_message *request, PyObject *promises, PyObject *name, PyObject *value,
                       PyObject **held) {
@@ -124,7 +117,7 @@ static bool add_input(handle *self, td_message *request, PyObject *promises, PyO
 	if (status != TD_OK) {
 		tdpy_raise(status);
 	}
-	bool done = status == TD_OK && (is_small || hold(held, outgoing.array));
+	bool done = status == TD_OK && (is_small || tdpy_hold(held, outgoing.array));
 	Py_DECREF(outgoing.array);
 	return done;
 }
@@ -211,16 +204,6 @@ static bool read_options(const call_arguments *arguments, output_names *names, t
 	       (arguments->id == Py_None || tdpy_read_text(arguments->id, "id", &options->id));
 }
 
-static void seal_donated(PyObject *held) {
-	for (Py_ssize_t i = 0; i < PyList_Size(held); i++) {
-		PyObject *array = PyList_GetItem(held, i);
-		td_view *view = PyArray_Check(array) ? tdpy_view_of((PyArrayObject *)array) : NULL;
-		if (view != NULL && td_view_donated(view)) {
-			PyArray_CLEARFLAGS((PyArrayObject *)array, NPY_ARRAY_WRITEABLE);
-		}
-	}
-}
-
 // Returns NULL with an exception set, or a call and the list of add_input, which may be NULL. That list
 // must outlast a call that has promised TD_UNCHANGED.
 static td_call *start_call(handle *self, const call_arguments *arguments, PyObject **held) {
@@ -234,7 +217,7 @@ static td_call *start_call(handle *self, const call_arguments *arguments, PyObje
 	    add_inputs(self, request, arguments, held)) {
 		td_status status = td_request_submit(request, &options, &started);
 		if (options.donate && *held != NULL) {
-			seal_donated(*held);
+			tdpy_seal_donated(*held);
 		}
 		if (status != TD_OK) {
 			tdpy_raise(status);

@@ -71,6 +71,8 @@ static PyMethodDef functions[] = {
 	TDPY_KEYWORDS("configure", configure),
 	TDPY_KEYWORDS("open_handle", tdpy_open_handle),
 	TDPY_KEYWORDS("open_server", tdpy_open_server),
+	{"open_publisher", tdpy_open_publisher, METH_VARARGS, NULL},
+	{"open_subscriber", tdpy_open_subscriber, METH_VARARGS, NULL},
 	{"open_poller", tdpy_open_poller, METH_NOARGS, NULL},
 	{"is_dense", tdpy_is_dense, METH_O, NULL},
 	{"parse_size", parse_size, METH_O, NULL},
@@ -84,8 +86,9 @@ static PyMethodDef functions[] = {
 
 // The classes belong to the process, as the library's state does.
 static int add_classes(PyObject *module) {
-	tdpy_class *classes[] = {&tdpy_view_class,   &tdpy_handle_class, &tdpy_pending_class, &tdpy_poller_class,
-	                         &tdpy_server_class, &tdpy_job_class,    &tdpy_reply_class,   &tdpy_offer_class};
+	tdpy_class *classes[] = {&tdpy_view_class,      &tdpy_handle_class, &tdpy_pending_class,   &tdpy_poller_class,
+	                         &tdpy_server_class,    &tdpy_job_class,    &tdpy_reply_class,     &tdpy_offer_class,
+	                         &tdpy_publisher_class, &tdpy_draft_class,  &tdpy_subscriber_class};
 	for (size_t i = 0; i < sizeof classes / sizeof classes[0]; i++) {
 		if (classes[i]->type == NULL) {
 			classes[i]->type = (PyTypeObject *)PyType_FromSpec(&classes[i]->spec);

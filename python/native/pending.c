@@ -41,7 +41,7 @@ static bool set_attribute(PyObject *response, const char *name, PyObject *value)
 	return done;
 }
 
-static bool fill_response(PyObject *response, td_message *message, tdpy_names names) {
+bool tdpy_fill_response(PyObject *response, td_message *message, tdpy_names names) {
 	td_status reported = td_response_error(message);
 	if (reported != TD_OK) {
 		return set_attribute(response, "error", tdpy_last_error(reported));
@@ -68,7 +68,7 @@ PyObject *tdpy_next_response(PyObject *handle, td_call *call) {
 		Py_DECREF(response);
 		return result;
 	}
-	if (!fill_response(response, message, names)) {
+	if (!tdpy_fill_response(response, message, names)) {
 		Py_CLEAR(response);
 	}
 	td_message_free(message);
@@ -135,12 +135,21 @@ static PyObject *descriptor(poller *self, PyObject *Py_UNUSED(none)) {
 }
 
 static PyObject *watch(poller *self, PyObject *args) {
-	pending *watched;
+	PyObject *watched;
 	unsigned long long tag;
-	if (!PyArg_ParseTuple(args, "O!K", tdpy_pending_class.type, &watched, &tag)) {
+	if (!PyArg_ParseTuple(args, "OK", &watched, &tag)) {
 		return NULL;
 	}
-	td_status status = td_poller_watch_call(self->poller, watched->call, tag);
+	td_status status;
+	if (Py_TYPE(watched) == tdpy_publisher_class.type) {
+		status = td_poller_watch_publisher(self->poller, ((tdpy_publisher *)watched)->publisher, tag);
+	} else if (Py_TYPE(watched) == tdpy_subscriber_class.type) {
+		status = td_poller_watch_subscriber(self->poller, ((tdpy_subscriber *)watched)->subscriber, tag);
+	} else if (tdpy_check_class(watched, &tdpy_pending_class)) {
+		status = td_poller_watch_call(self->poller, ((pending *)watched)->call, tag);
+	} else {
+		return NULL;
+	}
 	return status == TD_OK ? Py_NewRef(Py_None) : tdpy_raise(status);
 }
 

@@ -17,6 +17,8 @@ from ._calling.model import Model, aconnect, connect
 from ._calling.response import Response
 from ._serving.call import Call
 from ._serving.stub import Stub, model
+from ._topics.publisher import Publisher, apublish, publish
+from ._topics.subscriber import Subscriber, asubscribe, subscribe
 from ._values import arrays as _arrays
 from ._values import bfloat16 as _bfloat16
 from ._values.spec import Spec
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from grpc import StatusCode
 
 __all__ = ["Call", "Error", "Model", "Response", "Spec", "StatusCode", "Stub", "aconnect", "connect", "model"]
+__all__ += ["Publisher", "Subscriber", "apublish", "asubscribe", "publish", "subscribe"]
 
 _core.configure(
     error=Error,

@@ -1,8 +1,11 @@
 package topics
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -23,8 +26,9 @@ const frameWords, frameBytes = 25_000, 4 * 25_000
 
 // peers starts the program that peer/main.go describes, in each language.
 var peers = map[string]func(w *world, args ...string) *testkit.Process{
-	"go": (*world).startGo,
-	"c":  (*world).startC,
+	"go":     (*world).startGo,
+	"c":      (*world).startC,
+	"python": (*world).startPython,
 }
 
 // world is a daemon, and what a test starts around it.
@@ -61,6 +65,13 @@ func (w *world) startGo(args ...string) *testkit.Process {
 
 func (w *world) startC(args ...string) *testkit.Process {
 	return testkit.StartC(w.T, w.socket, "topic", args...)
+}
+
+func (w *world) startPython(args ...string) *testkit.Process {
+	path, err := filepath.Abs("../../python")
+	require.NoError(w, err)
+	python := cmp.Or(os.Getenv("TENSORDUCT_TEST_PYTHON"), "python3")
+	return testkit.Start(w.T, w.socket, "env", append([]string{"PYTHONPATH=" + path, python, "peer/peer.py"}, args...)...)
 }
 
 func (w *world) awaitOutput(p *testkit.Process, text string) {

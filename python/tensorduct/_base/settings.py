@@ -11,6 +11,7 @@ Path: TypeAlias = "str | os.PathLike[str] | None"
 Param: TypeAlias = bool | int | float | str
 
 FOREVER = 2**63 - 1
+WAIT_SECONDS = 30.0
 _LARGEST_BUDGET = 1 << 60
 
 supervisor_socket: str | None = None  # in a model of a repository, whatever it does to its environment
@@ -38,9 +39,9 @@ def budget_bytes(budget: int | str | None) -> int:
     return max(int(min(budget, _LARGEST_BUDGET)), 1)
 
 
-def wait_ns(wait: float | None) -> int:
+def wait_ns(wait: float | None, argument: str = "wait") -> int:
     if wait is None:
         return FOREVER
     if not isinstance(wait, numbers.Real) or wait != wait:
-        raise invalid(f"wait must be a number of seconds, or None for no limit, not {wait!r}")
+        raise invalid(f"{argument} must be a number of seconds, or None for no limit, not {wait!r}")
     return int(min(max(float(wait), 0) * 1e9, FOREVER))

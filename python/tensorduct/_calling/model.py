@@ -10,15 +10,13 @@ import numpy as np
 from .. import _core
 from .._base import settings
 from .._base.errors import Code, Error
-from .._base.settings import Param, Path
+from .._base.settings import WAIT_SECONDS, Param, Path
 from .._core import Pending
 from .._values.arrays import kind_for
 from .._values.datatypes import Array
 from .._values.spec import Spec, specs_from
 from .loops import arrival
 from .response import Response
-
-_WAIT_SECONDS = 30.0
 
 
 class _Address(NamedTuple):
@@ -42,7 +40,7 @@ def connect(
     *,
     socket: Path = None,
     budget: int | str | None = None,
-    wait: float | None = _WAIT_SECONDS,
+    wait: float | None = WAIT_SECONDS,
     error_responses: bool = False,
 ) -> "Model":
     """Returns a handle on a model, once the daemon and an instance of the model are up.
@@ -70,7 +68,7 @@ async def aconnect(
     *,
     socket: Path = None,
     budget: int | str | None = None,
-    wait: float | None = _WAIT_SECONDS,
+    wait: float | None = WAIT_SECONDS,
     error_responses: bool = False,
 ) -> "Model":
     """`connect` for asyncio."""

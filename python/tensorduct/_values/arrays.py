@@ -54,11 +54,19 @@ def _as_array(value: Any, code: int) -> Array:
     try:
         if hasattr(value, "__dlpack__"):
             return from_dlpack(value)
+        if not code:
+            return _undeclared(value)
         if code == BYTES:
             return np.array(value, dtype=object)
         return _numbers(value, code)
     except (TypeError, ValueError, BufferError, RuntimeError, OverflowError) as error:
-        raise invalid(f"cannot take a {type(value).__name__} as {NAMES[code]}: {error}") from None
+        raise invalid(f"cannot take a {type(value).__name__} as {NAMES.get(code, 'a tensor')}: {error}") from None
+
+
+def _undeclared(value: Any) -> Array:
+    """A topic has no declaration, so Python's own values get the datatype that NumPy gives them."""
+    elements = np.array(value, dtype=object)
+    return elements if any(isinstance(element, bytes | str) for element in elements.flat) else np.asarray(value)
 
 
 def _numbers(value: Any, code: int) -> Array:
