@@ -71,7 +71,7 @@ func (w *world) startPython(args ...string) *testkit.Process {
 	path, err := filepath.Abs("../../python")
 	require.NoError(w, err)
 	python := cmp.Or(os.Getenv("TENSORDUCT_TEST_PYTHON"), "python3")
-	return testkit.Start(w.T, w.socket, "env", append([]string{"PYTHONPATH=" + path, python, "peer/peer.py"}, args...)...)
+	return testkit.Start(w.T, w.socket, []string{"env", "PYTHONPATH=" + path, python, "peer/peer.py"}, args...)
 }
 
 func (w *world) awaitOutput(p *testkit.Process, text string) {
