@@ -21,6 +21,8 @@ from ._serving.background import Serving
 from ._serving.batches import Batch
 from ._serving.call import Call
 from ._serving.stub import Stub, model
+from ._topics.publisher import Publisher, apublish, publish
+from ._topics.subscriber import Subscriber, asubscribe, subscribe
 from ._values import arrays as _arrays
 from ._values import bfloat16 as _bfloat16
 from ._values.spec import Spec
@@ -33,16 +35,22 @@ __all__ = [
     "Call",
     "Error",
     "Model",
+    "Publisher",
     "Response",
     "Serving",
     "SpawnedModel",
     "Spec",
     "StatusCode",
     "Stub",
+    "Subscriber",
     "aconnect",
+    "apublish",
+    "asubscribe",
     "connect",
     "model",
+    "publish",
     "spawn",
+    "subscribe",
 ]
 
 _core.configure(
