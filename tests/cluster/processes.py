@@ -9,7 +9,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 SOURCE = HERE.parent.parent
-PATIENCE = 90
+PATIENCE = 60
 
 
 def eventually(condition, what):

@@ -134,6 +134,7 @@ def test_onnx_runtimes_threads_follow_the_cpu_limit(serve, models):
 
     shutil.rmtree(models / "witness")
     add_sigmoid(models / "sigmoid")
+    (models / "sigmoid/config.pbtxt").write_text("instance_group { count: 1 kind: KIND_CPU }")  # which gets every core
     assert count_threads({}) - count_threads(ONE_CPU) == CORES - 1
 
 

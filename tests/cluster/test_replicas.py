@@ -44,8 +44,8 @@ def test_a_rolling_restart_loses_no_call_and_repeats_none(replicas):
 
 def test_a_kill_loses_only_the_calls_and_sequences_that_the_replica_held(replicas, hold, cleanup):
     victim = 2
-    held = [hold(protocol()) for protocol in CLIENTS for _ in range(2 * len(HOSTS))]
-    assert [holder for holder, _ in held].count(victim) == 2 * len(CLIENTS)
+    held = [hold(protocol()) for protocol in CLIENTS for _ in HOSTS]
+    assert [holder for holder, _ in held].count(victim) == len(CLIENTS)
     clients = [cleanup.enter_context(contextlib.closing(protocol())) for protocol in CLIENTS]
     homes = {sequence_id: clients[0].call(5, Step(sequence_id, sequence_start=True))[1] for sequence_id in range(1, 7)}
     assert set(homes.values()) == set(HOSTS)

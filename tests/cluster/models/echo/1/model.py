@@ -1,5 +1,5 @@
-import asyncio
 import os
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +11,12 @@ class TritonPythonModel:
         self.replica = int(os.environ["REPLICA"])
         self.records = Path(os.environ["RECORDS"])
 
-    async def execute(self, requests):
+    def execute(self, requests):
         (request,) = requests
         x = int(request.inputs()[0].as_numpy()[0])
         with open(self.records / f"started-{self.replica}", "a") as started:
             print(x, file=started)
-        await asyncio.sleep(0.005)
+        time.sleep(0.005)
         while x < 0 and not (self.records / "gate").exists():
-            await asyncio.sleep(0.01)
+            time.sleep(0.01)
         return [pb_utils.InferenceResponse([pb_utils.Tensor("y", np.array([x, self.replica]))])]
