@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._base import settings
 from .._base.errors import invalid
-from .._calling.model import _WAIT_SECONDS, Model, _Address, _address_of
+from .._calling.model import Model, _Address, _address_of
 from .._serving.stub import Stub
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def spawn(
     start_timeout: float | None = None,
     env: Mapping[str, str] | None = None,
     budget: int | str | None = None,
-    wait: float | None = _WAIT_SECONDS,
+    wait: float | None = settings.WAIT_SECONDS,
     error_responses: bool = False,
 ) -> "SpawnedModel":
     """Runs a model in processes of its own, and returns a handle once every instance is up. It needs no daemon.
@@ -71,7 +71,7 @@ def spawn(
         name, socket = daemon.await_model(start_timeout)
         handle = SpawnedModel(address._replace(name=name, socket=settings.socket_path(socket)), daemon)
         on_failure.callback(handle.close)
-        handle._handle.await_link(_WAIT_SECONDS).next()
+        handle._handle.await_link(settings.WAIT_SECONDS).next()
         on_failure.pop_all()
     return handle
 
