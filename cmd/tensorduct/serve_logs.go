@@ -23,7 +23,8 @@ func (f *logFlags) add(cmd *cobra.Command) {
 	addSwitch(cmd, &f.Warning, "log-warning", true, "log warnings")
 	addSwitch(cmd, &f.Error, "log-error", true, "log errors")
 	addSwitch(cmd, new(bool), "log-verbose", false, "log models' verbose records, and every failed request; any number above 0 is true")
-	cmd.Flags().StringVar(&f.format, "log-format", string(logging.Default), "the log's `FORMAT`: default, ISO8601 or json")
+	cmd.Flags().StringVar(&f.format, "log-format", string(logging.Plain),
+		"the log's `FORMAT`: plain, or with a time and a level on models' lines, default, ISO8601 or json")
 	cmd.Flags().StringVar(&f.File, "log-file", "", "append the log to a `FILE`, in place of standard error")
 }
 

@@ -29,6 +29,9 @@ func (Service) LogSettings(ctx context.Context, r *pb.LogSettingsRequest) (*pb.L
 		return nil
 	})
 	s := logging.Current()
+	if s.Format == logging.Plain {
+		s.Format = logging.Default // the nearest name that Triton's clients know
+	}
 	text := func(value string) *pb.LogSetting {
 		return &pb.LogSetting{ParameterChoice: &pb.LogSetting_StringParam{StringParam: ValidText(value)}}
 	}

@@ -2,7 +2,8 @@
 // runs, and the writing of records.
 //
 // No text can forge a record. In JSON a text is a string. In the other formats a record is a line
-// that begins with its time, and any further lines of its text begin with a tab.
+// that begins with its time, and any further lines of its text begin with a tab. In [Plain], each
+// line of a model's begins with its instance's name.
 package logging
 
 import (
@@ -22,8 +23,11 @@ import (
 // Format is how records are written.
 type Format string
 
-// The formats. The first two names are Triton's.
+// The formats. Default and ISO8601 are Triton's names.
 const (
+	// Plain is Default, except that a model's lines have no time or level. Programs read those lines,
+	// so Plain holds until another format is chosen.
+	Plain   Format = "plain"
 	Default Format = "default"
 	ISO8601 Format = "ISO8601"
 	JSON    Format = "json"
@@ -31,8 +35,8 @@ const (
 
 // ParseFormat takes a format's name.
 func ParseFormat(name string) (Format, error) {
-	if !slices.Contains([]Format{Default, ISO8601, JSON}, Format(name)) {
-		return "", fmt.Errorf("the log format %.50q is not default, ISO8601 or json", name)
+	if !slices.Contains([]Format{Plain, Default, ISO8601, JSON}, Format(name)) {
+		return "", fmt.Errorf("the log format %.50q is not plain, default, ISO8601 or json", name)
 	}
 	return Format(name), nil
 }
@@ -70,7 +74,7 @@ func Current() Settings {
 	if s := settings.Load(); s != nil {
 		return *s
 	}
-	return Settings{Info: true, Warning: true, Error: true, Format: Default}
+	return Settings{Info: true, Warning: true, Error: true, Format: Plain}
 }
 
 // Change alters the process's settings, unless edit fails.
@@ -91,15 +95,39 @@ func Start(to io.Writer, s Settings) {
 	slog.SetDefault(slog.New(&handler{to: to}))
 }
 
-// Instance writes a record from a model's process, whatever the levels that are logged.
-func Instance(to io.Writer, name string, level slog.Level, text string) {
-	r := slog.NewRecord(time.Now(), level, text, 0)
-	if Current().Format == JSON {
-		r.AddAttrs(slog.String("instance", name))
-	} else {
-		r.Message = "[" + name + "] " + text
+// Logged writes a text that a model's process has logged with a level, if that level is logged.
+func Logged(to io.Writer, instance string, level slog.Level, text string) {
+	current := Current()
+	if !current.Logs(level) {
+		return
 	}
-	_ = (&handler{to: to}).Handle(context.Background(), r) // a log that cannot be written must not stop a model
+	switch {
+	case current.Format == Plain && level == slog.LevelWarn:
+		text = "WARNING " + text // as Python names the level
+	case current.Format == Plain:
+		text = level.String() + " " + text
+	}
+	Printed(to, instance, level, text)
+}
+
+// Printed writes a text that a model's process has printed, whatever the levels that are logged.
+// It ignores failures, since a log that cannot be written must not stop a model.
+func Printed(to io.Writer, instance string, level slog.Level, text string) {
+	r := slog.NewRecord(time.Now(), level, text, 0)
+	switch Current().Format {
+	case Plain:
+		var lines strings.Builder
+		for line := range strings.SplitSeq(text, "\n") {
+			fmt.Fprintf(&lines, "[%s] %s\n", Printable(instance), Printable(line))
+		}
+		_ = write(to, lines.String())
+		return
+	case JSON:
+		r.AddAttrs(slog.String("instance", instance))
+	default:
+		r.Message = "[" + instance + "] " + text
+	}
+	_ = (&handler{to: to}).Handle(context.Background(), r)
 }
 
 // handler implements [slog.Handler].
@@ -136,15 +164,19 @@ func (h *handler) Handle(ctx context.Context, r slog.Record) error {
 	}
 	record := encoded.String()
 	if format != JSON {
-		record = plainRecord(r, format, strings.TrimSuffix(record, "\n"))
+		record = textRecord(r, format, strings.TrimSuffix(record, "\n"))
 	}
+	return write(h.to, record)
+}
+
+func write(to io.Writer, record string) error {
 	writing.Lock()
 	defer writing.Unlock()
-	_, err := io.WriteString(h.to, record)
+	_, err := io.WriteString(to, record)
 	return err
 }
 
-func plainRecord(r slog.Record, format Format, attributes string) string {
+func textRecord(r slog.Record, format Format, attributes string) string {
 	when := r.Time.Format("2006/01/02 15:04:05")
 	if format == ISO8601 {
 		when = r.Time.UTC().Format("2006-01-02T15:04:05.000000Z")

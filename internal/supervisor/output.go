@@ -69,9 +69,7 @@ func (o *output) endLine() {
 	switch {
 	case isMarked && json.Unmarshal([]byte(encoded), &record) == nil:
 		o.remember(record.Text)
-		if logging.Current().Logs(record.Level) {
-			logging.Instance(o.to, o.label, record.Level, record.Text)
-		}
+		logging.Logged(o.to, o.label, record.Level, record.Text)
 	case line == tracebackStart:
 		o.endTraceback()
 		o.traceback = append(o.traceback, line...)
@@ -82,14 +80,14 @@ func (o *output) endLine() {
 		}
 	default:
 		o.remember(line)
-		logging.Instance(o.to, o.label, slog.LevelInfo, line)
+		logging.Printed(o.to, o.label, slog.LevelInfo, line)
 	}
 }
 
 func (o *output) endTraceback() {
 	if len(o.traceback) > 0 {
 		o.remember(string(o.traceback))
-		logging.Instance(o.to, o.label, slog.LevelError, string(o.traceback))
+		logging.Printed(o.to, o.label, slog.LevelError, string(o.traceback))
 		o.traceback = nil
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/tensorduct/tensorduct/internal/logging"
 )
 
 func TestOutputIsPassedOnInLabelledLines(t *testing.T) {
@@ -16,7 +18,7 @@ func TestOutputIsPassedOnInLabelledLines(t *testing.T) {
 	o := &output{label: "m_0", to: &printed}
 	fmt.Fprint(o, "one\r\nt")
 	fmt.Fprint(o, "wo\t\x1b[2J\nthr")
-	require.Equal(t, "INFO [m_0] one\nINFO [m_0] two\t\\x1b[2J\n", untimed(printed.String()))
+	require.Equal(t, "[m_0] one\n[m_0] two\t\\x1b[2J\n", printed.String())
 	o.flush()
 	require.Equal(t, "one\ntwo\t\\x1b[2J\nthr", o.tail())
 }
@@ -29,11 +31,18 @@ func TestOutputKeepsLittle(t *testing.T) {
 	require.Equal(t, strings.Repeat("line\n", tailLines), o.tail()+"\n")
 }
 
+func useLogFormat(t *testing.T, format logging.Format) {
+	before := logging.Current()
+	require.NoError(t, logging.Change(func(s *logging.Settings) error { s.Format = format; return nil }))
+	t.Cleanup(func() { _ = logging.Change(func(s *logging.Settings) error { *s = before; return nil }) })
+}
+
 func untimed(log string) string {
 	return regexp.MustCompile(`(?m)^\d{4}/\d\d/\d\d \d\d:\d\d:\d\d `).ReplaceAllString(log, "")
 }
 
 func TestRecordsAndTracebacksStayWholeHoweverTheOutputIsSplit(t *testing.T) {
+	useLogFormat(t, logging.Default)
 	const text = "no end\x1e{\"level\": \"WARN\", \"text\": \"a\\nb\"}\n\x1e{\"level\": \"DEBUG\", \"text\": \"hidden\"}\n" +
 		tracebackStart + "\n  File\n    code\nKeyError: 1\n\x1e{broken\n"
 	for size := 1; size <= len(text); size++ {

@@ -186,7 +186,7 @@ def test_gpu_instances_get_their_devices(repository, tmp_path, monkeypatch):
     assert not repository.not_ready("--wait", "30s")
     assert len(repository.world.instances()) == 2
     eventually(
-        lambda: all(f"[m_{line}\n" in repository.log() for line in ("0_0] on GPU 0", "0_0] on GPU 1", "1_0] on CPU 0"))
+        lambda: {"[m_0_0] on GPU 0", "[m_0_0] on GPU 1", "[m_1_0] on CPU 0"} <= set(repository.log().splitlines())
     )
 
 

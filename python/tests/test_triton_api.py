@@ -60,8 +60,8 @@ def test_the_lifecycle_and_what_a_model_is_told(repository):
     assert (config["backend"], config["input"][0]["dims"], config["input"][0]["optional"]) == ("python", [-1], False)
     assert config["dynamic_batching"]["preferred_batch_size"] == [4]
     assert repository.stop() == 0
-    for line in "[m_0_0] printed\\x1b[2J", "WARN [m_0_0] logged 100%", "[m_0_0] finalized":
-        assert f"{line}\n" in repository.log()
+    for line in "[m_0_0] printed\\x1b[2J", "[m_0_0] WARNING logged 100%", "[m_0_0] finalized":
+        assert line in repository.log().splitlines()
     assert "hidden" not in repository.log()
 
 
@@ -388,4 +388,4 @@ def test_the_api_takes_what_tritons_bindings_take(repository):
     model = repository.serve("m", "--model-control-mode=explicit", "--load-model=*")
     assert not repository.not_ready("--wait", "60s")
     assert model.call({**ONE, "extra": [True]})["y"].tolist() == [1]
-    eventually(lambda: "WARN [m_0_0] café\n" in repository.log())
+    eventually(lambda: "[m_0_0] WARNING café" in repository.log().splitlines())

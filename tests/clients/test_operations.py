@@ -148,6 +148,13 @@ def test_a_models_text_cannot_pass_for_a_record(talkative, form, time):
     assert not any("whispered" in line for line in lines)
 
 
+def test_each_of_a_models_plain_lines_begins_with_its_instance(talkative):
+    lines = talk(talkative, log_format="plain", log_verbose_level=0)
+    assert {"[talker_0_0] WARNING warned", "[talker_0_0] printed"} <= set(lines)
+    for line in lines:
+        assert re.match(r"\t|\[talker_0_0\] |\S+ \S+ \w+ request failed ", line) and "\x1b" not in line
+
+
 @pytest.mark.parametrize("flavour", ["http", "grpc"])
 def test_log_settings_and_the_callers_of_loads(talkative, connect, flavour):
     client = connect(flavour, talkative)

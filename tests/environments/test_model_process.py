@@ -66,7 +66,7 @@ class Tensor:
     expression = "[pb.added_by_the_user(), pb.get_model_dir(), pb.Logger.log_info('noted')]"
     directory = add(repository, "", reporting(expression), {"triton_python_backend_utils.py": helpers})
     assert seen(serve(repository)) == ["kept", str(directory), None]
-    eventually(lambda: "INFO [m_0_0] noted" in repository.log())
+    eventually(lambda: "[m_0_0] INFO noted" in repository.log())
 
 
 NAMES = ["scripts.run", "run", "missing", "check", "launch", "sources", "utils", "main", "grpc", "google"]
@@ -163,8 +163,8 @@ def test_what_a_model_does_to_its_process_does_not_reach_us(repository):
     eventually(lambda: not repository.not_ready())
     assert [model.call(ONE)["y"].tolist(), repository.world.connect("m").call(ONE)["y"].tolist()] == [[1], [1]]
     assert repository.stop() == 0
-    assert repository.log().count("WARN [m_0_0] 100% heard\n") == 2
-    assert "INFO [m_0_0] finalized\n" in repository.log() and "ERROR" not in repository.log()
+    assert repository.log().count("[m_0_0] WARNING 100% heard\n") == 2
+    assert "[m_0_0] INFO finalized\n" in repository.log() and "ERROR" not in repository.log()
 
 
 def test_a_spawned_worker_imports_the_model(repository):
