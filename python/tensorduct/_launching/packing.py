@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import IO, Any, NamedTuple
 
-import cloudpickle  # type: ignore[import-untyped]
+import cloudpickle  # type: ignore[import-untyped, unused-ignore]
 
 from .._base.errors import invalid
 from .._serving.stub import Stub
