@@ -36,7 +36,7 @@ EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e %/super
 PORTABLE := ./tensor ./shm ./ringbuf $(addprefix ./internal/,wire lease poll pool reuse link)
 SUITES := modules go core-builds python clients oldest install faults emulated graphs environments released runtimes
 
-.PHONY: test $(SUITES:%=test-%) test-core test-notebook test-torch qemu compilers pythons core module modules lint lint-examples generate dist soak fuzz conformance compare bench-runtimes
+.PHONY: test $(SUITES:%=test-%) test-arm64 test-cluster test-core test-notebook test-torch qemu compilers pythons core module modules lint lint-examples generate dist soak fuzz conformance compare bench-runtimes
 
 # Two at a time, since much of each is waiting.
 test:
@@ -84,6 +84,10 @@ test-go: qemu compilers $(VENV)/installed
 
 test-emulated: qemu
 	GOARCH=s390x $(TEST) -exec qemu-s390x $(EMULATED)
+
+# "make test" has time for one emulated processor, and takes the big-endian one.
+test-arm64: qemu
+	GOARCH=arm64 go vet $(PORTABLE)
 	GOARCH=arm64 $(TEST) -exec qemu-aarch64 $(EMULATED)
 
 test-core-builds: qemu compilers $(ZIG_ENV)/installed
@@ -120,7 +124,6 @@ test-notebook: $(JUPYTER)/installed $(LOCAL)
 	$(WITH_PACKAGE) $(JUPYTER)/bin/pytest -q tests/notebook
 
 # The image, the manifests and replicas. It needs root, and building the image takes minutes, so it is no part of "make test".
-.PHONY: test-cluster
 test-cluster: $(CLIENTS)/installed $(TOOLS)/kubernetes-$(KUBERNETES)/bin/kube-apiserver
 	@scripts/need buildah buildah --version
 	@scripts/need mmdebstrap mmdebstrap --version
@@ -154,7 +157,6 @@ lint: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint $(VENV)/installe
 	go mod tidy -diff
 	go vet ./...
 	GOARCH=s390x go vet $(PORTABLE)
-	GOARCH=arm64 go vet $(PORTABLE)
 	$< run
 	$(VENV)/bin/clang-format --dry-run --Werror $$(git ls-files '*.[ch]' '*.[ch]pp')
 	$(MAKE) --silent -j2 -C core BUILD=$(CURDIR)/$(TOOLS)/core-lint CFLAGS='-O2 -Werror' all test-programs

@@ -86,7 +86,11 @@ type Metadata struct {
 // of the model, until ctx ends or, if ctx has no deadline, for 30 seconds
 // ([WithWaitLimit]). ctx has no effect once Open has returned.
 func Open(ctx context.Context, name string, opts ...Option) (*Model, error) {
-	o := options{Settings: settings.Default(), features: wire.FeatureUrge | wire.FeatureExpect | wire.FeatureBell | wire.FeatureQueue | wire.FeatureQuietReleases}
+	o := options{
+		Settings: settings.Default(),
+		features: wire.FeatureUrge | wire.FeatureExpect | wire.FeatureBell | wire.FeatureQueue | wire.FeatureQuietReleases,
+		cleanups: new([]func()),
+	}
 	for _, opt := range opts {
 		opt(&o)
 	}
@@ -124,7 +128,7 @@ func Open(ctx context.Context, name string, opts ...Option) (*Model, error) {
 		m.Close()
 		return nil, err
 	}
-	m.cleanups = o.cleanups
+	m.cleanups = *o.cleanups
 	return m, nil
 }
 

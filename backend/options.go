@@ -13,7 +13,7 @@ type Option func(*options)
 type options struct {
 	settings.Settings
 	features wire.Features
-	cleanups []func()
+	cleanups *[]func() // a pointer, since options must stay comparable
 }
 
 // WithSocket names the daemon's socket. The default is control.DefaultSocket,
@@ -49,5 +49,5 @@ func WithErrorResponses() Option {
 // WithCleanup has [Model.Close] call a function last, such as one that stops the model's processes.
 // The function is not called if [Open] fails.
 func WithCleanup(cleanup func()) Option {
-	return func(o *options) { o.cleanups = append(o.cleanups, cleanup) }
+	return func(o *options) { *o.cleanups = append(*o.cleanups, cleanup) }
 }

@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"sync"
 	"testing"
 	"time"
 
@@ -47,7 +48,13 @@ func TestAWaitForRoomFindsTheReleasesOfAnotherEndpoint(t *testing.T) {
 	lender, borrower := newQuietPair(t)
 	borrower.neverRemind()
 	lender.lend(make([]byte, sizeBytes))
-	time.AfterFunc(10*time.Millisecond, borrower.next().message.Reset)
+	borrowed := borrower.next().message
+	var releasing sync.WaitGroup
+	defer releasing.Wait()
+	releasing.Go(func() {
+		time.Sleep(10 * time.Millisecond)
+		borrowed.Reset()
+	})
 
 	m := new(Message)
 	defer m.Reset()

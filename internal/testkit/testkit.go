@@ -45,7 +45,7 @@ func Main(m *testing.M) {
 func Build(t testing.TB, pkg, goarch string) []string {
 	t.Helper()
 	build, _ := builds.LoadOrStore(pkg+" "+goarch, sync.OnceValues(func() (string, error) {
-		binary := filepath.Join(buildDir, goarch, path.Base(pkg))
+		binary := filepath.Join(buildDir, goarch, pkg, path.Base(pkg))
 		cmd := exec.Command("go", "build", "-o", binary, fmt.Sprint("-race=", raceEnabled && goarch == ""), module+pkg)
 		if goarch != "" {
 			cmd.Env = append(os.Environ(), "GOARCH="+goarch, "CGO_ENABLED=0")

@@ -130,10 +130,12 @@ void serve(const char *name) {
 	OK(td_stub_open(&declaration, &chosen, &stub));
 	signal(SIGTERM, on_sigterm);
 	pthread_t threads[4];
-	for (size_t i = 0; i < COUNT(threads); i++) {
+	// With a worker to spare, the first instance would always have room, and would get every batch.
+	size_t workers = chosen.queue.batches ? 1 : COUNT(threads);
+	for (size_t i = 0; i < workers; i++) {
 		CHECK(pthread_create(&threads[i], NULL, work, NULL) == 0);
 	}
-	for (size_t i = 0; i < COUNT(threads); i++) {
+	for (size_t i = 0; i < workers; i++) {
 		CHECK(pthread_join(threads[i], NULL) == 0);
 	}
 }

@@ -3,14 +3,13 @@ package regions
 import (
 	"bytes"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/tensorduct/tensorduct/shm"
 	"github.com/tensorduct/tensorduct/tensor"
 )
 
@@ -31,14 +30,12 @@ func TestACopyOfAnySizeMovesEveryElementAndNoMore(t *testing.T) {
 	}
 }
 
-func TestASharedCopyIntoATruncatedFileFails(t *testing.T) {
+// The fault here is a forbidden page and not a truncated file, whose address qemu does not pass on.
+func TestASharedCopyThatFaultsFails(t *testing.T) {
 	const size = 2 * leastSharedBytes
-	file, err := os.Create(filepath.Join(t.TempDir(), "region"))
+	mapping, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	require.NoError(t, err)
-	defer file.Close()
-	require.NoError(t, file.Truncate(size/2))
-	mapping, err := unix.Mmap(int(file.Fd()), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	require.NoError(t, err)
-	require.Error(t, transfer(mapping, make([]byte, size), tensor.Uint8, tensor.NativeOrder))
+	require.NoError(t, unix.Mprotect(mapping[size/2:], unix.PROT_NONE))
+	require.ErrorIs(t, transfer(mapping, make([]byte, size), tensor.Uint8, tensor.NativeOrder), shm.ErrFault)
 	require.NoError(t, unix.Munmap(mapping))
 }
