@@ -38,6 +38,21 @@ type member struct {
 	refusal error // the daemon's
 	waiting []*waiter
 	spare   reuse.Stack[waiter]
+	watched contextWatch
+}
+
+// contextWatch outlasts its wait, since the next wait most often has the same context,
+// and a new watch would cost a fifth of a message's trip.
+type contextWatch struct {
+	done <-chan struct{}
+	stop func() bool
+}
+
+func (w *contextWatch) end() {
+	if w.stop != nil {
+		w.stop()
+	}
+	*w = contextWatch{}
 }
 
 type waiter struct{ *poll.Waiter }
@@ -66,6 +81,9 @@ func (m *member) shut() {
 	_ = m.party.Control.Close() // it fails only the second time
 	m.party.Endpoint.Poller.Close(m.errClosed())
 	m.background.Wait()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.watched.end()
 }
 
 func (m *member) errClosed() error {
@@ -90,7 +108,12 @@ func (m *member) await(ctx context.Context, holds func() bool) error {
 	}
 	m.waiting = append(m.waiting, w)
 	defer m.stopWaiting(w)
-	if ctx.Done() != nil {
+	switch done := ctx.Done(); {
+	case done == nil || done == m.watched.done:
+	case len(m.waiting) == 1: // so no other wait relies on the old watch
+		m.watched.end()
+		m.watched = contextWatch{done, context.AfterFunc(ctx, m.lockAndNotify)}
+	default:
 		defer context.AfterFunc(ctx, m.lockAndNotify)()
 	}
 	for !m.closed && !holds() {

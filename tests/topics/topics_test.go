@@ -254,3 +254,30 @@ func TestMisuseIsNamed(t *testing.T) {
 	_, err = subscriber.Next(w.ctx)
 	assert.ErrorContains(w, err, "closed")
 }
+
+func TestEachWaitEndsWithItsOwnContext(t *testing.T) {
+	w := newWorld(t)
+	publisher, subscriber := w.publish(), w.subscribe()
+	next := func(ctx context.Context) <-chan error {
+		ended := make(chan error, 1)
+		go func() {
+			message, err := subscriber.Next(ctx)
+			message.Release()
+			ended <- err
+		}()
+		time.Sleep(20 * time.Millisecond) // the test holds in any order, but means this wait to come first
+		return ended
+	}
+	reused, cancelReused := context.WithCancel(t.Context())
+	other, cancelOther := context.WithCancel(t.Context())
+	first := next(reused)
+	w.send(publisher, 0, 0)
+	require.NoError(t, <-first)
+
+	second, third := next(reused), next(other)
+	cancelReused()
+	assert.Equal(t, codes.Canceled, status.Code(<-second))
+	assert.Empty(t, third)
+	cancelOther()
+	assert.Equal(t, codes.Canceled, status.Code(<-third))
+}
