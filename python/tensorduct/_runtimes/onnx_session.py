@@ -49,6 +49,8 @@ def open_session(settings: Settings) -> Any:
 def run_options(settings: Settings) -> Any:
     options = late("onnxruntime").RunOptions()
     options.log_severity_level = _ONLY_FATAL  # a run's error goes to its caller
+    # This is the default. Left unsaid, it costs each run with a binding a C++ exception, or 40 µs.
+    options.add_run_config_entry("gpu_graph_id", "0")
     if _SHRINKAGE in settings.parameters:
         options.add_run_config_entry(_SHRINKAGE, settings.parameters[_SHRINKAGE])
     return options
