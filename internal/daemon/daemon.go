@@ -6,7 +6,6 @@ import (
 	"context"
 	"log/slog"
 	"os"
-	"sync"
 
 	"github.com/tensorduct/tensorduct/control"
 	"github.com/tensorduct/tensorduct/internal/repository"
@@ -47,9 +46,7 @@ func Serve(ctx context.Context, models []*repository.Model, options supervisor.O
 			opened.giveNotice(running, doors.ExitNotice)
 			stop()
 		})()
-		var draining sync.WaitGroup
-		err = stubs.Run(running, func() { draining.Go(opened.drain) })
-		draining.Wait()
+		err = stubs.Run(running, opened.drain)
 		opened.close()
 	}
 	stopServing()

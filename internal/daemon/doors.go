@@ -104,7 +104,7 @@ func (f *front) giveNotice(ctx context.Context, notice time.Duration) {
 	}
 }
 
-// drain takes no more inferences, and gives the requests under way the exit timeout.
+// drain takes no more inferences, and gives the requests and sequences under way the exit timeout.
 func (f *front) drain() { f.door.Drain(f.exitTimeout, f.servers...) }
 
 func (f *front) close() { f.door.Close(f.servers...) }

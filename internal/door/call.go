@@ -47,6 +47,9 @@ func (d *Door) Begin(ctx context.Context, r *Request, arrived time.Time) (*Call,
 		err = c.validate()
 	}
 	if err == nil {
+		err = c.checkLate()
+	}
+	if err == nil {
 		err = c.submit(ctx)
 	}
 	if err != nil {

@@ -43,7 +43,9 @@ type Door struct {
 	connections  connections.Table
 	requests     atomic.Int64  // under way, or waiting
 	largeReplies atomic.Uint64 // released so far
+	hadSequences atomic.Bool   // a request has named a sequence
 	leaving      atomic.Bool
+	draining     atomic.Bool
 	stopping     chan struct{}
 }
 
@@ -102,21 +104,33 @@ func (d *Door) GiveNotice(servers ...Server) {
 	}
 }
 
-// Stopping is closed once [Door.Drain] has begun.
+// Stopping is closed once [Door.Drain] refuses every inference.
 func (d *Door) Stopping() <-chan struct{} { return d.stopping }
 
-// Drain refuses new inferences, and gives the requests under way the timeout before it cancels them. Call Drain once.
+// Drain refuses new inferences, except the further calls of live sequences. It gives those sequences
+// and the requests under way the timeout, before it cancels the requests. Call Drain once.
 func (d *Door) Drain(timeout time.Duration, servers ...Server) {
+	const pause = 10 * time.Millisecond
+	deadline := time.Now().Add(timeout)
 	d.GiveNotice(servers...)
+	d.draining.Store(true)
+	for d.mayHaveSequences() && time.Now().Before(deadline) {
+		time.Sleep(pause)
+	}
 	close(d.stopping)
-	for start := time.Now(); d.requests.Load() > 0; time.Sleep(10 * time.Millisecond) {
-		if time.Since(start) >= timeout {
+	for ; d.requests.Load() > 0; time.Sleep(pause) {
+		if !time.Now().Before(deadline) {
 			for _, server := range servers {
 				server.Abort()
 			}
 			return
 		}
 	}
+}
+
+// mayHaveSequences counts the requests under way too, since one may be a start that has no seat yet.
+func (d *Door) mayHaveSequences() bool {
+	return d.hadSequences.Load() && (d.requests.Load() > 0 || d.supervisor.HasLiveSequences())
 }
 
 // Close shuts the door's servers down, and lets go of all models and regions.

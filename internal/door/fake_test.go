@@ -66,6 +66,7 @@ func (s *fakeSupervisor) Hold(name, _ string) (door.Version, error) {
 func (s *fakeSupervisor) Index() []roster.Entry        { return slices.Clone(s.entries) }
 func (s *fakeSupervisor) Available() ([]string, error) { return s.available, nil }
 func (s *fakeSupervisor) NotReady() string             { return s.notReady }
+func (s *fakeSupervisor) HasLiveSequences() bool       { return false }
 
 func (s *fakeSupervisor) Load(_ context.Context, name string, override repository.Override) error {
 	return s.take(order{verb: "load", model: name, override: override})

@@ -10,6 +10,7 @@ import (
 	"github.com/tensorduct/tensorduct/internal/admission"
 	"github.com/tensorduct/tensorduct/internal/connections"
 	"github.com/tensorduct/tensorduct/internal/fault"
+	"github.com/tensorduct/tensorduct/internal/sequence"
 )
 
 const (
@@ -60,7 +61,7 @@ func (d *Door) Watch(conn *connections.Conn, cut func(reason error)) *admission.
 // OrdinaryLimit returns the bytes of ordinary memory that all requests share, or 0 for no limit.
 func (d *Door) OrdinaryLimit() int64 { return d.ordinary.Limit() }
 
-// CheckOpen refuses an inference once the daemon drains. It also keeps the last connections for
+// CheckOpen refuses an inference once [Door.Stopping] is closed. It also keeps the last connections for
 // health checks, and for the models that have few requests.
 func (d *Door) CheckOpen(model string) error {
 	const few = 8
@@ -85,6 +86,18 @@ func (d *Door) checkDraining() error {
 	default:
 		return nil
 	}
+}
+
+// checkLate lets only the further calls of sequences begin while the door drains, as Triton does.
+func (c *Call) checkLate() error {
+	inSequence := c.Params[sequence.IDParam] != nil
+	if c.Pass.late && (!inSequence || c.Params[sequence.StartParam] == true) {
+		return ErrStopping
+	}
+	if inSequence {
+		c.door.hadSequences.Store(true)
+	}
+	return nil
 }
 
 var errCrowded = fault.New(codes.Unavailable, "the daemon has as many busy connections as its limit on descriptors allows; try again, or raise ulimit -n")

@@ -19,6 +19,7 @@ type Pass struct {
 	Ordinary admission.Ticket // for the request's bytes in ordinary memory, until [Pass.DropBuffers]
 
 	door          *Door
+	late          bool // the request arrived after the door began to drain
 	place, shared admission.Ticket
 	buffers       []*Buffer
 	foreseen      *backend.Model  // that the request is likely to go to, or nil
@@ -29,7 +30,7 @@ type Pass struct {
 func (d *Door) NewPass(client *admission.Client, model string) *Pass {
 	d.requests.Add(1)
 	return &Pass{
-		door: d, Client: client,
+		door: d, Client: client, late: d.draining.Load(),
 		place: d.places.Ticket(client, model), Ordinary: d.ordinary.Ticket(client, model), shared: d.shared.Ticket(client, model),
 	}
 }

@@ -47,8 +47,11 @@ func (s Service) ServerMetadata(context.Context, *pb.ServerMetadataRequest) (*pb
 	return response, nil
 }
 
-// ModelReady never fails: a model that cannot be found is not ready.
+// ModelReady never fails: a model that cannot be found is not ready, nor is any model once the door drains.
 func (s Service) ModelReady(ctx context.Context, r *pb.ModelReadyRequest) (*pb.ModelReadyResponse, error) {
+	if s.draining.Load() {
+		return new(pb.ModelReadyResponse), nil
+	}
 	m, err := s.models.find(ctx, r.GetName(), r.GetVersion())
 	if err != nil {
 		return new(pb.ModelReadyResponse), nil

@@ -19,6 +19,8 @@ type Supervisor interface {
 	Available() ([]string, error)
 	// NotReady says why the daemon as a whole is not ready, or returns "".
 	NotReady() string
+	// HasLiveSequences reports whether any model has a sequence that has neither ended nor expired.
+	HasLiveSequences() bool
 	// Load loads a model, or loads the model again.
 	Load(ctx context.Context, name string, override repository.Override) error
 	// Unload unloads a model and, with dependents, the steps that were loaded for the model.

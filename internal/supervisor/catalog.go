@@ -41,15 +41,15 @@ func (s *Supervisor) Available() ([]string, error) { return repository.Names(s.R
 
 // Hold returns a version of a model, or the newest version if number is empty. The version's
 // processes outlast a reload or an unload until [Version.Release]. The error has the code
-// NotFound, or Unavailable if the model is loading or has failed to load.
+// NotFound, or Unavailable if the model is loading, has failed to load or is stopping.
 func (s *Supervisor) Hold(name, number string) (*Version, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch slot := s.slots[name]; {
-	case s.alive.Err() != nil:
-		return nil, errStopping
 	case slot == nil:
 		return nil, fault.New(codes.NotFound, "there is no model %.255q", name)
+	case slot.current != nil && slot.current.stopping:
+		return nil, errStopping
 	case slot.current != nil && s.missingStep(slot.current.model) != "":
 		return nil, fault.New(codes.Unavailable, "ensemble %q needs %s, which is not loaded", name, s.missingStep(slot.current.model))
 	case slot.current != nil:
@@ -65,4 +65,12 @@ func (s *Supervisor) Hold(name, number string) (*Version, error) {
 	default:
 		return nil, fault.New(codes.Unavailable, "model %q failed to load: %.1000s", name, slot.failure)
 	}
+}
+
+// HasLiveSequences reports whether any instance has a sequence that has neither ended nor expired.
+func (s *Supervisor) HasLiveSequences() bool {
+	s.mu.Lock()
+	processes := slices.Collect(maps.Values(s.processes))
+	s.mu.Unlock()
+	return slices.ContainsFunc(processes, (*process).hasLiveSequences)
 }

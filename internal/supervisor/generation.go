@@ -6,7 +6,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/tensorduct/tensorduct/internal/repository"
 )
@@ -18,13 +17,14 @@ type generation struct {
 	versions []*Version  // newest first
 	calls    atomic.Bool // the generation has called other models
 	named    bool        // a program has declared the model's name; Supervisor.mu guards this
+	stopping bool        // the supervisor is stopping, and the generation's turn has come; likewise
 
 	listing        []listed     // of the model's directory, when the load began
 	snapshot       *snapshot    // nil for an ensemble
 	python         *interpreter // nil unless the model runs in Python
 	rejectedReload atomic.Bool  // a later load has failed
 
-	holds   sync.WaitGroup // added to under Supervisor.mu, while the generation is current
+	holds   sync.WaitGroup // added to under Supervisor.mu, while the generation is current and not stopping
 	running sync.WaitGroup
 	life    context.Context
 	end     context.CancelFunc
@@ -128,25 +128,16 @@ func (s *Supervisor) awaitHolds(g *generation) {
 
 // retireAll stops the models that call other models before the rest, so that those calls can end.
 func (s *Supervisor) retireAll() {
-	time.AfterFunc(s.ExitTimeout, func() { close(s.overdue) })
-	var all []*generation
-	s.mu.Lock()
-	for _, slot := range s.slots {
-		if slot.current != nil {
-			all = append(all, slot.current)
-		}
-	}
-	s.mu.Unlock()
-	for _, g := range all {
-		s.awaitHolds(g)
-	}
 	for _, callers := range []bool{true, false} {
 		var retiring sync.WaitGroup
-		for _, g := range all {
-			if g.calls.Load() || !callers {
+		s.mu.Lock()
+		for _, slot := range s.slots {
+			if g := slot.current; g != nil && (g.calls.Load() || !callers) {
+				g.stopping = true
 				retiring.Go(g.retire)
 			}
 		}
+		s.mu.Unlock()
 		retiring.Wait()
 	}
 }

@@ -2,9 +2,11 @@ package supervisor
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
@@ -197,7 +199,7 @@ func TestAStoppingSupervisorWaitsForHoldsAndTakesNoMore(t *testing.T) {
 	w.cancel()
 	<-w.alive.Done()
 	require.Equal(t, "it is stopping", w.NotReady())
-	require.ErrorIs(t, w.holdError("m", ""), errStopping)
+	testkit.Eventually(t, "holds are refused", func() bool { return errors.Is(w.holdError("m", ""), errStopping) })
 	require.ErrorIs(t, w.tryLoad("m"), errStopping)
 	w.requireAdds(held.Address, 1)
 
@@ -219,4 +221,20 @@ func TestAHoldDoesNotOutlastTheExitTimeout(t *testing.T) {
 	w.cancel()
 	<-w.ended
 	require.Error(t, held.Life().Err())
+}
+
+func TestAProcessGetsNoSecondExitTimeout(t *testing.T) {
+	w := newWorld(t)
+	w.options.ExitTimeout = time.Hour
+	w.writeProgram("m", 1, "trap '' TERM\n("+w.adder("m", 1)+")") // the shell keeps the signal from the adder
+	w.start("m")
+	w.awaitReady()
+
+	close(w.overdue) // as if the doors' requests had taken the whole hour
+	w.cancel()
+	testkit.Eventually(t, "the process is killed", func() bool {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		return len(w.processes) == 0
+	})
 }

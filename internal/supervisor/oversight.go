@@ -71,3 +71,15 @@ func (p *process) progress() (running bool, busy uint64) {
 	}
 	return p.counters.Running.Load() > 0, p.counters.BusyNanos.Load()
 }
+
+func (p *process) hasLiveSequences() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.counters == nil || !p.counters.HasQueue() {
+		return false
+	}
+	for range p.counters.SeatedKeys {
+		return true
+	}
+	return false
+}

@@ -183,7 +183,12 @@ func (p *process) stop() {
 	}
 	select {
 	case <-p.exited:
-	case <-time.After(p.version.supervisor.ExitTimeout + finalizeTime):
+	case <-time.After(p.version.supervisor.ExitTimeout):
+	case <-p.version.supervisor.overdue: // the doors' requests have had a part of the timeout
+	}
+	select {
+	case <-p.exited:
+	case <-time.After(finalizeTime):
 		p.kill("was killed, as it outlasted --exit-timeout-secs")
 		<-p.exited
 	}

@@ -72,8 +72,9 @@ func New(models []*repository.Model, options Options) *Supervisor {
 }
 
 // Run loads the initial models, and serves until ctx ends or, with ExitOnError, an initial model
-// fails to load. Run then calls stopping, and returns once every process has ended.
-func (s *Supervisor) Run(ctx context.Context, stopping func()) error {
+// fails to load. Run then calls drain, during which the models serve on and no model loads. Run
+// returns once every process has ended. The exit timeout covers both drain and the processes' calls.
+func (s *Supervisor) Run(ctx context.Context, drain func()) error {
 	defer s.runtime.close()
 	defer context.AfterFunc(ctx, s.stop)()
 	if s.PollInterval > 0 {
@@ -84,7 +85,8 @@ func (s *Supervisor) Run(ctx context.Context, stopping func()) error {
 		}
 	}
 	<-s.alive.Done()
-	stopping()
+	time.AfterFunc(s.ExitTimeout, func() { close(s.overdue) })
+	drain()
 	s.retireAll()
 	s.running.Wait()
 	return s.fatal

@@ -12,7 +12,7 @@ from pathlib import Path
 import grpc
 import wire
 from prometheus_client.parser import text_string_to_metric_families
-from tritonclient.grpc import service_pb2_grpc
+from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 HERE = Path(__file__).parent
 MODEL = (HERE / "model.py").read_text()
@@ -114,6 +114,12 @@ class Server:
         done = subprocess.run([*self.build("cmd/tensorduct", ""), *args], env=self.environment, capture_output=True)
         assert done.returncode == 0, f"{done.stderr.decode()}\n{self.log()}"
         return done.stdout
+
+    def drain(self, model):
+        """Sends SIGTERM, and waits until the daemon no longer calls a model ready."""
+        self.daemon.terminate()
+        request = service_pb2.ModelReadyRequest(name=model)
+        eventually(lambda: not self.rpc.ModelReady(request).ready)
 
     def peers(self):
         """Returns the status of the door's handles, and that of the stubs."""

@@ -249,3 +249,26 @@ def test_liveness_and_metrics_answer_while_calls_drain(serve, pool, gate):
     gate.open()
     assert [call.result()["next"] for call in calls] == [2, 2]
     assert server.daemon.wait(60) == 0
+
+
+LATE_CALLER = """
+import json, os, time, triton_python_backend_utils as pb
+class TritonPythonModel:
+    def execute(self, requests):
+        (request,) = requests
+        while not os.path.exists(json.loads(request.parameters())["gate"]):
+            time.sleep(0.002)
+        return [pb.InferenceRequest("", 0, request.inputs(), ["next"], "vector").exec()]
+"""
+
+
+def test_a_call_in_flight_may_make_its_first_call_of_another_model_during_the_drain(serve, pool, gate):
+    server = serve(["vector"], *EXPLICIT, "--exit-timeout-secs=600")
+    server.add("caller", VECTORS, LATE_CALLER)
+    server.get("/v2/repository/models/caller/load", b"")
+    call = pool.submit(server.call, "grpc-raw", "caller", ONE, gate=gate)
+    eventually(lambda: server.in_flight() == 1)
+    server.drain("vector")
+    gate.open()
+    assert call.result()["next"] == 2
+    assert server.daemon.wait(60) == 0

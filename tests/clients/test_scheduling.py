@@ -1,6 +1,7 @@
 """One queue, sequences and statistics, through the doors and ensembles, with Python models."""
 
 import os
+import queue
 import signal
 
 import numpy as np
@@ -68,7 +69,8 @@ def server(serve):
     server.add("eights", STEP + "dynamic_batching { max_queue_delay_microseconds: 600000000 }", TOTALS)
     add_chain(server, "chain", "shuffles", "totals")
     add_chain(server, "to_eights", "eights")
-    return server
+    yield server
+    server.get("/v2/repository/models/totals/unload", {})  # or the daemon would wait for the sequences that are left
 
 
 def step(server, model, id, x, door="http-json", **parameters):
@@ -170,6 +172,31 @@ def test_an_unload_does_not_wait_for_sequences_that_nobody_can_reach(server):
     _, pid = step(server, "brief", 1, 1, sequence_start=True)
     server.get("/v2/repository/models/brief/unload", {})
     eventually(lambda: not os.path.exists(f"/proc/{pid}"))
+
+
+def test_a_stopping_daemon_lets_live_sequences_end(serve):
+    server = serve(["vector"], "--model-control-mode=explicit", "--load-model=*", "--exit-timeout-secs=600")
+    server.add("totals", STATEFUL, TOTALS)
+    add_chain(server, "chain", "totals")
+    requests = queue.Queue()
+    replies = server.rpc.ModelStreamInfer(iter(requests.get, None))
+
+    def stream(id, **flags):
+        inputs = [tensor("x", np.int64([[1]]))]
+        requests.put(grpc_request("totals", inputs, [{"name": "y"}], {"sequence_id": id, **flags}))
+        reply = next(replies)
+        return reply.error_message or reply.infer_response.raw_output_contents[0][0]
+
+    assert stream(1, sequence_start=True) == step(server, "chain", 2, 1, sequence_start=True)[0] == 1
+    server.drain("totals")
+    assert stream(3, sequence_start=True) == "the daemon is stopping"
+    with refused("UNAVAILABLE", "stopping"):
+        server.call("http-json", "vector", np.uint8([1]))
+    assert [stream(1), stream(1, sequence_end=True)] == [4, 13]
+    assert step(server, "chain", 2, 1, "grpc-raw")[0] == 4
+    assert step(server, "chain", 2, 1, sequence_end=True)[0] == 13
+    assert server.daemon.wait(60) == 0
+    requests.put(None)
 
 
 def test_the_statistics_of_an_ensembles_step_are_true(server, pool):
