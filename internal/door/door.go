@@ -83,7 +83,7 @@ func (d *Door) Index(ctx context.Context) ([]roster.Entry, *controlpb.StatusResp
 
 // Server carries one protocol's requests to a door.
 type Server interface {
-	// Dismiss asks the clients that are connected to go elsewhere, and refuses nothing.
+	// Dismiss asks the clients that are connected to go elsewhere, and refuses nothing. It may be repeated.
 	Dismiss()
 	// Abort closes the connections that are open, and cancels their requests.
 	Abort()
@@ -94,14 +94,32 @@ type Server interface {
 // A door stops in three steps: [Door.GiveNotice], [Door.Drain] and [Door.Close]. Health and metrics
 // are served until the last.
 
-// GiveNotice fails the daemon's readiness, and asks the servers' clients to go elsewhere. Every
-// request is still served. A second GiveNotice does nothing.
+// dismissalPeriod is about how long a client may keep a connection that it has opened after [Door.GiveNotice].
+const dismissalPeriod = 500 * time.Millisecond
+
+// GiveNotice fails the daemon's readiness, and asks the servers' clients to go elsewhere, until [Door.Close].
+// Every request is still served. A second GiveNotice does nothing.
 func (d *Door) GiveNotice(servers ...Server) {
-	if !d.leaving.Swap(true) {
+	if d.leaving.Swap(true) {
+		return
+	}
+	dismiss := func() {
 		for _, server := range servers {
 			server.Dismiss()
 		}
 	}
+	dismiss()
+	// A client connects again at once, and its balancer may lead it back here until the balancer has caught up.
+	go func() {
+		for {
+			select {
+			case <-time.After(dismissalPeriod):
+				dismiss()
+			case <-d.models.alive.Done():
+				return
+			}
+		}
+	}()
 }
 
 // Stopping is closed once [Door.Drain] refuses every inference.

@@ -227,6 +227,8 @@ def test_during_the_notice_clients_are_sent_away_and_still_served(serve):
         eventually(closes)
     eventually(lambda: states[-1] == grpc.ChannelConnectivity.IDLE)
     assert [server.call(door, "vector", ONE)["next"] for door in DOORS] == [2] * len(DOORS)
+    # A client that has come back is sent away again.
+    eventually(lambda: states.count(grpc.ChannelConnectivity.READY) > 1 and states[-1] == grpc.ChannelConnectivity.IDLE)
 
 
 def test_liveness_and_metrics_answer_while_calls_drain(serve, pool, gate):

@@ -59,14 +59,15 @@ type session struct {
 	unstarted      []*Stream // whose handlers start before the reader next waits
 	uncreditedData int       // bytes that the connection's window has yet to get back
 
-	mu       sync.Mutex
-	roomy    sync.Cond // the reader waits here for the backlog to shrink
-	finished sync.Cond // Serve waits here for the connection to close, and its handlers to return
-	stage    stage
-	streams  map[uint32]*Stream // that have not ended
-	lastID   uint32             // of the client's newest stream
-	handlers int                // that have yet to start or to return
-	hosted   *Stream            // whose handler the reader is running, so that nobody reads
+	mu        sync.Mutex
+	roomy     sync.Cond // the reader waits here for the backlog to shrink
+	finished  sync.Cond // Serve waits here for the connection to close, and its handlers to return
+	stage     stage
+	dismissed bool               // the client has been asked to go elsewhere
+	streams   map[uint32]*Stream // that have not ended
+	lastID    uint32             // of the client's newest stream
+	handlers  int                // that have yet to start or to return
+	hosted    *Stream            // whose handler the reader is running, so that nobody reads
 
 	outbox
 	writer       *http2.Framer // into the outbox
@@ -244,7 +245,8 @@ func (s *session) fail(err error) {
 func (s *session) Dismiss() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.stage == open {
+	if s.stage == open && !s.dismissed {
+		s.dismissed = true
 		_ = s.writer.WriteGoAway(math.MaxInt32, http2.ErrCodeNo, nil) // the outbox takes any frame
 		s.flush()
 	}
