@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Group is calls that are restricted together. The names are Triton's.
@@ -54,10 +56,13 @@ func (rules Rules) Add(text string) error {
 	return rules.add(text, func(secret string) (string, error) { return secret, nil })
 }
 
-// AddFromFile takes "GROUP[,GROUP...]:KEY=PATH". Space around the file's text is ignored.
+// AddFromFile takes "GROUP[,GROUP...]:KEY=PATH". A byte order mark, and space around the file's text, are no part of the secret.
 func (rules Rules) AddFromFile(text string) error {
 	return rules.add(text, func(path string) (string, error) {
 		secret, err := os.ReadFile(path)
+		if err == nil {
+			secret, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), secret)
+		}
 		return strings.TrimSpace(string(secret)), err
 	})
 }
