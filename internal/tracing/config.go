@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -16,7 +17,7 @@ type Config struct {
 	// Exports is whether the mode is opentelemetry. Triton's other mode, which writes files, is not supported.
 	Exports  bool
 	sampling sampling
-	url      string // "" leaves the choice to the SDK's environment variables
+	url      string // "" if no flag has one
 	resource map[string]string
 	batching []sdk.BatchSpanProcessorOption
 }
@@ -31,6 +32,17 @@ func ParseConfig(settings []string) (*Config, error) {
 		}
 	}
 	return c, nil
+}
+
+// defaultURL is Triton's, and a collector's. The SDK's own default would speak TLS to that port.
+const defaultURL = "http://localhost:4318/v1/traces"
+
+// endpoint returns where spans go, or "" if the SDK's environment variables say where.
+func (c *Config) endpoint() string {
+	if c.url == "" && os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT") == "" && os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") == "" {
+		return defaultURL
+	}
+	return c.url
 }
 
 var batchOptions = map[string]func(int) sdk.BatchSpanProcessorOption{
@@ -53,7 +65,7 @@ func (c *Config) set(key, value string) error {
 	case key == "opentelemetry,url":
 		parsed, err := url.Parse(value)
 		if err != nil || parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
-			return errors.New("it must be a URL such as http://localhost:4318/v1/traces")
+			return errors.New("it must be a URL such as " + defaultURL)
 		}
 		c.url = value
 	case key == "opentelemetry,resource":

@@ -34,8 +34,8 @@ type Tracer struct {
 // New returns a tracer that exports by OTLP over HTTP. It connects only when it has spans.
 func New(ctx context.Context, c *Config) (*Tracer, error) {
 	var options []otlptracehttp.Option
-	if c.url != "" {
-		options = append(options, otlptracehttp.WithEndpointURL(c.url))
+	if endpoint := c.endpoint(); endpoint != "" {
+		options = append(options, otlptracehttp.WithEndpointURL(endpoint))
 	}
 	exporter, err := otlptracehttp.New(ctx, options...)
 	if err != nil {
