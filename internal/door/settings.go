@@ -83,7 +83,13 @@ func (s Service) TraceSetting(ctx context.Context, r *pb.TraceSettingRequest) (*
 	}
 	changes := map[string][]string{}
 	for key, values := range r.GetSettings() {
-		changes[key] = values.GetValue()
+		switch {
+		case key == "trace_file" && len(values.GetValue()) > 0:
+			return nil, fault.New(codes.Unimplemented, "trace_file is not supported; traces go to an OpenTelemetry collector")
+		case key == "trace_file" || key == "log_frequency": // Triton takes these in any mode, and uses them only for files
+		default:
+			changes[key] = values.GetValue()
+		}
 	}
 	settings, err := s.Tracer.Configure(r.GetModelName(), changes)
 	response := &pb.TraceSettingResponse{Settings: map[string]*pb.TraceValues{}}

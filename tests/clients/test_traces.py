@@ -110,7 +110,7 @@ def test_sampling_can_be_changed_for_one_model(traced, connect, flavour):
         return sum(not span["parent"] for span in traced.spans())
 
     before = roots()
-    client.update_trace_settings("vector", {"trace_rate": "2", "trace_count": "3"})
+    client.update_trace_settings("vector", {"trace_rate": "2", "trace_count": "3", "log_frequency": "50"})
     for model in ["vector", "caller"] * 10:
         traced.call("grpc-raw", model, np.uint8([1]))
     spans_of(traced, call(traced, "http", "vector"), 4)  # which follow any others
@@ -121,6 +121,8 @@ def test_sampling_can_be_changed_for_one_model(traced, connect, flavour):
     assert traced.get("/v2/models/vector/trace/setting") == traced.get("/v2/trace/setting") == usual
     with refused("INVALID_ARGUMENT", "trace_rate"):
         client.update_trace_settings(None, {"trace_rate": "often"})
+    with refused("UNIMPLEMENTED", "trace_file"):
+        client.update_trace_settings(None, {"trace_file": "spans.json"})
     with refused("NOT_FOUND"):
         client.get_trace_settings("absent")
 
