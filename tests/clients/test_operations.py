@@ -109,7 +109,7 @@ class TritonPythonModel:
 def talkative(serve):
     flags = ["--metrics-config=summary_latencies=true", "--metrics-config=histogram_latencies=true"]
     flags += ["--metrics-config=summary_quantiles=0.5:0.05,0.75:0.01", "--metrics-config=counter_latencies=false"]
-    server = serve(["vector"], *EXPLICIT, *flags, "--log-verbose=1")
+    server = serve(["vector", "count"], *EXPLICIT, *flags, "--log-verbose=1")
     server.add("talker", VECTORS, TALKER)
     server.get("/v2/repository/models/talker/load", b"")
     return server
@@ -196,6 +196,17 @@ def test_latency_metrics_and_each_instances_use(talkative):
         for name in ("cpu_seconds", "resident_bytes", "private_bytes")
     )
     assert cpu > 0 and resident > private > 1 << 20
+
+
+def test_a_stream_that_its_client_leaves_is_no_success(talkative):
+    talkative.get("/v2/logging", {"log_format": "default", "log_verbose_level": 1})
+    with contextlib.closing(http.client.HTTPConnection(talkative.http)) as connection:
+        body = json.dumps({"x": [1] * 100, "width": 1 << 20, "id": "left"})
+        connection.request("POST", "/v2/models/count/generate_stream", body)
+        with connection.getresponse() as response:
+            assert response.read(6) == b"data: "
+    eventually(lambda: "request failed model=count version=1 request_id=left code=Canceled" in talkative.log())
+    assert not talkative.metric("nv_inference_request_summary_us_count", model="count")
 
 
 def is_ready(server):

@@ -14,6 +14,8 @@ import (
 
 const eventStream = "text/event-stream; charset=utf-8"
 
+var errBrokenOff = fault.New(codes.Canceled, "the client did not take the whole answer")
+
 // generating returns the handler of a route that takes a flat object, and calls a model of either kind.
 // answer returns whether it has answered the client, and the call's failure.
 func generating(answer func(*exchange, *door.Call) (answered bool, failure error)) func(*exchange) error {
@@ -29,13 +31,13 @@ func generating(answer func(*exchange, *door.Call) (answered bool, failure error
 		if err != nil {
 			return retryable(err)
 		}
-		var answered bool
-		defer func() { c.End(err) }() // also when the answer breaks off
-		answered, err = answer(x, c)
+		failure := errBrokenOff // stays if the answer panics, to close the connection
+		defer func() { c.End(failure) }()
+		answered, failure := answer(x, c)
 		if answered {
 			return nil
 		}
-		return retryable(err)
+		return retryable(failure)
 	}
 }
 
