@@ -60,7 +60,7 @@ func (c *Call) report(failure error) {
 // logFailure keeps to the verbose level what a client can cause at will, and what overload causes in floods.
 func (c *Call) logFailure(code codes.Code, failure error) {
 	level := slog.LevelDebug
-	if code == codes.Internal || code == codes.Unknown {
+	if code == codes.Internal || code == codes.Unknown || isLossOfInstance(code, failure) {
 		level = slog.LevelError
 	}
 	if !slog.Default().Enabled(c.ctx, level) {
@@ -69,4 +69,9 @@ func (c *Call) logFailure(code codes.Code, failure error) {
 	reason, _, _ := strings.Cut(failure.Error(), "\n") // the model has logged its traceback
 	slog.Log(c.ctx, level, "request failed", "model", c.model.name, "version", c.model.version,
 		"request_id", fmt.Sprintf("%.255s", c.ID), "code", code, "reason", fmt.Sprintf("%.1000s", reason))
+}
+
+// isLossOfInstance goes by the library's words, since an ensemble passes on only a code and a text.
+func isLossOfInstance(code codes.Code, failure error) bool {
+	return code == codes.Unavailable && strings.Contains(failure.Error(), "lost the link to model")
 }

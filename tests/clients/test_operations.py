@@ -209,6 +209,13 @@ def test_a_stream_that_its_client_leaves_is_no_success(talkative):
     assert not talkative.metric("nv_inference_request_summary_us_count", model="count")
 
 
+def test_a_request_that_its_instance_dies_under_is_logged(talkative):
+    talkative.get("/v2/logging", {"log_format": "default", "log_verbose_level": 0})
+    with refused("UNAVAILABLE"):
+        talkative.rpc.ModelInfer(grpc_request("vector", [tensor("x", ONE)], (), {"die": True}, id="fatal"))
+    assert re.search("ERROR request failed model=vector version=1 request_id=fatal .*code 3", talkative.log())
+
+
 def is_ready(server):
     """Asks on new connections, and holds the doors to one answer or the other."""
     with grpc.insecure_channel(server.grpc, [("grpc.use_local_subchannel_pool", 1)]) as channel:
