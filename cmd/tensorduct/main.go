@@ -31,7 +31,9 @@ func main() {
 		if ctx.Err() != nil {
 			message = "interrupted"
 		}
-		fmt.Fprintln(os.Stderr, "tensorduct:", message)
+		if !logEnding(message) {
+			fmt.Fprintln(os.Stderr, "tensorduct:", message)
+		}
 		os.Exit(1)
 	}
 }

@@ -48,6 +48,17 @@ func (f *logFlags) start(cmd *cobra.Command) (to io.Writer, err error) {
 	return to, nil
 }
 
+// logEnding adds the error that ends a daemon to a log that is a file or in JSON. It reports whether
+// standard error has had the message in that way, and must have no line that is not JSON.
+func logEnding(message string) (isPrinted bool) {
+	settings := logging.Current()
+	if settings.File == "" && settings.Format != logging.JSON {
+		return false
+	}
+	slog.Error("exiting", "reason", message)
+	return settings.File == "" && settings.Error
+}
+
 // newTracer returns nil if the daemon is to export no traces.
 func newTracer(cmd *cobra.Command, settings []string) (*tracing.Tracer, error) {
 	config, err := tracing.ParseConfig(settings)

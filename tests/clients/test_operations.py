@@ -90,6 +90,15 @@ def test_a_bad_flag_is_named_and_no_secret_is(build, flag, cause):
     assert done.returncode == 1 and cause in done.stderr and "hush" not in done.stderr
 
 
+def test_the_error_that_ends_a_daemon_is_a_record(build, tmp_path):
+    command = [*build("cmd/tensorduct", ""), "serve", "--log-format=json", "--model-control-mode=pol"]
+    printed = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    filed = subprocess.run([*command, f"--log-file={tmp_path}/log"], capture_output=True, text=True, timeout=60)
+    for record in map(json.loads, [printed.stderr, (tmp_path / "log").read_text()]):
+        assert record["level"] == "ERROR" and '"pol"' in record["reason"]
+    assert printed.returncode == filed.returncode == 1 and '"pol"' in filed.stderr
+
+
 TALKER = r"""
 import threading, triton_python_backend_utils as pb
 FORGED = '\n2026/01/01 00:00:00 ERROR forged\r{"msg": "forged"}\u2028\x1b[2J'
