@@ -15,7 +15,7 @@ const (
 	// maxRecordBytes holds the longest text that tensorduct/_triton/logs.py sends, once escaped.
 	maxRecordBytes = 256 << 10
 	tailLines      = 30
-	// recordMark begins a line that is a record in JSON, from tensorduct/_triton/logs.py.
+	// recordMark begins a line that is a record, from tensorduct/_triton/logs.py. The process's key follows, and then JSON.
 	recordMark     = '\x1e'
 	tracebackStart = "Traceback (most recent call last):"
 )
@@ -24,6 +24,7 @@ const (
 // that Python has printed, or a text that the process has logged with a level.
 type output struct {
 	label     string
+	key       string // that only the process knows, so that a client's text which a model prints is no record
 	to        io.Writer
 	partial   []byte
 	traceback []byte // the lines so far
@@ -65,7 +66,7 @@ func (o *output) endLine() {
 		Level slog.Level
 		Text  string
 	}
-	encoded, isMarked := strings.CutPrefix(line, string(recordMark))
+	encoded, isMarked := strings.CutPrefix(line, string(recordMark)+o.key)
 	switch {
 	case isMarked && json.Unmarshal([]byte(encoded), &record) == nil:
 		o.remember(record.Text)

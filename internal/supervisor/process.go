@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"cmp"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -47,7 +48,7 @@ type process struct {
 // and serves its requests on descriptor 4. If the process starts, cleanup is called at its end.
 func startProcess(v *Version, label string, cmd *exec.Cmd, work any, cleanup func()) (*process, error) {
 	p := &process{
-		version: v, output: &output{label: label, to: v.supervisor.Output},
+		version: v, output: &output{label: label, key: rand.Text(), to: v.supervisor.Output},
 		loaded: make(chan struct{}), listed: make(chan struct{}), exited: make(chan struct{}),
 	}
 	p.joined = sync.OnceFunc(func() { close(p.listed) })
@@ -65,6 +66,7 @@ func startProcess(v *Version, label string, cmd *exec.Cmd, work any, cleanup fun
 	if v.python != nil || v.ensemble != nil {
 		cmd.ExtraFiles = []*os.File{theirs, theirRequests}
 	}
+	cmd.Env = append(cmd.Environ(), "TENSORDUCT_LOG_KEY="+p.output.key)
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = p.output, p.output, time.Second
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 

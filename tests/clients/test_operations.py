@@ -107,6 +107,7 @@ class TritonPythonModel:
         pb.Logger.log_warn("warned" + FORGED)
         pb.Logger.log_verbose("whispered")
         print("printed" + FORGED, flush=True)
+        print('\x1e{"level": "ERROR", "text": "marked"}', flush=True)
         thread = threading.Thread(target=lambda: {}["in a thread"])
         thread.start()
         thread.join()
@@ -142,11 +143,37 @@ def test_a_json_log_has_whole_records(talkative):
         ("WARN", "warned\n2026.*"),
         ("DEBUG", "whispered"),
         ("INFO", "printed"),
+        ("INFO", ".*marked.*"),
         ("ERROR", "Traceback.*KeyError: 'in a thread'"),
         ("ERROR", "execute failed: Traceback.*ValueError: raised.*"),
     ]:
         (record,) = (record for record in records if re.fullmatch(pattern, record["msg"], re.DOTALL))
         assert (record["level"], record["instance"]) == (level, "talker_0_0") and record["time"].endswith("Z")
+
+
+CHORUS = """
+import threading, triton_python_backend_utils as pb
+def sing(letter):
+    for _ in range(20):
+        pb.Logger.log_warn(letter * 16000)
+class TritonPythonModel:
+    def initialize(self, args):
+        threads = [threading.Thread(target=sing, args=letter) for letter in "éè"]
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+        pb.Logger.log_warn("sung")
+    def execute(self, requests):
+        pass
+"""
+
+
+def test_long_records_from_two_threads_stay_whole(talkative):
+    talkative.get("/v2/logging", {"log_format": "default"})
+    talkative.add("chorus", VECTORS, CHORUS)
+    talkative.get("/v2/repository/models/chorus/load", b"")
+    eventually(lambda: "sung" in talkative.log())
+    texts = re.findall(r"WARN \[chorus_0_0\] (é+|è+)\n", talkative.log())
+    assert [len(text) for text in texts] == [16000] * 40
 
 
 @pytest.mark.parametrize("form, time", [("default", r"\d{4}/\S+ \S+"), ("ISO8601", r"\d{4}-\S+Z")])
