@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensorduct/tensorduct/internal/logging"
+	"github.com/tensorduct/tensorduct/internal/testkit"
 )
 
 func TestOutputIsPassedOnInLabelledLines(t *testing.T) {
@@ -54,4 +55,19 @@ func TestRecordsAndTracebacksStayWholeHoweverTheOutputIsSplit(t *testing.T) {
 		require.Equal(t, "INFO [m] no end\nWARN [m] a\n\tb\nERROR [m] "+tracebackStart+"\n\t  File\n\t    code\n\tKeyError: 1\nINFO [m] \\x1e{broken\n",
 			untimed(printed.String()))
 	}
+}
+
+func TestChainedExceptionsAndGroupsAreOneRecordEach(t *testing.T) {
+	useLogFormat(t, logging.Default)
+	const (
+		one   = tracebackStart + "\n  File\nKeyError: 1"
+		group = groupStart + "\n  |   File\n  | ExceptionGroup: g\n    +---"
+		chain = one + "\n\n" + contextLink + "\n\n" + group + "\n\n" + causeLink + "\n\n" + one
+	)
+	var printed strings.Builder
+	o := &output{label: "m", to: &printed}
+	fmt.Fprint(o, chain+"\n"+group+"\nafter\n"+one+"\n")
+	record := func(text string) string { return "ERROR [m] " + strings.ReplaceAll(text, "\n", "\n\t") + "\n" }
+	testkit.Eventually(t, "the last is logged, though nothing follows", func() bool { return strings.HasSuffix(o.tail(), one) })
+	require.Equal(t, record(chain)+record(group)+"INFO [m] after\n"+record(one), untimed(printed.String()))
 }
