@@ -18,6 +18,8 @@ class TritonPythonModel:
         for trace in (request.trace(), None):
             call = pb.InferenceRequest("inner", 0, request.inputs(), ["next"], "vector", trace=trace)
             outputs = call.exec().output_tensors()
+        if request.request_id() == "mine":
+            pb.InferenceRequest("", 0, request.inputs(), ["next"], "absent", trace=request.trace()).exec()
         print("context", request.trace().get_context(), request.parameters(), flush=True)
         return [pb.InferenceResponse(outputs)]
 """
@@ -86,9 +88,10 @@ def test_a_call_is_traced_within_its_clients_span(traced, door):
 
 def test_steps_and_calls_from_models_nest(traced):
     trace = call(traced, "grpc", "chain")
-    spans = spans_of(traced, trace, 11)
-    steps = {"vector": INSIDE, "caller": INSIDE | {"vector": {}}}
-    assert tree(spans) == {"InferRequest": {"chain": INSIDE | steps}} and len(spans) == 11
+    spans = spans_of(traced, trace, 12)
+    steps = {"vector": INSIDE, "caller": INSIDE | {"vector": {}, "absent": {}}}
+    assert tree(spans) == {"InferRequest": {"chain": INSIDE | steps}} and len(spans) == 12
+    assert [(span["name"], "no model" in span["error"]) for span in spans if span["error"]] == [("absent", True)]
     (caller,) = (span for span in spans if span["name"] == "caller")
     context = json.dumps({"traceparent": f"00-{trace}-{caller['id']}-01", "tracestate": "a=b"})
     eventually(lambda: f"context {context} {{}}" in traced.log())

@@ -66,7 +66,9 @@ class _Call:
             raise
 
     def cancel(self) -> None:
-        if not isinstance(self._outcome, Error):
+        if isinstance(self._outcome, Error):
+            self.end_trace(self._outcome.message)
+        else:
             self._outcome.cancel()
             self.end_trace("the call was cancelled")
 
@@ -115,27 +117,34 @@ class Outgoing:
         return False
 
     def run(self, inputs: Mapping[str, Tensor], decoupled: bool) -> "InferenceResponse | ResponseIterator":
+        hop = self._begin_hop()
         try:
             handle = self._handle()
             if not handle.linked():
                 handle.await_link(self._timeout()).next()
             if decoupled or self._timeout() is not None or not handle.copies_kept_inputs():
-                call = self._submit(handle, *_forward(inputs), decoupled)
+                call = self._submit(handle, *_forward(inputs), decoupled, hop)
             else:
-                call = self._submit(handle, *_lend_for_the_call(inputs), decoupled)
+                call = self._submit(handle, *_lend_for_the_call(inputs), decoupled, hop)
         except Error as error:
-            call = _Call(self.model, error._bare())
+            call = _Call(self.model, error._bare(), hop)
         return ResponseIterator(call) if decoupled else call.only_response()
 
     def start(self, inputs: Mapping[str, Tensor], decoupled: bool) -> "Awaitable[InferenceResponse | ResponseIterator]":
+        hop = self._begin_hop()
         try:
-            call = self._submit(self._handle(), *_forward(inputs), decoupled)
+            call = self._submit(self._handle(), *_forward(inputs), decoupled, hop)
         except Error as error:
-            call = _Call(self.model, error._bare())
+            call = _Call(self.model, error._bare(), hop)
         work = ResponseIterator(call)._begun() if decoupled else call.await_only_response()
         futures = late("tensorduct._triton.futures")  # which imports asyncio
         execution: Awaitable[InferenceResponse | ResponseIterator] = futures.start(work, call.cancel)
         return execution
+
+    def _begin_hop(self) -> traces.Hop | None:
+        if traces.PARAMETER not in self.parameters:
+            return None
+        return traces.Hop(str(self.parameters[traces.PARAMETER]), self.model, self.version, self.ident)
 
     def _timeout(self) -> float | None:
         return int(self.parameters.get("timeout", 0)) / 1e6 or None
@@ -155,14 +164,16 @@ class Outgoing:
         return handle
 
     def _submit(
-        self, handle: _core.Handle, arrays: dict[str, Array], promises: int | dict[str, int], decoupled: bool
+        self,
+        handle: _core.Handle,
+        arrays: dict[str, Array],
+        promises: int | dict[str, int],
+        decoupled: bool,
+        hop: traces.Hop | None,
     ) -> _Call:
         if not decoupled and handle.decoupled() and handle.linked():
             raise _is_decoupled(self.model)
-        parameters, hop = self.parameters, None
-        if traces.PARAMETER in parameters:
-            hop = traces.Hop(str(parameters[traces.PARAMETER]), self.model, self.version, self.ident)
-            parameters = parameters | {traces.PARAMETER: hop.own}
+        parameters = self.parameters if hop is None else self.parameters | {traces.PARAMETER: hop.own}
         arguments = arrays, self.outputs, parameters, self.ident, self._timeout()
         return _Call(self.model, handle.submit(*arguments, False, promises, not decoupled), hop)
 
