@@ -199,7 +199,13 @@ func TestAStoppingSupervisorWaitsForHoldsAndTakesNoMore(t *testing.T) {
 	w.cancel()
 	<-w.alive.Done()
 	require.Equal(t, "it is stopping", w.NotReady())
-	testkit.Eventually(t, "holds are refused", func() bool { return errors.Is(w.holdError("m", ""), errStopping) })
+	testkit.Eventually(t, "holds are refused", func() bool {
+		another, err := w.Hold("m", "")
+		if err == nil {
+			another.Release()
+		}
+		return errors.Is(err, errStopping)
+	})
 	require.ErrorIs(t, w.tryLoad("m"), errStopping)
 	w.requireAdds(held.Address, 1)
 
