@@ -43,7 +43,9 @@ type Door struct {
 	connections  connections.Table
 	requests     atomic.Int64  // under way, or waiting
 	largeReplies atomic.Uint64 // released so far
+	hadSequences atomic.Bool   // a request has named a sequence
 	leaving      atomic.Bool
+	draining     atomic.Bool
 	stopping     chan struct{}
 }
 
@@ -81,7 +83,7 @@ func (d *Door) Index(ctx context.Context) ([]roster.Entry, *controlpb.StatusResp
 
 // Server carries one protocol's requests to a door.
 type Server interface {
-	// Dismiss asks the clients that are connected to go elsewhere, and refuses nothing.
+	// Dismiss asks the clients that are connected to go elsewhere, and refuses nothing. It may be repeated.
 	Dismiss()
 	// Abort closes the connections that are open, and cancels their requests.
 	Abort()
@@ -92,31 +94,61 @@ type Server interface {
 // A door stops in three steps: [Door.GiveNotice], [Door.Drain] and [Door.Close]. Health and metrics
 // are served until the last.
 
-// GiveNotice fails the daemon's readiness, and asks the servers' clients to go elsewhere. Every
-// request is still served. A second GiveNotice does nothing.
+// dismissalPeriod is about how long a client may keep a connection that it has opened after [Door.GiveNotice].
+const dismissalPeriod = 500 * time.Millisecond
+
+// GiveNotice fails the daemon's readiness, and asks the servers' clients to go elsewhere, until [Door.Close].
+// Every request is still served. A second GiveNotice does nothing.
 func (d *Door) GiveNotice(servers ...Server) {
-	if !d.leaving.Swap(true) {
+	if d.leaving.Swap(true) {
+		return
+	}
+	dismiss := func() {
 		for _, server := range servers {
 			server.Dismiss()
 		}
 	}
+	dismiss()
+	// A client connects again at once, and its balancer may lead it back here until the balancer has caught up.
+	go func() {
+		for {
+			select {
+			case <-time.After(dismissalPeriod):
+				dismiss()
+			case <-d.models.alive.Done():
+				return
+			}
+		}
+	}()
 }
 
-// Stopping is closed once [Door.Drain] has begun.
+// Stopping is closed once [Door.Drain] refuses every inference.
 func (d *Door) Stopping() <-chan struct{} { return d.stopping }
 
-// Drain refuses new inferences, and gives the requests under way the timeout before it cancels them. Call Drain once.
+// Drain refuses new inferences, except the further calls of live sequences. It gives those sequences
+// and the requests under way the timeout, before it cancels the requests. Call Drain once.
 func (d *Door) Drain(timeout time.Duration, servers ...Server) {
+	const pause = 10 * time.Millisecond
+	deadline := time.Now().Add(timeout)
 	d.GiveNotice(servers...)
+	d.draining.Store(true)
+	for d.mayHaveSequences() && time.Now().Before(deadline) {
+		time.Sleep(pause)
+	}
 	close(d.stopping)
-	for start := time.Now(); d.requests.Load() > 0; time.Sleep(10 * time.Millisecond) {
-		if time.Since(start) >= timeout {
+	for ; d.requests.Load() > 0; time.Sleep(pause) {
+		if !time.Now().Before(deadline) {
 			for _, server := range servers {
 				server.Abort()
 			}
 			return
 		}
 	}
+}
+
+// mayHaveSequences counts the requests under way too, since one may be a start that has no seat yet.
+func (d *Door) mayHaveSequences() bool {
+	return d.hadSequences.Load() && (d.requests.Load() > 0 || d.supervisor.HasLiveSequences())
 }
 
 // Close shuts the door's servers down, and lets go of all models and regions.

@@ -90,6 +90,15 @@ def test_a_bad_flag_is_named_and_no_secret_is(build, flag, cause):
     assert done.returncode == 1 and cause in done.stderr and "hush" not in done.stderr
 
 
+def test_the_error_that_ends_a_daemon_is_a_record(build, tmp_path):
+    command = [*build("cmd/tensorduct", ""), "serve", "--log-format=json", "--model-control-mode=pol"]
+    printed = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    filed = subprocess.run([*command, f"--log-file={tmp_path}/log"], capture_output=True, text=True, timeout=60)
+    for record in map(json.loads, [printed.stderr, (tmp_path / "log").read_text()]):
+        assert record["level"] == "ERROR" and '"pol"' in record["reason"]
+    assert printed.returncode == filed.returncode == 1 and '"pol"' in filed.stderr
+
+
 TALKER = r"""
 import threading, triton_python_backend_utils as pb
 FORGED = '\n2026/01/01 00:00:00 ERROR forged\r{"msg": "forged"}\u2028\x1b[2J'
@@ -98,6 +107,7 @@ class TritonPythonModel:
         pb.Logger.log_warn("warned" + FORGED)
         pb.Logger.log_verbose("whispered")
         print("printed" + FORGED, flush=True)
+        print('\x1e{"level": "ERROR", "text": "marked"}', flush=True)
         thread = threading.Thread(target=lambda: {}["in a thread"])
         thread.start()
         thread.join()
@@ -109,7 +119,7 @@ class TritonPythonModel:
 def talkative(serve):
     flags = ["--metrics-config=summary_latencies=true", "--metrics-config=histogram_latencies=true"]
     flags += ["--metrics-config=summary_quantiles=0.5:0.05,0.75:0.01", "--metrics-config=counter_latencies=false"]
-    server = serve(["vector"], *EXPLICIT, *flags, "--log-verbose=1")
+    server = serve(["vector", "count"], *EXPLICIT, *flags, "--log-verbose=1")
     server.add("talker", VECTORS, TALKER)
     server.get("/v2/repository/models/talker/load", b"")
     return server
@@ -133,11 +143,37 @@ def test_a_json_log_has_whole_records(talkative):
         ("WARN", "warned\n2026.*"),
         ("DEBUG", "whispered"),
         ("INFO", "printed"),
+        ("INFO", ".*marked.*"),
         ("ERROR", "Traceback.*KeyError: 'in a thread'"),
         ("ERROR", "execute failed: Traceback.*ValueError: raised.*"),
     ]:
         (record,) = (record for record in records if re.fullmatch(pattern, record["msg"], re.DOTALL))
         assert (record["level"], record["instance"]) == (level, "talker_0_0") and record["time"].endswith("Z")
+
+
+CHORUS = """
+import threading, triton_python_backend_utils as pb
+def sing(letter):
+    for _ in range(20):
+        pb.Logger.log_warn(letter * 16000)
+class TritonPythonModel:
+    def initialize(self, args):
+        threads = [threading.Thread(target=sing, args=letter) for letter in "éè"]
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+        pb.Logger.log_warn("sung")
+    def execute(self, requests):
+        pass
+"""
+
+
+def test_long_records_from_two_threads_stay_whole(talkative):
+    talkative.get("/v2/logging", {"log_format": "default"})
+    talkative.add("chorus", VECTORS, CHORUS)
+    talkative.get("/v2/repository/models/chorus/load", b"")
+    eventually(lambda: "sung" in talkative.log())
+    texts = re.findall(r"WARN \[chorus_0_0\] (é+|è+)\n", talkative.log())
+    assert [len(text) for text in texts] == [16000] * 40
 
 
 @pytest.mark.parametrize("form, time", [("default", r"\d{4}/\S+ \S+"), ("ISO8601", r"\d{4}-\S+Z")])
@@ -198,6 +234,24 @@ def test_latency_metrics_and_each_instances_use(talkative):
     assert cpu > 0 and resident > private > 1 << 20
 
 
+def test_a_stream_that_its_client_leaves_is_no_success(talkative):
+    talkative.get("/v2/logging", {"log_format": "default", "log_verbose_level": 1})
+    with contextlib.closing(http.client.HTTPConnection(talkative.http)) as connection:
+        body = json.dumps({"x": [1] * 100, "width": 1 << 20, "id": "left"})
+        connection.request("POST", "/v2/models/count/generate_stream", body)
+        with connection.getresponse() as response:
+            assert response.read(6) == b"data: "
+    eventually(lambda: "request failed model=count version=1 request_id=left code=Canceled" in talkative.log())
+    assert not talkative.metric("nv_inference_request_summary_us_count", model="count")
+
+
+def test_a_request_that_its_instance_dies_under_is_logged(talkative):
+    talkative.get("/v2/logging", {"log_format": "default", "log_verbose_level": 0})
+    with refused("UNAVAILABLE"):
+        talkative.rpc.ModelInfer(grpc_request("vector", [tensor("x", ONE)], (), {"die": True}, id="fatal"))
+    assert re.search("ERROR request failed model=vector version=1 request_id=fatal .*code 3", talkative.log())
+
+
 def is_ready(server):
     """Asks on new connections, and holds the doors to one answer or the other."""
     with grpc.insecure_channel(server.grpc, [("grpc.use_local_subchannel_pool", 1)]) as channel:
@@ -227,6 +281,8 @@ def test_during_the_notice_clients_are_sent_away_and_still_served(serve):
         eventually(closes)
     eventually(lambda: states[-1] == grpc.ChannelConnectivity.IDLE)
     assert [server.call(door, "vector", ONE)["next"] for door in DOORS] == [2] * len(DOORS)
+    # A client that has come back is sent away again.
+    eventually(lambda: states.count(grpc.ChannelConnectivity.READY) > 1 and states[-1] == grpc.ChannelConnectivity.IDLE)
 
 
 def test_liveness_and_metrics_answer_while_calls_drain(serve, pool, gate):
@@ -248,4 +304,27 @@ def test_liveness_and_metrics_answer_while_calls_drain(serve, pool, gate):
     assert server.metric("tensorduct_calls_in_flight", role="backend") == [2]
     gate.open()
     assert [call.result()["next"] for call in calls] == [2, 2]
+    assert server.daemon.wait(60) == 0
+
+
+LATE_CALLER = """
+import json, os, time, triton_python_backend_utils as pb
+class TritonPythonModel:
+    def execute(self, requests):
+        (request,) = requests
+        while not os.path.exists(json.loads(request.parameters())["gate"]):
+            time.sleep(0.002)
+        return [pb.InferenceRequest("", 0, request.inputs(), ["next"], "vector").exec()]
+"""
+
+
+def test_a_call_in_flight_may_make_its_first_call_of_another_model_during_the_drain(serve, pool, gate):
+    server = serve(["vector"], *EXPLICIT, "--exit-timeout-secs=600")
+    server.add("caller", VECTORS, LATE_CALLER)
+    server.get("/v2/repository/models/caller/load", b"")
+    call = pool.submit(server.call, "grpc-raw", "caller", ONE, gate=gate)
+    eventually(lambda: server.in_flight() == 1)
+    server.drain("vector")
+    gate.open()
+    assert call.result()["next"] == 2
     assert server.daemon.wait(60) == 0
