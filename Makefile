@@ -9,6 +9,7 @@ VENV    := $(TOOLS)/requirements
 OLDEST  := $(TOOLS)/requirements-oldest
 CLIENTS := $(TOOLS)/requirements-clients
 RUNTIMES := $(TOOLS)/requirements-runtimes
+COLLECTOR := $(TOOLS)/requirements-collector
 JUPYTER := $(TOOLS)/requirements-notebook
 TORCH   := $(TOOLS)/requirements-torch
 ZIG_ENV := $(TOOLS)/requirements-modules
@@ -36,7 +37,7 @@ EMULATED = $(filter-out %/cmd/tensorduct %/examples %/bench %/demo %/e2e %/super
 PORTABLE := ./tensor ./shm ./ringbuf $(addprefix ./internal/,wire lease poll pool reuse link)
 SUITES := modules go core-builds python clients oldest install faults emulated graphs environments released runtimes
 
-.PHONY: test $(SUITES:%=test-%) test-arm64 test-cluster test-core test-notebook test-torch qemu compilers pythons core module modules lint lint-examples generate dist soak fuzz conformance compare bench-runtimes
+.PHONY: test $(SUITES:%=test-%) test-arm64 test-cluster test-collector test-core test-notebook test-torch qemu compilers pythons core module modules lint lint-examples generate dist soak fuzz conformance compare bench-runtimes
 
 # Two at a time, since much of each is waiting.
 test:
@@ -122,6 +123,11 @@ test-runtimes: $(RUNTIMES)/installed $(LOCAL)
 
 test-notebook: $(JUPYTER)/installed $(LOCAL)
 	$(WITH_PACKAGE) $(JUPYTER)/bin/pytest -q tests/notebook
+
+# It builds the OpenTelemetry Collector, so it is no part of "make test". That program is a module of its own, and is linted here.
+test-collector: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint $(COLLECTOR)/installed $(LOCAL)
+	cd tests/collector && $(CURDIR)/$< run
+	$(COLLECTOR)/bin/pytest -q tests/collector
 
 # The image, the manifests and replicas. It needs root, and building the image takes minutes, so it is no part of "make test".
 test-cluster: $(CLIENTS)/installed $(TOOLS)/kubernetes-$(KUBERNETES)/bin/kube-apiserver

@@ -66,9 +66,22 @@ func (c *Call) logFailure(code codes.Code, failure error) {
 	if !slog.Default().Enabled(c.ctx, level) {
 		return
 	}
-	reason, _, _ := strings.Cut(failure.Error(), "\n") // the model has logged its traceback
 	slog.Log(c.ctx, level, "request failed", "model", c.model.name, "version", c.model.version,
-		"request_id", fmt.Sprintf("%.255s", c.ID), "code", code, "reason", fmt.Sprintf("%.1000s", reason))
+		"request_id", fmt.Sprintf("%.255s", c.ID), "code", code, "reason", fmt.Sprintf("%.1000s", headline(failure.Error())))
+}
+
+// headline returns an error's first line or, of a traceback, the exception's. The model has logged the rest.
+func headline(text string) string {
+	const tracebackStart = "Traceback (most recent call last):\n"
+	if at := strings.LastIndex(text, tracebackStart); at >= 0 {
+		text = text[at+len(tracebackStart):]
+	}
+	for line := range strings.SplitSeq(text, "\n") {
+		if !strings.HasPrefix(line, " ") {
+			return line
+		}
+	}
+	return text
 }
 
 // isLossOfInstance goes by the library's words, since an ensemble passes on only a code and a text.

@@ -139,6 +139,7 @@ def test_a_json_log_has_whole_records(talkative):
     records = [json.loads(line) for line in talk(talkative, log_format="json", log_verbose_level=1)]
     (failure,) = (record for record in records if "instance" not in record)
     assert (failure["msg"], failure["model"], failure["request_id"]) == ("request failed", "talker", "seven")
+    assert failure["reason"] == "ValueError: raised"
     for level, pattern in [
         ("WARN", "warned\n2026.*"),
         ("DEBUG", "whispered"),

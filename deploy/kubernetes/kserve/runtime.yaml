@@ -2,6 +2,8 @@ apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
 metadata:
   name: tensorduct
+  annotations:
+    serving.kserve.io/server-type: tritonserver # so that a service with no storage gets explicit mode
 spec:
   annotations:
     prometheus.kserve.io/port: "8002"
@@ -19,9 +21,9 @@ spec:
         - --model-store=/mnt/models
         - --http-port=8080
         - --grpc-port=9000
-        # These two fit Kubernetes' default grace period of 30 s.
+        # These two, and 5 s for the stubs to end, stay below Kubernetes' default grace period of 30 s.
         - --exit-notice-secs=5
-        - --exit-timeout-secs=20
+        - --exit-timeout-secs=18
       # KServe's own probe only connects, which succeeds while the models are still loading.
       readinessProbe:
         httpGet: {path: /v2/health/ready, port: 8080}

@@ -21,6 +21,12 @@ spec:
         - --allow-grpc=false
       env:
         - {name: TENSORDUCT_SOCKET, value: /run/tensorduct/control.sock}
+      startupProbe: # the other containers start once the repository has loaded
+        exec:
+          command: [tensorduct, status, --ready]
+        periodSeconds: 2
+        timeoutSeconds: 5
+        failureThreshold: 300
       readinessProbe:
         exec:
           command: [tensorduct, status, --ready]
