@@ -139,6 +139,26 @@ def test_an_async_object_runs_calls_together_up_to_its_limit(serve):
         failing.result()
 
 
+@pytest.mark.parametrize("kind", ["function", "batch", "generator"])
+def test_an_async_result_is_sent_before_another_call_can_refill_it(serve, kind):
+    scratch = np.empty((2, 1000), np.int64)
+
+    async def function(x):
+        await asyncio.sleep(0.005)
+        scratch[: len(x)] = x
+        return scratch[: len(x)]
+
+    async def generator(x):
+        for _ in range(3):
+            yield await function(x)
+
+    declare = td.model(**NUMBERS, name="m", max_batch=2 if kind == "batch" else 0)
+    model = serve(declare(generator if kind == "generator" else function), "m")
+    streams = [model.stream({"x": [[i]]}) for i in range(40)]
+    values = [{value for response in stream for value in response["y"].flat} for stream in streams]
+    assert values == [{i} for i in range(40)]
+
+
 def test_cancelling_a_future_cancels_the_models_task(serve):
     started, cancelled = threading.Event(), threading.Event()
 

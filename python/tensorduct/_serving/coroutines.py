@@ -25,15 +25,16 @@ class AsyncModel:
     def __init__(self, build: Callable[[], Callable[..., Any]], declared: Declared) -> None:
         self._declared = declared
         self._workers = _Workers(declared.concurrency)
+        self._pause = _Pause()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._run, name="model event loop", daemon=True)
         self._thread.start()
 
-        async def build_on_loop(_: _Task) -> Any:  # where an __init__ may create tasks and connections
-            return build()
+        async def build_on_loop(_: _Task) -> None:  # where an __init__ may create tasks and connections
+            self._function = build()
 
         try:
-            self._function = _Task(self._loop, build_on_loop, lambda: False).next_result()
+            _Task(self._loop, self._pause, build_on_loop, lambda: False).next_result()
         except BaseException:
             self.close()
             raise
@@ -54,7 +55,17 @@ class AsyncModel:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join(_CLOSE_SECONDS)
 
-    def run_workers(self, work: Callable[[], None]) -> None:
+    def run_workers(self, step: Callable[[], bool]) -> None:
+        """Each worker repeats `step`, which takes a job and sends one response, for as long as that returns True."""
+
+        def work() -> None:
+            goes_on = True
+            while goes_on:
+                try:
+                    goes_on = step()
+                finally:
+                    self._pause.end()
+
         self._workers.run(work)
 
     def __call__(self, /, **arguments: Any) -> Any:
@@ -70,7 +81,7 @@ class AsyncModel:
             return await started
 
         with self._workers:
-            return _Task(self._loop, work, call.cancelled).next_result()
+            return _Task(self._loop, self._pause, work, call.cancelled).next_result()
 
     def _responses(self, source: AsyncGenerator[Any, None], is_cancelled: Callable[[], bool]) -> "_Responses":
         """One task takes all of a generator's items, each when it is asked for."""
@@ -84,7 +95,27 @@ class AsyncModel:
             finally:
                 await source.aclose()
 
-        return _Responses(source, _Task(self._loop, work, is_cancelled), self._workers)
+        return _Responses(source, _Task(self._loop, self._pause, work, is_cancelled), self._workers)
+
+
+class _Pause:
+    """Holds the loop while a worker sends a result, since another task could otherwise change the result's arrays."""
+
+    def __init__(self) -> None:
+        self._worker: int | None = None  # the thread that the loop is waiting for
+        self._ends: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def begin(self, worker: int, wake_worker: Callable[[], None]) -> None:
+        """The loop calls it, and it returns once that worker has called `end`."""
+        self._worker = worker
+        wake_worker()
+        self._ends.get()
+
+    def end(self) -> None:
+        """It does nothing unless the loop is waiting for this thread."""
+        if self._worker == threading.get_ident():
+            self._worker = None
+            self._ends.put(None)
 
 
 class _Task:
@@ -94,10 +125,13 @@ class _Task:
     def __init__(
         self,
         loop: asyncio.AbstractEventLoop,
+        pause: _Pause,
         work: Callable[["_Task"], Awaitable[Any]],
         is_cancelled: Callable[[], bool],
     ) -> None:
         self._loop = loop
+        self._pause = pause
+        self._worker = threading.get_ident()  # which waits for the next result
         self._is_cancelled = is_cancelled
         self._results: queue.SimpleQueue[list[Any] | BaseException] = queue.SimpleQueue()
         self._asked = asyncio.Event()
@@ -108,18 +142,25 @@ class _Task:
 
     async def _report(self, work: Callable[["_Task"], Awaitable[Any]]) -> None:
         try:
-            self._results.put([await work(self)])
+            self._deliver([await work(self)])
         except asyncio.CancelledError:
             self._results.put(Error(Code.CANCELLED, "the call's task was cancelled"))
         except BaseException as error:  # the worker raises it, even SystemExit
             self._results.put(error)
 
+    def _deliver(self, result: list[Any]) -> None:
+        if result[0] is None or result[0] is _END:
+            self._results.put(result)
+        else:
+            self._pause.begin(self._worker, lambda: self._results.put(result))
+
     async def hand_over(self, result: list[Any]) -> None:
-        self._results.put(result)
+        self._deliver(result)
         await self._asked.wait()
         self._asked.clear()
 
     def ask(self) -> None:
+        self._worker = threading.get_ident()
         self._loop.call_soon_threadsafe(self._asked.set)
 
     def cancel(self) -> None:

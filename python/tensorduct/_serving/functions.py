@@ -66,19 +66,15 @@ class FunctionServer:
     def serve(self, socket: Path, budget: int | str | None, stop: threading.Event | None) -> None:
         """Call it again only if the daemon has refused the model."""
         run = self._step if self._schema.decoupled else self._answer_batch if self._queue.batches else self._answer
-
-        def work() -> None:
-            while run(server):
-                pass
-
         with (
             running(self._schema, socket, budget, _DRAIN_SECONDS, queue=self._queue, streams_take_turns=True) as server,
             stopping_at(stop, server),
         ):
             if self._async is None:
-                work()
+                while run(server):
+                    pass
             else:
-                self._async.run_workers(work)
+                self._async.run_workers(lambda: run(server))
 
     def close(self) -> None:
         for serial in list(self._streams):
