@@ -260,3 +260,21 @@ def test_an_async_object_has_batches_of_sequences_and_is_replaced_when_it_hangs(
         with fails("FAILED_PRECONDITION", "sequence 1 was lost", "outlasted"):
             step(1, -1, False).result()
         assert step(4, 7, True).result()["total"] == [7]
+
+
+def test_an_async_model_whose_own_task_exits_is_restarted():
+    async def watchdog():
+        sys.exit(3)
+
+    @td.model(inputs={"exits": "BOOL"}, outputs={"pid": "INT64"})
+    async def watched(exits):
+        if exits:
+            await asyncio.wait([asyncio.create_task(watchdog()), asyncio.Future()])
+        return os.getpid()
+
+    with td.spawn(watched) as model:
+        first = model.call({"exits": False})["pid"].item()
+        with pytest.raises(td.Error):
+            model.call({"exits": True}, timeout=30)
+        eventually(lambda: not os.path.exists(f"/proc/{first}"))
+        assert model.call({"exits": False})["pid"] != first

@@ -5,6 +5,7 @@ this package, the model is an ordinary function with several workers.
 """
 
 import asyncio
+import contextlib
 import queue
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable
@@ -42,7 +43,11 @@ class AsyncModel:
     def _run(self) -> None:
         loop = self._loop
         asyncio.set_event_loop(loop)
-        loop.run_forever()
+        try:
+            loop.run_forever()
+            self._workers.fail(Error(Code.INTERNAL, "the model has stopped its event loop"))  # unheard after `close`
+        except BaseException as error:  # such as sys.exit in a task of the model's own
+            self._workers.fail(error)
         tasks = asyncio.all_tasks(loop)
         for task in tasks:
             task.cancel()
@@ -52,7 +57,8 @@ class AsyncModel:
 
     def close(self) -> None:
         """Cancels the tasks that are left, and gives them a moment to end."""
-        self._loop.call_soon_threadsafe(self._loop.stop)
+        with contextlib.suppress(RuntimeError):  # the model has ended the loop
+            self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join(_CLOSE_SECONDS)
 
     def run_workers(self, step: Callable[[], bool]) -> None:
@@ -223,6 +229,10 @@ class _Workers:
         failure = self._ends.get()
         if failure is not None:
             raise failure
+
+    def fail(self, error: BaseException) -> None:
+        """Makes `run` raise an error."""
+        self._ends.put(error)
 
     def _add(self) -> None:
         threading.Thread(target=self._serve, name="tensorduct worker", daemon=True).start()
