@@ -120,6 +120,42 @@ def test_a_model_in_a_module_is_imported_and_may_not_spawn_meanwhile(tmp_path, m
         td.spawn(module.importer, env={"AGAIN": "1"})
 
 
+@pytest.mark.parametrize(
+    "start",
+    [
+        "import program",
+        "import multiprocessing; __file__ = path; multiprocessing.get_context('spawn').Process().start()",
+    ],
+    ids=["during its import", "in a child of multiprocessing"],
+)
+def test_a_module_that_spawns_its_own_model_sends_the_helpers_too(tmp_path, start):
+    program = script(
+        tmp_path,
+        """
+        def times(x): return 3 * x
+        @td.model(inputs={"x": "INT32"}, outputs={"y": "INT32"})
+        def scale(x): return times(x)
+        print(td.spawn(scale).call({"x": 2})["y"])
+        """,
+    )
+    command = [sys.executable, "-c", f"path = {str(program)!r}; {start}"]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True) == "6\n"
+
+
+def test_a_model_is_not_taken_from_another_file_of_the_same_name(tmp_path, monkeypatch):
+    for folder, answer in (tmp_path / "loaded", 1), (tmp_path / "other", 2):
+        folder.mkdir()
+        script(folder, f"@td.model(inputs={{}}, outputs={{'y': 'INT32'}})\ndef answer(): return {answer}")
+    monkeypatch.syspath_prepend(tmp_path / "loaded")
+    module = importlib.import_module("program")
+    try:
+        monkeypatch.syspath_prepend(tmp_path / "other")
+        with td.spawn(module.answer) as model:
+            assert model.call({})["y"] == 1
+    finally:
+        del sys.modules["program"]
+
+
 def test_a_hung_call_and_a_crash_cost_one_call_each():
     @td.model(inputs={"how": bytes}, outputs={"pid": "INT64"})
     def fragile(how):

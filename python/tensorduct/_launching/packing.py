@@ -1,12 +1,14 @@
 """Packs a function model for the processes that are to serve it. instance.py unpacks it."""
 
 import contextlib
+import itertools
 import linecache
 import marshal
 import os
 import pickle
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from types import CodeType
 from typing import IO, Any, NamedTuple
@@ -27,6 +29,8 @@ from tensorduct._launching.instance import serve_parcel
 serve_parcel(parcel, socket)
 """
 
+_registry_lock = threading.RLock()  # cloudpickle has one list of modules to copy, for all threads
+
 
 class _Reference(NamedTuple):
     """Unpickles as a module's model."""
@@ -39,20 +43,47 @@ class _Reference(NamedTuple):
         return find_model, tuple(self)
 
 
+def _can_be_imported(name: str) -> bool:
+    """Reports whether an instance that imports a module would get the same code, and would not call spawn."""
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    if spec is None or name in ("__main__", "__mp_main__"):  # the second is the first in a child of multiprocessing
+        return False
+    if getattr(spec, "_initializing", False):  # then the module's own import is calling spawn
+        return False
+    package = name.rpartition(".")[0]
+    if package:
+        return _can_be_imported(package)
+    specs = (finder.find_spec(name, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    found = next(filter(None, specs), None)
+    return found is not None and found.origin == spec.origin
+
+
+def _home_of(stub: Stub) -> str:
+    return getattr(stub._function, "__module__", None) or ""
+
+
 def _reference_to(stub: Stub) -> _Reference | None:
     """Returns a reference if the model is in a module that another process can import."""
-    name = getattr(stub._function, "__name__", "")
-    module = sys.modules.get(getattr(stub._function, "__module__", ""))
-    spec, original = getattr(module, "__spec__", None), getattr(module, name, None)
-    if module is None or spec is None or module.__name__ == "__main__":
-        return None
-    if not isinstance(original, Stub) or original._declared is not stub._declared:
-        return None
-    if getattr(spec, "_initializing", False):  # then the module's own import is calling spawn
-        return None
-    top = module.__name__.partition(".")[0]
-    can_be_found = any(finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
-    return _Reference(module.__name__, name, stub._arguments) if can_be_found else None
+    home, name = _home_of(stub), getattr(stub._function, "__name__", "")
+    original = getattr(sys.modules.get(home), name, None)
+    if isinstance(original, Stub) and original._declared is stub._declared and _can_be_imported(home):
+        return _Reference(home, name, stub._arguments)
+    return None
+
+
+@contextlib.contextmanager
+def _copying_neighbours(stub: Stub) -> Iterator[None]:
+    """Has cloudpickle copy the functions and classes of a model's module and packages, if those cannot be imported."""
+    packages = itertools.accumulate(_home_of(stub).split("."), lambda package, name: f"{package}.{name}")
+    with _registry_lock, contextlib.ExitStack() as registered:
+        for name in "__mp_main__", *packages:
+            module = sys.modules.get(name)
+            if module is None or module.__name__ != name or name == "__main__" or _can_be_imported(name):
+                continue
+            if name not in cloudpickle.cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(module)
+                registered.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield
 
 
 @contextlib.contextmanager
@@ -86,7 +117,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 def _dump(stub: Stub, parcel: IO[bytes]) -> None:
     pickler = _Pickler(parcel)
     try:
-        pickler.dump(_reference_to(stub) or stub)
+        with _copying_neighbours(stub):
+            pickler.dump(_reference_to(stub) or stub)
         pickle.dump(pickler.sources, parcel)
     except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
         raise invalid(
