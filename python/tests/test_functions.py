@@ -4,6 +4,8 @@ import asyncio
 import concurrent.futures
 import contextlib
 import itertools
+import os
+import sys
 import threading
 import weakref
 
@@ -187,6 +189,24 @@ def test_cancelling_a_future_cancels_the_models_task(serve):
     model.close()
     with fails("FAILED_PRECONDITION", "closed"):
         unanswered.result()
+
+
+def test_futures_outlive_a_callback_that_exits_and_fail_in_a_forked_child(serve):
+    may_answer, called_back = threading.Event(), []
+    model = serve(td.model(**NUMBERS, name="m")(lambda x: may_answer.wait(60) * x), "m")
+    future = model.submit({"x": 1})
+    future.add_done_callback(called_back.append)
+    future.add_done_callback(lambda _: sys.exit())
+    child = os.fork()
+    if child == 0:
+        try:
+            os._exit(0 if "forked" in str(future.exception(0)) and not called_back else 1)
+        finally:
+            os._exit(2)
+    may_answer.set()
+    assert os.waitpid(child, 0)[1] == 0
+    assert future.result(60)["y"] == 1
+    assert model.submit({"x": 2}).result(60)["y"] == 2
 
 
 def test_an_async_generator_is_one_task_that_is_closed_with_its_stream(serve):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from .. import _core
-from .._base.errors import Error
+from .._base.errors import Code, Error, log
 from .._base.imports import late
 from .response import Response
 
@@ -27,6 +27,7 @@ class _Collector:
         self._tags = itertools.count()
         self._watched: dict[int, _Watched] = {}
         threading.Thread(target=self._run, name="tensorduct futures", daemon=True).start()
+        os.register_at_fork(after_in_child=self._fail_inherited)
 
     def watch(self, watched: _Watched) -> None:
         tag = next(self._tags)
@@ -44,6 +45,14 @@ class _Collector:
             watched.pending.cancel()
             watched.future.set_running_or_notify_cancel()
 
+    def _fail_inherited(self) -> None:
+        """The calls stay the parent's, and so do the futures' callbacks."""
+        for watched in self._watched.values():
+            # A new start also replaces the future's lock, which a thread of the parent may have held.
+            type(watched.future).__init__(watched.future)
+            failure = Error(Code.FAILED_PRECONDITION, "the call was made before this process was forked")
+            watched.future.set_exception(failure)
+
     def _run(self) -> None:
         select = late("select")
         readable = select.poll()
@@ -51,7 +60,10 @@ class _Collector:
         while True:
             readable.poll()
             for tag in self._poller.collect():
-                self._settle(tag)
+                try:
+                    self._settle(tag)
+                except BaseException:  # a future passes on what is not an Exception, such as SystemExit
+                    log.exception("a future's callback has failed")
 
     def _settle(self, tag: int) -> None:
         watched = self._watched.get(tag)
