@@ -70,6 +70,18 @@ def test_a_function_in_main_needs_no_guard_and_no_close(tmp_path):
     assert re.fullmatch(r"\[scale_0_[01]\] scaling\n", result.stderr)
 
 
+def test_a_program_with_closed_standard_streams_can_spawn(tmp_path):
+    program = script(
+        tmp_path,
+        """
+        os.closerange(0, 3)
+        model = td.spawn(td.model(inputs={}, outputs={"y": "INT32"}, name="seven")(lambda: 7))
+        sys.exit(model.call({})["y"].item())
+        """,
+    )
+    assert subprocess.call([sys.executable, program]) == 7
+
+
 def test_every_instance_of_a_closure_is_up_at_once_and_outlives_the_spawning_thread(tmp_path, build):
     weights = np.arange(1 << 18)
 

@@ -1,6 +1,7 @@
 """Packs a function model for the processes that are to serve it. instance.py unpacks it."""
 
 import contextlib
+import fcntl
 import itertools
 import linecache
 import marshal
@@ -96,7 +97,12 @@ def packed(stub: Stub) -> Iterator[dict[str, Any]]:
         _dump(stub, parcel)
         parcel.flush()
         command = [sys.executable, "-u", "-c", _START]
-        yield {"target": stub._declared.schema.name, "command": command, "parcel": parcel.fileno()}
+        # Where a standard stream is closed the file has its number, which the daemon needs for that stream.
+        descriptor = fcntl.fcntl(parcel, fcntl.F_DUPFD_CLOEXEC, 3)
+    try:
+        yield {"target": stub._declared.schema.name, "command": command, "parcel": descriptor}
+    finally:
+        os.close(descriptor)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
