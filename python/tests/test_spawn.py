@@ -109,6 +109,25 @@ def test_every_instance_of_a_closure_is_up_at_once_and_outlives_the_spawning_thr
     assert not os.path.exists(model.socket)
 
 
+def test_a_declared_class_still_has_its_constants_and_can_be_a_base():
+    declare = td.model(inputs={"x": "INT64"}, outputs={"y": "INT64"})
+
+    @declare
+    class Scale:
+        FACTOR = 3
+
+        def __call__(self, x):
+            return Scale.FACTOR * x
+
+    @declare
+    class ScaleAndShift(Scale):
+        def __call__(self, x):
+            return super().__call__(x) + 1
+
+    with td.spawn(ScaleAndShift) as model:
+        assert model.call({"x": 2})["y"] == 7
+
+
 def test_a_model_in_a_module_is_imported_and_may_not_spawn_meanwhile(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     script(

@@ -36,6 +36,16 @@ class Stub:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._function(*args, **kwargs)
 
+    def __getattr__(self, name: str) -> Any:
+        """A declared class's name means the Stub, so the class's constants and static methods are reached here."""
+        if name.startswith("__") or not inspect.isclass(vars(self).get("_function")):
+            raise AttributeError(f"'Stub' object has no attribute {name!r}")
+        return getattr(self._function, name)
+
+    def __mro_entries__(self, _: object) -> tuple[Any, ...]:
+        """A class that names a declared class as its base derives from that class."""
+        return (self._function,)
+
     def bind(self, *args: Any, **kwargs: Any) -> "Stub":
         """Returns the same model of a class, whose instances each make their object with these arguments."""
         name = self._declared.schema.name
