@@ -161,6 +161,34 @@ def test_an_async_result_is_sent_before_another_call_can_refill_it(serve, kind):
     assert values == [{i} for i in range(40)]
 
 
+def test_async_calls_may_together_fill_more_than_the_budget(world):
+    @td.model(inputs={"x": "UINT8"}, outputs={"y": "UINT8"})
+    class Crowd:
+        def __init__(self):
+            self.present, self.turns = 0, asyncio.Semaphore(0)
+
+        async def __call__(self, x, call):
+            y = call.empty(LARGE, np.uint8)
+            self.present += 1
+            if self.present == 40:
+                self.turns.release()
+            await self.turns.acquire()
+            asyncio.get_running_loop().call_later(0.005, self.turns.release)
+            y[:] = x
+            return y
+
+    async def ask(x):
+        y = (await model.acall({"x": x}, timeout=30))["y"]
+        return y.min(), y.max()
+
+    async def ask_all():
+        return await asyncio.gather(*map(ask, range(40)))
+
+    with Crowd.start(socket=world.socket, budget=8 * LARGE):
+        model = world.connect("Crowd")
+        assert asyncio.run(ask_all()) == [(x, x) for x in range(40)]
+
+
 def test_cancelling_a_future_cancels_the_models_task(serve):
     started, cancelled = threading.Event(), threading.Event()
 

@@ -7,9 +7,8 @@ import numpy as np
 
 from .._base.errors import Code, Error
 from .._base.settings import Param
-from .._values.arrays import kind_for
 from .._values.datatypes import Array
-from .call import Call
+from .call import Call, ordinary_empty
 
 
 class Batch:
@@ -31,8 +30,7 @@ class Batch:
         """Returns an array to fill in, which is in shared memory if the batch is one call."""
         if len(self.calls) == 1:
             return self.calls[0].empty(shape, dtype)
-        array_class, element = kind_for(dtype)
-        return np.ndarray.__new__(array_class, shape, element)
+        return ordinary_empty(shape, dtype)
 
     def cancelled(self) -> bool:
         """Reports whether every call has been cancelled."""

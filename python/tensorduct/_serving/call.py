@@ -3,12 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from .. import _core
 from .._base.settings import Param
+from .._values.arrays import kind_for
 from .._values.datatypes import Array
 from .seats import SequenceCall
 
 _LARGE_BYTES = 64 << 10  # up to this size, a copy costs less than finding out how to avoid it
+
+
+def ordinary_empty(shape: int | Sequence[int], dtype: Any) -> Array:
+    """Returns what `Call.empty` would, but not in shared memory."""
+    array_class, element = kind_for(dtype)
+    return np.ndarray.__new__(array_class, shape, element)
 
 
 class Call:
@@ -16,6 +25,7 @@ class Call:
 
     _job: _core.Job  # which is set once the call has come
     _params: dict[str, Param] | None = None  # until the model asks
+    _shares_loop = False  # with other calls of an async def
 
     sequence: SequenceCall | None = None
     """The call's `id`, `start`, `end` and `state`, if the model has declared `max_sequences`."""
@@ -33,6 +43,11 @@ class Call:
         Returned as an output it costs no copy, unless the model still refers to it then. A generator's
         local variable does not count if it is not read again.
         """
+        if self._shares_loop:
+            # A wait for room would stop the very tasks that hold the memory.
+            budget_bytes, used_bytes, _ = self._job.usage()
+            if 2 * used_bytes >= budget_bytes:
+                return ordinary_empty(shape, dtype)
         return self._job.empty(shape, dtype)
 
     @property

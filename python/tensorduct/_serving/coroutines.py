@@ -12,6 +12,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any
 
 from .._base.errors import Code, Error
+from .batches import Batch
 from .functions import Declared
 
 CALL_KEYWORD = "\0call"  # under which an AsyncModel gets its call; no input can have this name
@@ -78,6 +79,8 @@ class AsyncModel:
         call = arguments.pop(CALL_KEYWORD)
         if self._declared.takes_call:
             arguments["call"] = call
+            for single in call.calls if isinstance(call, Batch) else [call]:
+                single._shares_loop = True
         started = self._function(**arguments)  # which runs none of the function's code yet
         arguments.clear()
         if self._declared.schema.decoupled:
