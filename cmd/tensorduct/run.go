@@ -45,6 +45,7 @@ Clients reach the model as with "tensorduct serve": over HTTP, gRPC and shared m
 				f.Repositories = nil
 			}
 			f.ExitOnError, f.StrictReadiness = true, true
+			supervisor.HireJanitors()
 			return f.serve(cmd, []*repository.Model{model}, access)
 		},
 	}

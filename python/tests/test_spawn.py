@@ -19,6 +19,7 @@ import numpy as np
 import pytest
 import tensorduct as td
 from conftest import ROOT, eventually, fails
+from repositories import NO_DOORS
 
 PIDS = {"inputs": {}, "outputs": {"pid": "INT64"}}
 
@@ -306,6 +307,26 @@ def test_run_serves_a_function_at_the_doors_under_its_declared_name(tmp_path):
             daemon.terminate()
         assert daemon.wait() == 0
     Path(f"{socket}.lock").unlink()
+
+
+def test_a_killed_run_leaves_no_process_and_no_temporary_folder(tmp_path, build):
+    program = script(
+        tmp_path,
+        """
+        subprocess.Popen(["sleep", "90"])
+        nothing = td.model(inputs={}, outputs={"y": "INT32"}, name="nothing")(lambda: 0)
+        """,
+    )
+    socket = Path(os.environ["TMPDIR"], "s")
+    flags = *NO_DOORS, f"--python={sys.executable}", f"--socket={socket}"
+    with subprocess.Popen([*build("cmd/tensorduct"), "run", program, *flags]) as daemon:
+        try:
+            td.connect("nothing", socket=socket).close()
+        finally:
+            daemon.kill()
+    for kept_for_the_next_daemon in socket.parent.glob("s*"):
+        kept_for_the_next_daemon.unlink()
+    eventually(lambda: not processes_with(f"TMPDIR={socket.parent}") and not os.listdir(socket.parent))
 
 
 def test_an_async_object_has_batches_of_sequences_and_is_replaced_when_it_hangs():
