@@ -4,6 +4,8 @@ import asyncio
 import concurrent.futures
 import contextlib
 import itertools
+import os
+import sys
 import threading
 import weakref
 
@@ -139,6 +141,54 @@ def test_an_async_object_runs_calls_together_up_to_its_limit(serve):
         failing.result()
 
 
+@pytest.mark.parametrize("kind", ["function", "batch", "generator"])
+def test_an_async_result_is_sent_before_another_call_can_refill_it(serve, kind):
+    scratch = np.empty((2, 1000), np.int64)
+
+    async def function(x):
+        await asyncio.sleep(0.005)
+        scratch[: len(x)] = x
+        return scratch[: len(x)]
+
+    async def generator(x):
+        for _ in range(3):
+            yield await function(x)
+
+    declare = td.model(**NUMBERS, name="m", max_batch=2 if kind == "batch" else 0)
+    model = serve(declare(generator if kind == "generator" else function), "m")
+    streams = [model.stream({"x": [[i]]}) for i in range(40)]
+    values = [{value for response in stream for value in response["y"].flat} for stream in streams]
+    assert values == [{i} for i in range(40)]
+
+
+def test_async_calls_may_together_fill_more_than_the_budget(world):
+    @td.model(inputs={"x": "UINT8"}, outputs={"y": "UINT8"})
+    class Crowd:
+        def __init__(self):
+            self.present, self.turns = 0, asyncio.Semaphore(0)
+
+        async def __call__(self, x, call):
+            y = call.empty(LARGE, np.uint8)
+            self.present += 1
+            if self.present == 40:
+                self.turns.release()
+            await self.turns.acquire()
+            asyncio.get_running_loop().call_later(0.005, self.turns.release)
+            y[:] = x
+            return y
+
+    async def ask(x):
+        y = (await model.acall({"x": x}, timeout=30))["y"]
+        return y.min(), y.max()
+
+    async def ask_all():
+        return await asyncio.gather(*map(ask, range(40)))
+
+    with Crowd.start(socket=world.socket, budget=8 * LARGE):
+        model = world.connect("Crowd")
+        assert asyncio.run(ask_all()) == [(x, x) for x in range(40)]
+
+
 def test_cancelling_a_future_cancels_the_models_task(serve):
     started, cancelled = threading.Event(), threading.Event()
 
@@ -167,6 +217,24 @@ def test_cancelling_a_future_cancels_the_models_task(serve):
     model.close()
     with fails("FAILED_PRECONDITION", "closed"):
         unanswered.result()
+
+
+def test_futures_outlive_a_callback_that_exits_and_fail_in_a_forked_child(serve):
+    may_answer, called_back = threading.Event(), []
+    model = serve(td.model(**NUMBERS, name="m")(lambda x: may_answer.wait(60) * x), "m")
+    future = model.submit({"x": 1})
+    future.add_done_callback(called_back.append)
+    future.add_done_callback(lambda _: sys.exit())
+    child = os.fork()
+    if child == 0:
+        try:
+            os._exit(0 if "forked" in str(future.exception(0)) and not called_back else 1)
+        finally:
+            os._exit(2)
+    may_answer.set()
+    assert os.waitpid(child, 0)[1] == 0
+    assert future.result(60)["y"] == 1
+    assert model.submit({"x": 2}).result(60)["y"] == 2
 
 
 def test_an_async_generator_is_one_task_that_is_closed_with_its_stream(serve):

@@ -19,6 +19,7 @@ import numpy as np
 import pytest
 import tensorduct as td
 from conftest import ROOT, eventually, fails
+from repositories import NO_DOORS
 
 PIDS = {"inputs": {}, "outputs": {"pid": "INT64"}}
 
@@ -70,6 +71,18 @@ def test_a_function_in_main_needs_no_guard_and_no_close(tmp_path):
     assert re.fullmatch(r"\[scale_0_[01]\] scaling\n", result.stderr)
 
 
+def test_a_program_with_closed_standard_streams_can_spawn(tmp_path):
+    program = script(
+        tmp_path,
+        """
+        os.closerange(0, 3)
+        model = td.spawn(td.model(inputs={}, outputs={"y": "INT32"}, name="seven")(lambda: 7))
+        sys.exit(model.call({})["y"].item())
+        """,
+    )
+    assert subprocess.call([sys.executable, program]) == 7
+
+
 def test_every_instance_of_a_closure_is_up_at_once_and_outlives_the_spawning_thread(tmp_path, build):
     weights = np.arange(1 << 18)
 
@@ -97,6 +110,25 @@ def test_every_instance_of_a_closure_is_up_at_once_and_outlives_the_spawning_thr
     assert not os.path.exists(model.socket)
 
 
+def test_a_declared_class_still_has_its_constants_and_can_be_a_base():
+    declare = td.model(inputs={"x": "INT64"}, outputs={"y": "INT64"})
+
+    @declare
+    class Scale:
+        FACTOR = 3
+
+        def __call__(self, x):
+            return Scale.FACTOR * x
+
+    @declare
+    class ScaleAndShift(Scale):
+        def __call__(self, x):
+            return super().__call__(x) + 1
+
+    with td.spawn(ScaleAndShift) as model:
+        assert model.call({"x": 2})["y"] == 7
+
+
 def test_a_model_in_a_module_is_imported_and_may_not_spawn_meanwhile(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     script(
@@ -118,6 +150,42 @@ def test_a_model_in_a_module_is_imported_and_may_not_spawn_meanwhile(tmp_path, m
         assert model.call({})["pid"] != os.getpid()
     with fails("FAILED_PRECONDITION", "each instance would start another"):
         td.spawn(module.importer, env={"AGAIN": "1"})
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "import program",
+        "import multiprocessing; __file__ = path; multiprocessing.get_context('spawn').Process().start()",
+    ],
+    ids=["during its import", "in a child of multiprocessing"],
+)
+def test_a_module_that_spawns_its_own_model_sends_the_helpers_too(tmp_path, start):
+    program = script(
+        tmp_path,
+        """
+        def times(x): return 3 * x
+        @td.model(inputs={"x": "INT32"}, outputs={"y": "INT32"})
+        def scale(x): return times(x)
+        print(td.spawn(scale).call({"x": 2})["y"])
+        """,
+    )
+    command = [sys.executable, "-c", f"path = {str(program)!r}; {start}"]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True) == "6\n"
+
+
+def test_a_model_is_not_taken_from_another_file_of_the_same_name(tmp_path, monkeypatch):
+    for folder, answer in (tmp_path / "loaded", 1), (tmp_path / "other", 2):
+        folder.mkdir()
+        script(folder, f"@td.model(inputs={{}}, outputs={{'y': 'INT32'}})\ndef answer(): return {answer}")
+    monkeypatch.syspath_prepend(tmp_path / "loaded")
+    module = importlib.import_module("program")
+    try:
+        monkeypatch.syspath_prepend(tmp_path / "other")
+        with td.spawn(module.answer) as model:
+            assert model.call({})["y"] == 1
+    finally:
+        del sys.modules["program"]
 
 
 def test_a_hung_call_and_a_crash_cost_one_call_each():
@@ -241,6 +309,26 @@ def test_run_serves_a_function_at_the_doors_under_its_declared_name(tmp_path):
     Path(f"{socket}.lock").unlink()
 
 
+def test_a_killed_run_leaves_no_process_and_no_temporary_folder(tmp_path, build):
+    program = script(
+        tmp_path,
+        """
+        subprocess.Popen(["sleep", "90"])
+        nothing = td.model(inputs={}, outputs={"y": "INT32"}, name="nothing")(lambda: 0)
+        """,
+    )
+    socket = Path(os.environ["TMPDIR"], "s")
+    flags = *NO_DOORS, f"--python={sys.executable}", f"--socket={socket}"
+    with subprocess.Popen([*build("cmd/tensorduct"), "run", program, *flags]) as daemon:
+        try:
+            td.connect("nothing", socket=socket).close()
+        finally:
+            daemon.kill()
+    for kept_for_the_next_daemon in socket.parent.glob("s*"):
+        kept_for_the_next_daemon.unlink()
+    eventually(lambda: not processes_with(f"TMPDIR={socket.parent}") and not os.listdir(socket.parent))
+
+
 def test_an_async_object_has_batches_of_sequences_and_is_replaced_when_it_hangs():
     @td.model(inputs={"x": "INT64"}, outputs={"total": "INT64"}, max_batch=4, max_delay=0.001, max_sequences=4)
     class Totals:
@@ -260,3 +348,21 @@ def test_an_async_object_has_batches_of_sequences_and_is_replaced_when_it_hangs(
         with fails("FAILED_PRECONDITION", "sequence 1 was lost", "outlasted"):
             step(1, -1, False).result()
         assert step(4, 7, True).result()["total"] == [7]
+
+
+def test_an_async_model_whose_own_task_exits_is_restarted():
+    async def watchdog():
+        sys.exit(3)
+
+    @td.model(inputs={"exits": "BOOL"}, outputs={"pid": "INT64"})
+    async def watched(exits):
+        if exits:
+            await asyncio.wait([asyncio.create_task(watchdog()), asyncio.Future()])
+        return os.getpid()
+
+    with td.spawn(watched) as model:
+        first = model.call({"exits": False})["pid"].item()
+        with pytest.raises(td.Error):
+            model.call({"exits": True}, timeout=30)
+        eventually(lambda: not os.path.exists(f"/proc/{first}"))
+        assert model.call({"exits": False})["pid"] != first

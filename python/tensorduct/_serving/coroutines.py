@@ -5,12 +5,14 @@ this package, the model is an ordinary function with several workers.
 """
 
 import asyncio
+import contextlib
 import queue
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any
 
 from .._base.errors import Code, Error
+from .batches import Batch
 from .functions import Declared
 
 CALL_KEYWORD = "\0call"  # under which an AsyncModel gets its call; no input can have this name
@@ -25,15 +27,16 @@ class AsyncModel:
     def __init__(self, build: Callable[[], Callable[..., Any]], declared: Declared) -> None:
         self._declared = declared
         self._workers = _Workers(declared.concurrency)
+        self._pause = _Pause()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._run, name="model event loop", daemon=True)
         self._thread.start()
 
-        async def build_on_loop(_: _Task) -> Any:  # where an __init__ may create tasks and connections
-            return build()
+        async def build_on_loop(_: _Task) -> None:  # where an __init__ may create tasks and connections
+            self._function = build()
 
         try:
-            self._function = _Task(self._loop, build_on_loop, lambda: False).next_result()
+            _Task(self._loop, self._pause, build_on_loop, lambda: False).next_result()
         except BaseException:
             self.close()
             raise
@@ -41,7 +44,11 @@ class AsyncModel:
     def _run(self) -> None:
         loop = self._loop
         asyncio.set_event_loop(loop)
-        loop.run_forever()
+        try:
+            loop.run_forever()
+            self._workers.fail(Error(Code.INTERNAL, "the model has stopped its event loop"))  # unheard after `close`
+        except BaseException as error:  # such as sys.exit in a task of the model's own
+            self._workers.fail(error)
         tasks = asyncio.all_tasks(loop)
         for task in tasks:
             task.cancel()
@@ -51,16 +58,29 @@ class AsyncModel:
 
     def close(self) -> None:
         """Cancels the tasks that are left, and gives them a moment to end."""
-        self._loop.call_soon_threadsafe(self._loop.stop)
+        with contextlib.suppress(RuntimeError):  # the model has ended the loop
+            self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join(_CLOSE_SECONDS)
 
-    def run_workers(self, work: Callable[[], None]) -> None:
+    def run_workers(self, step: Callable[[], bool]) -> None:
+        """Each worker repeats `step`, which takes a job and sends one response, for as long as that returns True."""
+
+        def work() -> None:
+            goes_on = True
+            while goes_on:
+                try:
+                    goes_on = step()
+                finally:
+                    self._pause.end()
+
         self._workers.run(work)
 
     def __call__(self, /, **arguments: Any) -> Any:
         call = arguments.pop(CALL_KEYWORD)
         if self._declared.takes_call:
             arguments["call"] = call
+            for single in call.calls if isinstance(call, Batch) else [call]:
+                single._shares_loop = True
         started = self._function(**arguments)  # which runs none of the function's code yet
         arguments.clear()
         if self._declared.schema.decoupled:
@@ -70,7 +90,7 @@ class AsyncModel:
             return await started
 
         with self._workers:
-            return _Task(self._loop, work, call.cancelled).next_result()
+            return _Task(self._loop, self._pause, work, call.cancelled).next_result()
 
     def _responses(self, source: AsyncGenerator[Any, None], is_cancelled: Callable[[], bool]) -> "_Responses":
         """One task takes all of a generator's items, each when it is asked for."""
@@ -84,7 +104,27 @@ class AsyncModel:
             finally:
                 await source.aclose()
 
-        return _Responses(source, _Task(self._loop, work, is_cancelled), self._workers)
+        return _Responses(source, _Task(self._loop, self._pause, work, is_cancelled), self._workers)
+
+
+class _Pause:
+    """Holds the loop while a worker sends a result, since another task could otherwise change the result's arrays."""
+
+    def __init__(self) -> None:
+        self._worker: int | None = None  # the thread that the loop is waiting for
+        self._ends: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def begin(self, worker: int, wake_worker: Callable[[], None]) -> None:
+        """The loop calls it, and it returns once that worker has called `end`."""
+        self._worker = worker
+        wake_worker()
+        self._ends.get()
+
+    def end(self) -> None:
+        """It does nothing unless the loop is waiting for this thread."""
+        if self._worker == threading.get_ident():
+            self._worker = None
+            self._ends.put(None)
 
 
 class _Task:
@@ -94,10 +134,13 @@ class _Task:
     def __init__(
         self,
         loop: asyncio.AbstractEventLoop,
+        pause: _Pause,
         work: Callable[["_Task"], Awaitable[Any]],
         is_cancelled: Callable[[], bool],
     ) -> None:
         self._loop = loop
+        self._pause = pause
+        self._worker = threading.get_ident()  # which waits for the next result
         self._is_cancelled = is_cancelled
         self._results: queue.SimpleQueue[list[Any] | BaseException] = queue.SimpleQueue()
         self._asked = asyncio.Event()
@@ -108,18 +151,25 @@ class _Task:
 
     async def _report(self, work: Callable[["_Task"], Awaitable[Any]]) -> None:
         try:
-            self._results.put([await work(self)])
+            self._deliver([await work(self)])
         except asyncio.CancelledError:
             self._results.put(Error(Code.CANCELLED, "the call's task was cancelled"))
         except BaseException as error:  # the worker raises it, even SystemExit
             self._results.put(error)
 
+    def _deliver(self, result: list[Any]) -> None:
+        if result[0] is None or result[0] is _END:
+            self._results.put(result)
+        else:
+            self._pause.begin(self._worker, lambda: self._results.put(result))
+
     async def hand_over(self, result: list[Any]) -> None:
-        self._results.put(result)
+        self._deliver(result)
         await self._asked.wait()
         self._asked.clear()
 
     def ask(self) -> None:
+        self._worker = threading.get_ident()
         self._loop.call_soon_threadsafe(self._asked.set)
 
     def cancel(self) -> None:
@@ -182,6 +232,10 @@ class _Workers:
         failure = self._ends.get()
         if failure is not None:
             raise failure
+
+    def fail(self, error: BaseException) -> None:
+        """Makes `run` raise an error."""
+        self._ends.put(error)
 
     def _add(self) -> None:
         threading.Thread(target=self._serve, name="tensorduct worker", daemon=True).start()
