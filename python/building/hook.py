@@ -17,6 +17,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+from hatchling.metadata.plugin.interface import MetadataHookInterface
 
 # Importing the package would load the module, which may not exist yet.
 PROJECT = Path(__file__).resolve().parents[1]
@@ -24,6 +25,7 @@ platforms = SimpleNamespace(**runpy.run_path(str(PROJECT / "tensorduct/_loading/
 recipe = SimpleNamespace(**runpy.run_path(str(PROJECT / "building/recipe.py")))
 
 BUILT = "tensorduct/_launching/built"  # where tensorduct/_launching/command.py looks
+SCRIPT = "_tensorduct_command"
 GO_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "s390x": "s390x"}
 
 
@@ -51,30 +53,40 @@ def compile_module(output: Path) -> None:
         ) from None
 
 
-def compile_command(machine: str | None, output: Path) -> str | None:
-    """Returns why the command could not be built, or None."""
+def obstacle_to_command() -> str | None:
     if shutil.which("go") is None:
         return "Go was not installed"
     if not (recipe.ROOT / "cmd/tensorduct").is_dir():
         return "its source was not a whole clone"
+    return None
+
+
+def compile_command(machine: str | None, output: Path) -> str | None:
+    """Returns why the command could not be built, or None."""
     target = {"CGO_ENABLED": "0", "GOOS": "linux", "GOARCH": GO_ARCHITECTURES.get(machine or "", "")}
     command = ["go", "build", "-trimpath", "-ldflags=-s -w", "-o", str(output), "./cmd/tensorduct"]
     result = subprocess.run(command, cwd=recipe.ROOT, env=os.environ | target, capture_output=True, text=True)
     return None if result.returncode == 0 else f"go build failed ({result.stderr.strip()[-1000:]})"
 
 
-def provide_command(machine: str | None, folder: Path) -> bool:
-    """Makes a folder with the command, or else with the reason for its absence. Reports whether there is a command."""
+def provide_command(machine: str | None, folder: Path) -> None:
+    """Makes a folder with the command, or else with the reason for its absence."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     given = os.environ.get("TENSORDUCT_WHEEL_COMMAND")
     if given:
         shutil.copy(given, folder / "tensorduct")
-        return True
-    obstacle = compile_command(machine, folder / "tensorduct")
+        return
+    obstacle = obstacle_to_command() or compile_command(machine, folder / "tensorduct")
     if obstacle is not None:
         (folder / "obstacle.txt").write_text(obstacle, encoding="utf-8")
-    return obstacle is None
+
+
+class Scripts(MetadataHookInterface):
+    def update(self, metadata: dict[str, Any]) -> None:
+        # A script with no command might take the place of a command that was installed separately.
+        has_command = os.environ.get("TENSORDUCT_WHEEL_COMMAND") or obstacle_to_command() is None
+        metadata["scripts"] = {"tensorduct": f"{SCRIPT}:main"} if has_command else {}
 
 
 class Hook(BuildHookInterface):  # type: ignore[type-arg]
@@ -87,8 +99,7 @@ class Hook(BuildHookInterface):  # type: ignore[type-arg]
         built = "tensorduct/_core" + sysconfig.get_config_var("EXT_SUFFIX")
         self._directory = tempfile.TemporaryDirectory()
         command_folder = PROJECT / BUILT if version == "editable" else Path(self._directory.name, "built")
-        if provide_command(machine, command_folder):  # a script with no command might hide a command on the PATH
-            build_data["shared_scripts"][str(PROJECT / "building/script")] = "tensorduct"
+        provide_command(machine, command_folder)
         if version == "editable":  # the package stays where it is
             if machine is None:
                 compile_module(PROJECT / built)
@@ -96,6 +107,7 @@ class Hook(BuildHookInterface):  # type: ignore[type-arg]
 
         build_data["pure_python"] = False
         build_data["force_include"][str(command_folder)] = BUILT
+        build_data["force_include"][str(PROJECT / f"{SCRIPT}.py")] = f"{SCRIPT}.py"
         if machine is None:
             module = Path(self._directory.name, "module.so")
             compile_module(module)

@@ -45,7 +45,7 @@ def _is_our_script(path: str) -> bool:
             start = file.read(4096)
     except OSError:
         return False
-    return start.startswith(b"#!") and b'"_launching"' in start
+    return start.startswith(b"#!") and b"_tensorduct_command" in start
 
 
 def become() -> NoReturn:
