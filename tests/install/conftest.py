@@ -42,7 +42,7 @@ def dist(source, tmp_path_factory):
 def install(request, source, tmp_path_factory):
     @functools.cache
     def install(way):
-        installation = Installation(tmp_path_factory.mktemp(way) / "my environment")
+        installation = Installation(tmp_path_factory.mktemp(way) / ("with a space" if way == "clone" else "root"))
         clone = tmp_path_factory.mktemp("clone") / "tensorduct"
         if way == "clone":
             shutil.copytree(source, clone)

@@ -1,6 +1,7 @@
 """Installs in each way that docs/deploy.md gives, and uses the result with the clone gone."""
 
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -57,7 +58,7 @@ def test_demo(install, outside, way):
 @pytest.mark.parametrize("way", WAYS + EMULATED)
 def test_bash_completes(install, outside, way):
     launcher = outside / "tensorduct"
-    launcher.write_text(f'#!/bin/sh\nexec {" ".join(map(str, install(way).command))} "$@"\n')
+    launcher.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, install(way).command))} "$@"\n')
     launcher.chmod(0o755)
     (outside / "bashrc").write_text(
         f"PATH={outside}:$PATH\n"
