@@ -100,6 +100,9 @@ func (s *service) subscribersFor(w *watcher) *controlpb.WatchEvent {
 	event := &controlpb.WatchEvent{Topic: true}
 	for inst := range s.topics[w.model].subscribers {
 		event.InstanceIds = append(event.InstanceIds, inst.id)
+		if inst.model.Subscription.GetDrops() {
+			event.DroppingIds = append(event.DroppingIds, inst.id)
+		}
 	}
 	return event
 }

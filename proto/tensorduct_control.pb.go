@@ -1181,6 +1181,8 @@ type WatchEvent struct {
 	Topic bool `protobuf:"varint,3,opt,name=topic,proto3" json:"topic,omitempty"`
 	// If the model has no instance and others have, a clause for an error's text that names those others.
 	RunningModels string `protobuf:"bytes,4,opt,name=running_models,json=runningModels,proto3" json:"running_models,omitempty"`
+	// Those of instance_ids that are subscribers that drop.
+	DroppingIds   []uint64 `protobuf:"varint,5,rep,packed,name=dropping_ids,json=droppingIds,proto3" json:"dropping_ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1241,6 +1243,13 @@ func (x *WatchEvent) GetRunningModels() string {
 		return x.RunningModels
 	}
 	return ""
+}
+
+func (x *WatchEvent) GetDroppingIds() []uint64 {
+	if x != nil {
+		return x.DroppingIds
+	}
+	return nil
 }
 
 type OpenLinkRequest struct {
@@ -2427,13 +2436,14 @@ const file_tensorduct_control_proto_rawDesc = "" +
 	"\fWatchRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12'\n" +
 	"\x0fcounters_ticket\x18\x02 \x01(\fR\x0ecountersTicket\x12!\n" +
-	"\fpublisher_id\x18\x03 \x01(\x04R\vpublisherId\"\x9a\x01\n" +
+	"\fpublisher_id\x18\x03 \x01(\x04R\vpublisherId\"\xbd\x01\n" +
 	"\n" +
 	"WatchEvent\x12!\n" +
 	"\finstance_ids\x18\x01 \x03(\x04R\vinstanceIds\x12,\n" +
 	"\x12other_instance_ids\x18\x02 \x03(\x04R\x10otherInstanceIds\x12\x14\n" +
 	"\x05topic\x18\x03 \x01(\bR\x05topic\x12%\n" +
-	"\x0erunning_models\x18\x04 \x01(\tR\rrunningModels\"W\n" +
+	"\x0erunning_models\x18\x04 \x01(\tR\rrunningModels\x12!\n" +
+	"\fdropping_ids\x18\x05 \x03(\x04R\vdroppingIds\"W\n" +
 	"\x0fOpenLinkRequest\x12\x1f\n" +
 	"\vinstance_id\x18\x01 \x01(\x04R\n" +
 	"instanceId\x12#\n" +

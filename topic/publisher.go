@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -15,6 +16,9 @@ import (
 	controlpb "github.com/tensorduct/tensorduct/proto"
 )
 
+// droppingGrace is how long Publish waits for a subscriber that drops, which may be stopped.
+const droppingGrace = time.Second
+
 // Publisher sends messages to a topic's subscribers, and follows them as they and the daemon
 // come and go. It is safe for concurrent use.
 type Publisher struct {
@@ -23,14 +27,17 @@ type Publisher struct {
 	pool   *pool.Pool // one for all subscribers, who are lent the same blocks
 	drafts reuse.Cache[draft]
 
-	outlets []*outlet
-	listed  []uint64        // subscribers that the daemon lists
-	keepers map[uint64]bool // subscribers that a goroutine keeps a link to
-	untried map[uint64]bool // of the daemon's first list; nil until that has come
+	outlets   []*outlet
+	listed    []uint64        // subscribers that the daemon lists
+	keepers   map[uint64]bool // subscribers that a goroutine keeps a link to
+	late      map[uint64]bool // those of the daemon's first list that have had no link yet; nil until that list has come
+	dropping  []uint64        // those of the first list that drop
+	graceOver bool
 }
 
-// Publish returns a publisher that is linked to the topic's present subscribers. It waits for the daemon
-// until ctx ends or, if ctx has no deadline, for 30 seconds ([WithWaitLimit]). ctx has no effect once Publish has returned.
+// Publish returns a publisher that is linked to the topic's present subscribers. It waits for the daemon and for them
+// until ctx ends or, if ctx has no deadline, for 30 seconds ([WithWaitLimit]). After a second it goes on without a
+// subscriber that drops. ctx has no effect once Publish has returned.
 func Publish(ctx context.Context, name string, opts ...Option) (*Publisher, error) {
 	p := &Publisher{id: meet.NewID(), keepers: map[uint64]bool{}}
 	if err := p.open(name, newOptions(opts)); err != nil {
@@ -46,13 +53,27 @@ func Publish(ctx context.Context, name string, opts ...Option) (*Publisher, erro
 }
 
 func (p *Publisher) obstacle() error {
-	switch {
-	case p.untried == nil:
+	if p.late == nil {
 		return fmt.Errorf("the daemon has not answered about topic %q", p.name)
-	case len(p.untried) > 0:
-		return fmt.Errorf("a subscriber of topic %q has not answered", p.name)
+	}
+	for id := range p.late {
+		if !p.graceOver || !slices.Contains(p.dropping, id) {
+			return fmt.Errorf("a subscriber of topic %q has not answered", p.name)
+		}
 	}
 	return nil
+}
+
+// timeGrace takes the lock.
+func (p *Publisher) timeGrace() {
+	select {
+	case <-time.After(min(droppingGrace, p.waitLimit/2)):
+	case <-p.alive.Done():
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.graceOver = true
+	p.notify()
 }
 
 // Subscribers returns how many subscribers a message would go to now.
@@ -110,15 +131,16 @@ func (p *Publisher) list(event *controlpb.WatchEvent) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	first := p.untried == nil
-	if first {
-		p.untried = map[uint64]bool{}
-	}
 	p.listed = event.GetInstanceIds()
-	for _, id := range p.listed {
-		if first {
-			p.untried[id] = true
+	if p.late == nil {
+		p.late, p.dropping = map[uint64]bool{}, event.GetDroppingIds()
+		for _, id := range p.listed {
+			p.late[id] = true
 		}
+		p.background.Go(p.timeGrace)
+	}
+	maps.DeleteFunc(p.late, func(id uint64, _ bool) bool { return !slices.Contains(p.listed, id) })
+	for _, id := range p.listed {
 		if !p.keepers[id] {
 			p.keepers[id] = true
 			p.background.Go(func() { p.keepLinked(id) })
@@ -131,14 +153,8 @@ func (p *Publisher) list(event *controlpb.WatchEvent) {
 func (p *Publisher) keepLinked(subscriber uint64) {
 	for pace := retry.Start(); pace.Wait(p.alive); {
 		o, err := p.dial(subscriber)
-		p.mu.Lock()
 		if err == nil {
-			o.start()
-		}
-		delete(p.untried, subscriber)
-		p.notify()
-		p.mu.Unlock()
-		if err == nil {
+			p.adopt(subscriber, o)
 			<-o.ended
 			p.party.Endpoint.Table.CloseRow(o.Row)
 		}
@@ -146,6 +162,18 @@ func (p *Publisher) keepLinked(subscriber uint64) {
 			return
 		}
 	}
+}
+
+// adopt takes the lock, and starts to send on a new link.
+func (p *Publisher) adopt(subscriber uint64, o *outlet) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.late[subscriber] {
+		o.dropped = int(p.party.Endpoint.Table.Calls.Load()) // all that was sent without it
+		delete(p.late, subscriber)
+	}
+	o.start()
+	p.notify()
 }
 
 // stillListed ends a keeper's job if the subscriber has left.

@@ -587,7 +587,8 @@ TD_API void td_job_free(td_job *job);
 // Sends messages to a topic's subscribers, and follows them as they and the daemon come and go.
 typedef struct td_publisher td_publisher;
 
-// Returns a publisher that is linked to the topic's present subscribers, or fails after the wait limit.
+// Returns a publisher that is linked to the topic's present subscribers, or fails after the wait limit. After a
+// second it goes on without a subscriber with TD_DROP.
 TD_API td_status td_publisher_open(const char *topic, const td_options *options, td_publisher **publisher);
 
 // These are the two halves of td_publisher_open. The first never waits. td_draft_send does the second too.

@@ -112,3 +112,10 @@ td_status tdi_member_admit(const tdi_member *member, const tdi_link *link) {
 	}
 	return TD_OK;
 }
+
+bool tdi_is_among(uint64_t id, const uint64_t *ids, size_t count) {
+	while (count > 0 && ids[count - 1] != id) {
+		count--;
+	}
+	return count > 0;
+}

@@ -152,12 +152,14 @@ static td_status receive_from_subscriber(void *owner, tdi_header header, tdi_bod
 	return TD_OK;
 }
 
-static void review_publisher_start(td_publisher *publisher) {
-	bool all_tried = publisher->has_list;
+void tdi_outlets_review_start(td_publisher *publisher) {
+	bool ready = publisher->has_list;
 	TDI_EACH (node, &publisher->outlets) {
-		all_tried = all_tried && TDI_OWNER(node, tdi_outlet, node)->tried;
+		const tdi_outlet *outlet = TDI_OWNER(node, tdi_outlet, node);
+		bool excused = outlet->drops && publisher->grace_over;
+		ready = ready && (!outlet->late || excused);
 	}
-	if (all_tried) {
+	if (ready) {
 		tdi_member_start(&publisher->member);
 	}
 }
@@ -204,7 +206,9 @@ static void start_outlet(tdi_outlet *outlet, const tdi_introduction *introductio
 	outlet->credit = outlet->depth;
 	outlet->drops = tdi_proto_find(subscription, TDI_SUBSCRIPTION_DROPS).number != 0;
 	outlet->said_full = false;
-	outlet->dropped = 0;
+	// A late subscriber has missed all that was sent without it.
+	outlet->dropped = outlet->late ? tdi_load(&outlet->publisher->member.endpoint.counters[TDI_CALLS]) : 0;
+	outlet->late = false;
 	outlet->kept = outlet->drops ? tdi_alloc(outlet->depth * sizeof *outlet->kept) : NULL;
 	outlet->first_kept = 0;
 	tdi_link_notify(link, (tdi_header){.kind = TDI_JOIN, .id = outlet->publisher->id});
@@ -213,7 +217,6 @@ static void start_outlet(tdi_outlet *outlet, const tdi_introduction *introductio
 static void on_subscriber_dialled(tdi_dial *dial, const tdi_introduction *introduction) {
 	tdi_outlet *outlet = TDI_OWNER(dial, tdi_outlet, dial);
 	td_publisher *publisher = outlet->publisher;
-	outlet->tried = true;
 	if (introduction != NULL) {
 		start_outlet(outlet, introduction);
 	}
@@ -221,7 +224,7 @@ static void on_subscriber_dialled(tdi_dial *dial, const tdi_introduction *introd
 		rest_outlet(outlet);
 	}
 	if (publisher->session.state == TDI_SESSION_UP) {
-		review_publisher_start(publisher);
+		tdi_outlets_review_start(publisher);
 	}
 }
 
@@ -229,7 +232,7 @@ static void dial_subscriber(tdi_timer *timer) {
 	tdi_dial_start(&TDI_OWNER(timer, tdi_outlet, rest)->dial, TDI_TOPIC_FEATURES);
 }
 
-static void list_subscriber(td_publisher *publisher, uint64_t instance) {
+static void list_subscriber(td_publisher *publisher, uint64_t instance, bool drops) {
 	TDI_EACH (node, &publisher->outlets) {
 		tdi_outlet *known = TDI_OWNER(node, tdi_outlet, node);
 		if (known->dial.instance == instance) {
@@ -238,19 +241,26 @@ static void list_subscriber(td_publisher *publisher, uint64_t instance) {
 		}
 	}
 	tdi_outlet *outlet = tdi_alloc(sizeof *outlet);
-	*outlet = (tdi_outlet){.publisher = publisher, .listed = true, .rest.fire = dial_subscriber};
+	*outlet = (tdi_outlet){
+		.publisher = publisher,
+		.listed = true,
+		.late = !publisher->member.started,
+		.drops = drops,
+		.rest.fire = dial_subscriber,
+	};
 	tdi_dial_init(&outlet->dial, &publisher->session, instance, on_subscriber_dialled);
 	tdi_list_append(&publisher->outlets, &outlet->node);
 	rest_outlet(outlet);
 }
 
 // A subscriber that drops off the list keeps its link: the daemon may only have restarted.
-void tdi_outlets_list(td_publisher *publisher, const uint64_t *instances, size_t count) {
+void tdi_outlets_list(td_publisher *publisher, const tdi_subscribers *subscribers) {
 	TDI_EACH (node, &publisher->outlets) {
 		TDI_OWNER(node, tdi_outlet, node)->listed = false;
 	}
-	for (size_t i = 0; i < count; i++) {
-		list_subscriber(publisher, instances[i]);
+	for (size_t i = 0; i < subscribers->count; i++) {
+		uint64_t id = subscribers->ids[i];
+		list_subscriber(publisher, id, tdi_is_among(id, subscribers->dropping_ids, subscribers->dropping_count));
 	}
 	TDI_EACH (node, &publisher->outlets) {
 		tdi_outlet *outlet = TDI_OWNER(node, tdi_outlet, node);
@@ -258,5 +268,5 @@ void tdi_outlets_list(td_publisher *publisher, const uint64_t *instances, size_t
 			rest_outlet(outlet);
 		}
 	}
-	review_publisher_start(publisher);
+	tdi_outlets_review_start(publisher);
 }

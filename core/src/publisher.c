@@ -4,11 +4,19 @@
 
 // Attempts to allocate that are further apart than this are not one wait.
 #define LONGEST_RETRY_GAP TDI_SECOND
+// How long the start waits for a subscriber that drops, which may be stopped.
+#define DROPPING_GRACE TDI_SECOND
 
 // The fields of proto/tensorduct_control.proto.
-enum { WATCH_TOPIC = 1, WATCH_COUNTERS = 2, WATCH_PUBLISHER = 3, EVENT_SUBSCRIBERS = 1, EVENT_IS_TOPIC = 3 };
+enum { WATCH_TOPIC = 1, WATCH_COUNTERS = 2, WATCH_PUBLISHER = 3 };
+enum { EVENT_SUBSCRIBERS = 1, EVENT_IS_TOPIC = 3, EVENT_DROPPING = 5 };
 
 static td_publisher *publisher_of(tdi_endpoint *endpoint) { return TDI_OWNER(endpoint, td_publisher, member.endpoint); }
+
+static size_t read_subscriber_ids(tdi_span event, uint32_t field, uint64_t *ids) {
+	size_t count = tdi_proto_numbers(event, field, ids, TDI_MAX_LINKS);
+	return TDI_MIN(count, TDI_MAX_LINKS);
+}
 
 static void on_subscribers(tdi_rpc *rpc, tdi_span event) {
 	td_publisher *publisher = TDI_OWNER(rpc, td_publisher, watch);
@@ -16,11 +24,23 @@ static void on_subscribers(tdi_rpc *rpc, tdi_span event) {
 		tdi_member_refuse(&publisher->member, tdi_fail(TD_UNIMPLEMENTED, "the daemon has no topics; upgrade it"));
 		return;
 	}
-	uint64_t instances[TDI_MAX_LINKS];
-	size_t count = tdi_proto_numbers(event, EVENT_SUBSCRIBERS, instances, TDI_MAX_LINKS);
+	tdi_subscribers subscribers;
+	subscribers.count = read_subscriber_ids(event, EVENT_SUBSCRIBERS, subscribers.ids);
+	subscribers.dropping_count = read_subscriber_ids(event, EVENT_DROPPING, subscribers.dropping_ids);
+	if (!publisher->has_list && !publisher->member.started) {
+		int64_t grace_ns = TDI_MIN(DROPPING_GRACE, publisher->member.endpoint.wait_limit_ns / 2);
+		publisher->grace_over = false;
+		tdi_timer_by(&publisher->grace, tdi_now() + grace_ns);
+	}
 	publisher->has_list = true;
 	publisher->member.absentee = "a subscriber";
-	tdi_outlets_list(publisher, instances, TDI_MIN(count, TDI_MAX_LINKS));
+	tdi_outlets_list(publisher, &subscribers);
+}
+
+static void on_grace_over(tdi_timer *timer) {
+	td_publisher *publisher = TDI_OWNER(timer, td_publisher, grace);
+	publisher->grace_over = true;
+	tdi_outlets_review_start(publisher);
 }
 
 static void on_topic_watch_failed(tdi_rpc *rpc, td_status code) {
@@ -43,7 +63,8 @@ static void watch_topic(tdi_session *session, tdi_span ticket) {
 static void forget_subscribers(tdi_session *session) {
 	td_publisher *publisher = TDI_OWNER(session, td_publisher, session);
 	publisher->has_list = false;
-	tdi_outlets_list(publisher, NULL, 0);
+	tdi_timer_stop(&publisher->grace);
+	tdi_outlets_list(publisher, &(tdi_subscribers){0});
 	tdi_member_review_session(&publisher->member);
 }
 
@@ -93,7 +114,7 @@ void tdi_publisher_release(td_publisher *publisher) {
 td_status td_publisher_new(const char *topic, const td_options *options, td_publisher **result) {
 	static const tdi_role publishing = {.name = "publisher", .room = on_publisher_room, .forked = shut_publisher};
 	td_publisher *publisher = tdi_alloc(sizeof *publisher);
-	*publisher = (td_publisher){.references = 1, .recheck.fire = on_publisher_recheck};
+	*publisher = (td_publisher){.references = 1, .grace.fire = on_grace_over, .recheck.fire = on_publisher_recheck};
 	tdi_list_init(&publisher->outlets);
 	td_status status = tdi_member_init(&publisher->member, topic, &publishing, options, &publisher->session);
 	tdi_lock();

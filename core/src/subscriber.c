@@ -173,13 +173,6 @@ static td_status accept_publisher(tdi_listing *listing, int socket, int pid, uin
 	return status;
 }
 
-static bool is_among(uint64_t id, const uint64_t *ids, size_t count) {
-	while (count > 0 && ids[count - 1] != id) {
-		count--;
-	}
-	return count > 0;
-}
-
 static td_status obey_as_subscriber(tdi_listing *listing, tdi_span command, uint64_t *id) {
 	td_subscriber *subscriber = TDI_OWNER(listing, td_subscriber, listing);
 	tdi_span list = tdi_proto_find(command, COMMAND_PUBLISHERS).bytes;
@@ -197,7 +190,7 @@ static td_status obey_as_subscriber(tdi_listing *listing, tdi_span command, uint
 		tdi_copy(subscriber->awaited, publishers, count * sizeof *publishers);
 	}
 	for (size_t i = subscriber->awaited_count; i-- > 0;) {
-		if (!is_among(subscriber->awaited[i], publishers, count)) {
+		if (!tdi_is_among(subscriber->awaited[i], publishers, count)) {
 			subscriber->awaited[i] = subscriber->awaited[--subscriber->awaited_count];
 		}
 	}

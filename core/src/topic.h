@@ -51,6 +51,7 @@ void tdi_member_review_session(tdi_member *member);
 td_status tdi_member_await_start(tdi_member *member, int64_t until);
 // Fails for a link whose peer is not for topics.
 td_status tdi_member_admit(const tdi_member *member, const tdi_link *link);
+bool tdi_is_among(uint64_t id, const uint64_t *ids, size_t count);
 
 // publisher.c
 
@@ -64,6 +65,8 @@ struct td_publisher {
 	tdi_rpc watch;
 	bool has_list;
 	tdi_list outlets;
+	tdi_timer grace; // until which the start waits for a subscriber that drops
+	bool grace_over;
 
 	int64_t starved_since, last_starved; // of the latest attempts to allocate that have all found no room
 	tdi_timer recheck;
@@ -81,7 +84,7 @@ typedef struct tdi_outlet {
 	tdi_list node;
 	td_publisher *publisher;
 	bool listed; // by the daemon
-	bool tried;  // an attempt to link has ended
+	bool late;   // it was listed before the publisher's start, and has had no link yet
 	tdi_pace pace;
 	tdi_timer rest;
 	tdi_dial dial;
@@ -97,8 +100,15 @@ typedef struct tdi_outlet {
 	size_t first_kept, kept_count;
 } tdi_outlet;
 
-// Takes the daemon's list of subscribers.
-void tdi_outlets_list(td_publisher *publisher, const uint64_t *instances, size_t count);
+// The daemon's list of a topic's subscribers.
+typedef struct tdi_subscribers {
+	uint64_t ids[TDI_MAX_LINKS], dropping_ids[TDI_MAX_LINKS];
+	size_t count, dropping_count;
+} tdi_subscribers;
+
+void tdi_outlets_list(td_publisher *publisher, const tdi_subscribers *subscribers);
+// Starts the publisher, unless it must still wait for a subscriber's link.
+void tdi_outlets_review_start(td_publisher *publisher);
 // Reports whether every subscriber that loses nothing can take a message, and asks those that cannot.
 bool tdi_outlets_ask_for_room(td_publisher *publisher);
 // Takes over a draft. It fails if a subscriber that should lose nothing has missed the message.

@@ -124,6 +124,47 @@ func TestAStoppedSubscriberThatDropsPinsTwiceItsDepthAndSlowsNobody(t *testing.T
 	})
 }
 
+func TestAPublisherStartsWithoutAStoppedSubscriberThatDropsWhichCountsWhatItMissed(t *testing.T) {
+	eachPeer(t, func(w *world) {
+		w.Parallel()
+		stuck := w.startGo("subscribe", "1", "drop")
+		w.awaitOutput(stuck, "subscribed\n")
+		w.stop(stuck)
+		steady := w.subscribe(topic.WithDepth(1))
+		w.start("publish", endless)
+		start := time.Now() // after any build
+		assert.Zero(w, w.numberOf(w.next(steady)))
+		assert.Less(w, time.Since(start), 9*time.Second, "an attempt to link lasts 10 s")
+
+		stuck.Signal(syscall.SIGCONT)
+		testkit.Eventually(w, "the late subscriber gets a message", func() bool {
+			w.numberOf(w.next(steady))
+			return strings.Count(stuck.Output(), "\n") > 1
+		})
+		var first, missed int
+		_, err := fmt.Sscanf(stuck.Output(), "subscribed\n%d %d", &first, &missed)
+		require.NoError(w, err)
+		assert.Positive(w, first)
+		assert.GreaterOrEqual(w, missed, first)
+	})
+}
+
+func TestAPublisherDoesNotStartWithoutASubscriberThatWaits(t *testing.T) {
+	for language, start := range peers {
+		t.Run(language, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t)
+			stuck := w.startSubscriber(1, "wait")
+			w.stop(stuck)
+			start(w, "publish", "3")
+			testkit.Eventually(w, "the publisher has come", func() bool { return len(w.status().GetPublishers()) == 1 })
+			time.Sleep(1200 * time.Millisecond) // longer than it waits for a subscriber that drops
+			stuck.Signal(syscall.SIGCONT)
+			w.hasRead(stuck, 0, 2)
+		})
+	}
+}
+
 func TestMessagesOutliveTheirPublisherAndASuccessorIsFollowed(t *testing.T) {
 	eachPeer(t, func(w *world) {
 		subscriber := w.subscribe()

@@ -18,8 +18,8 @@ def publish(
 ) -> "Publisher":
     """Returns a publisher, once it is linked to the topic's present subscribers.
 
-    `wait` is how many seconds to wait for the daemon, or for room in the budget; None has no limit. `budget`
-    limits the shared memory that messages take, in bytes or as a size such as "512MiB".
+    `wait` is how many seconds to wait for the daemon and those subscribers, or for room in the budget; None has
+    no limit. `budget` limits the shared memory that messages take, in bytes or as a size such as "512MiB".
     """
     publisher = Publisher(topic, socket, budget, wait)
     try:

@@ -24,7 +24,8 @@ def subscribe(
     """Returns a subscriber, which gets every message that is sent from then on.
 
     `depth` is how many of a publisher's messages may be unread. Beyond that, "wait" holds the publisher back, and
-    "drop" keeps the newest. `wait` is how many seconds to wait for the daemon; None has no limit.
+    "drop" keeps the newest. `wait` is how many seconds to wait for the daemon and the topic's present publishers;
+    None has no limit.
     """
     subscriber = Subscriber(topic, depth, when_full, socket, wait)
     try:
