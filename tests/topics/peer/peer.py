@@ -27,7 +27,7 @@ def subscribe(depth: int, drops: bool) -> None:
             if frame.shape != (FRAME_WORDS,) or (frame != n).any() or message.params != {"label": f"message {n}"}:
                 sys.exit(f"message {n} is wrong")
             del message, frame
-            print(n, subscriber.missed, flush=True)
+            print(f"{n} {subscriber.missed}\n", end="", flush=True)  # one write, so that no test reads half a line
 
 
 signal.signal(signal.SIGTERM, lambda *_: sys.exit())
