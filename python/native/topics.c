@@ -196,10 +196,20 @@ static void dealloc_draft(draft *self) {
 	tdpy_delete(self);
 }
 
+// A read-only view, as np.broadcast_to makes, may be of an array that can be written.
+static bool can_be_written(PyObject *array) {
+	for (; PyArray_Check(array); array = PyArray_BASE((PyArrayObject *)array)) {
+		if (PyArray_ISWRITEABLE((PyArrayObject *)array)) {
+			return true;
+		}
+	}
+	return false;
+}
+
 // Arrays that nobody can write to are only passed on, and may be sent again.
 static bool gives_away(const draft *self) {
 	for (Py_ssize_t i = 0; self->given != NULL && i < PyList_Size(self->given); i++) {
-		if (PyArray_ISWRITEABLE((PyArrayObject *)PyList_GetItem(self->given, i))) {
+		if (can_be_written(PyList_GetItem(self->given, i))) {
 			return true;
 		}
 	}

@@ -70,6 +70,21 @@ def test_an_array_from_empty_is_given_away_and_a_received_array_can_be_passed_on
         assert filled(subscriber.receive()["x"], LARGE, 1)
 
 
+def test_a_read_only_view_gives_its_array_away_and_a_read_only_array_goes_to_many_topics(world):
+    with td.subscribe("t") as subscriber, td.publish("t") as publisher, td.publish("t") as second:
+        frame = frame_of(publisher, 1)
+        publisher.send({"x": np.broadcast_to(frame, (1, LARGE))})
+        with pytest.raises(ValueError, match="read-only"):
+            frame[:] = 2
+        assert filled(subscriber.receive()["x"][0], LARGE, 1)
+        frame = frame_of(publisher, 3)
+        frame.flags.writeable = False
+        for end in publisher, second:
+            end.send({"x": frame})
+            assert filled(subscriber.receive()["x"], LARGE, 3)
+        assert copied(world) == 0
+
+
 def test_a_timeout_changes_nothing():
     with td.subscribe("t", depth=1) as subscriber, td.publish("t", budget=3 * LARGE) as publisher:
         with fails("DEADLINE_EXCEEDED", "no message"):
