@@ -147,7 +147,8 @@ static td_status seal_draft(td_message *draft, bool donate) {
 		tdi_entry *entry = &draft->entries[i];
 		entry->index = i;
 		entry->shared = true;
-		if (donate && entry->donor != NULL) {
+		// A tensor that was received read-only is not the sender's to give, and may be sent again.
+		if (donate && entry->donor != NULL && !entry->donor->shared) {
 			tdi_view_donate(entry->donor);
 		}
 	}

@@ -235,7 +235,7 @@ td_status tdi_message_admit(const td_tensor *given, bool has_data, td_tensor *te
 		status = tdi_fail(TD_INVALID_ARGUMENT, "its data is NULL");
 	}
 	if (status == TD_OK && tensor->view != NULL && td_view_donated(tensor->view)) {
-		status = tdi_fail(TD_INVALID_ARGUMENT, "it was donated to an earlier call");
+		status = tdi_fail(TD_INVALID_ARGUMENT, "it was donated to an earlier call, or given away in a topic's message");
 	}
 	return status == TD_OK ? TD_OK : tdi_blame(status, given->name);
 }

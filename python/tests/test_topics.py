@@ -61,7 +61,7 @@ def test_an_array_from_empty_is_given_away_and_a_received_array_can_be_passed_on
             publisher.send({"x": earlier})
         received = subscriber.receive()["x"]
         for _ in range(2):
-            publisher.send({"again": received})
+            publisher.send({"again": received, "mask": frame_of(publisher, 1)})
             assert filled(subscriber.receive()["again"], LARGE - 1, 7)
         assert copied(world) == 0
         own = np.ones(LARGE, np.uint8)
