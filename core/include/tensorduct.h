@@ -595,7 +595,7 @@ TD_API td_status td_publisher_open(const char *topic, const td_options *options,
 TD_API td_status td_publisher_new(const char *topic, const td_options *options, td_publisher **publisher);
 TD_API td_status td_publisher_await_start(td_publisher *publisher, int64_t timeout_ns);
 
-// Returns how many subscribers a message would go to now.
+// Returns how many subscribers a message would go to now. In a forked child, call td_publisher_await_start first.
 TD_API size_t td_publisher_subscribers(td_publisher *publisher);
 
 // Returns shared memory for messages, which may hold old bytes. At the budget it waits for room.

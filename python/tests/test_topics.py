@@ -182,8 +182,10 @@ def test_a_task_that_is_cancelled_or_gives_up_loses_nothing(world):
 def test_a_forked_child_can_publish_and_leaves_the_subscriber_to_its_parent():
     def in_child():
         assert list(subscriber) == []
+        assert publisher.subscribers == 1
         publisher.send({"x": frame_of(publisher, 1, SMALL)})
         publisher.close()
+        assert publisher.subscribers == 0
 
     with td.subscribe("t") as subscriber, td.publish("t") as publisher:
         child = multiprocessing.get_context("fork").Process(target=in_child)

@@ -1,5 +1,6 @@
 """Sending messages to a topic."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Mapping, Sequence
@@ -55,6 +56,8 @@ class Publisher:
     @property
     def subscribers(self) -> int:
         """How many subscribers a message would go to now."""
+        with contextlib.suppress(Error):  # a publisher that is closed, or cannot start, still has a count
+            self._end.start(FOREVER)  # only a forked child has yet to link to the subscribers
         return self._end.subscribers()
 
     def empty(self, shape: int | Sequence[int], dtype: Any) -> Array:
