@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/tensorduct/tensorduct/internal/testkit"
 	"github.com/tensorduct/tensorduct/tensor"
@@ -52,6 +53,25 @@ func TestRecordSavesEachTensorAndStatusShowsTheTopic(t *testing.T) {
 	send(9)
 	assert.Equal(t, 1, again.Wait(t))
 	assert.Contains(t, again.Output(), "file exists")
+}
+
+func TestStatusShowsWhatAStoppedSubscriberPins(t *testing.T) {
+	s := newShell(t)
+	s.startDaemon()
+	publisher, err := topic.Publish(t.Context(), "camera", topic.WithSocket(s.socket))
+	require.NoError(t, err)
+	defer publisher.Close()
+	stuck := s.start("record", "camera", s.path("frames"))
+	testkit.Eventually(t, "it has subscribed", func() bool { return publisher.Subscribers() == 1 })
+	stuck.Signal(syscall.SIGSTOP)
+	require.NoError(t, unix.Waitid(unix.P_PID, stuck.PID(), new(unix.Siginfo), unix.WSTOPPED, nil))
+	for range 3 {
+		draft := publisher.NewDraft()
+		_, err := topic.Alloc[uint8](t.Context(), draft, "frame", 1<<20)
+		require.NoError(t, err)
+		require.NoError(t, draft.Send(t.Context()))
+	}
+	assert.Contains(t, s.ok("status", "--interval", "0"), "0 taken, 0 missed, 3 of 16 unread, then wait; 3 MiB borrowed")
 }
 
 func exists(path string) bool {

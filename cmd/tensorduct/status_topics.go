@@ -35,7 +35,10 @@ type subscriberReport struct {
 
 func newTopicReports(before, now sample) []topicReport {
 	return reportEach(now.GetTopics(), func(t *controlpb.TopicStatus) topicReport {
-		r := topicReport{Name: t.GetName(), Subscribers: reportEach(t.GetSubscribers(), newSubscriberReport)}
+		r := topicReport{Name: t.GetName()}
+		r.Subscribers = reportEach(t.GetSubscribers(), func(s *controlpb.SubscriberStatus) subscriberReport {
+			return newSubscriberReport(t, s)
+		})
 		r.Publishers = reportEach(t.GetPublishers(), func(p *controlpb.BackendStatus) publisherReport {
 			c := p.GetCounters()
 			return publisherReport{p.GetPid(), c.GetCalls(), c.GetCopiedBytes(), c.GetMemoryBytes()}
@@ -55,7 +58,19 @@ func sentOn(t *controlpb.TopicStatus) (messages uint64) {
 	return messages
 }
 
-func newSubscriberReport(s *controlpb.SubscriberStatus) subscriberReport {
+// publisherEnd returns the publisher's counters for a link, or nil.
+func publisherEnd(t *controlpb.TopicStatus, linkID uint64) *controlpb.LinkCounters {
+	for _, p := range t.GetPublishers() {
+		for _, link := range p.GetCounters().GetLinks() {
+			if link.GetLinkId() == linkID {
+				return link
+			}
+		}
+	}
+	return nil
+}
+
+func newSubscriberReport(t *controlpb.TopicStatus, s *controlpb.SubscriberStatus) subscriberReport {
 	c := s.GetCounters()
 	r := subscriberReport{
 		PID: s.GetPid(), Depth: s.GetSubscription().GetDepth(), WhenFull: "wait", Taken: c.GetCalls(), Missed: c.GetFailedCalls(), Unread: c.GetInFlight(),
@@ -64,7 +79,10 @@ func newSubscriberReport(s *controlpb.SubscriberStatus) subscriberReport {
 		r.WhenFull = "drop"
 	}
 	for _, link := range c.GetLinks() {
-		r.BorrowedBytes += link.GetBorrowedBytes()
+		// A stopped subscriber counts nothing, so only its publisher knows of what has been sent to it since.
+		far := publisherEnd(t, link.GetLinkId())
+		r.Unread += gain(link.GetCalls(), far.GetCalls())
+		r.BorrowedBytes += max(link.GetBorrowedBytes(), far.GetLentBytes())
 	}
 	return r
 }
