@@ -21,7 +21,8 @@ func newRecordCommand() *cobra.Command {
 		Use:   "record TOPIC DIR",
 		Short: "Save a topic's messages as .npy files",
 		Long: `Save each tensor of each message as DIR/NUMBER.NAME.npy, until --count messages, SIGINT or
-SIGTERM. DIR is made if need be, and no file in it is replaced.`,
+SIGTERM. DIR is made if need be, and no file in it is replaced. Parameters are not saved.
+A BYTES element that ends in a zero byte stops the recording, since .npy cannot hold it.`,
 		Example: "  tensorduct record camera frames --count 100",
 		Args:    atMostArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
