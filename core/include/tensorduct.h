@@ -587,14 +587,15 @@ TD_API void td_job_free(td_job *job);
 // Sends messages to a topic's subscribers, and follows them as they and the daemon come and go.
 typedef struct td_publisher td_publisher;
 
-// Returns a publisher that is linked to the topic's present subscribers, or fails after the wait limit.
+// Returns a publisher that is linked to the topic's present subscribers, or fails after the wait limit. After a
+// second it goes on without a subscriber with TD_DROP.
 TD_API td_status td_publisher_open(const char *topic, const td_options *options, td_publisher **publisher);
 
 // These are the two halves of td_publisher_open. The first never waits. td_draft_send does the second too.
 TD_API td_status td_publisher_new(const char *topic, const td_options *options, td_publisher **publisher);
 TD_API td_status td_publisher_await_start(td_publisher *publisher, int64_t timeout_ns);
 
-// Returns how many subscribers a message would go to now.
+// Returns how many subscribers a message would go to now. In a forked child, call td_publisher_await_start first.
 TD_API size_t td_publisher_subscribers(td_publisher *publisher);
 
 // Returns shared memory for messages, which may hold old bytes. At the budget it waits for room.

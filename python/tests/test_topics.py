@@ -61,13 +61,28 @@ def test_an_array_from_empty_is_given_away_and_a_received_array_can_be_passed_on
             publisher.send({"x": earlier})
         received = subscriber.receive()["x"]
         for _ in range(2):
-            publisher.send({"again": received})
+            publisher.send({"again": received, "mask": frame_of(publisher, 1)})
             assert filled(subscriber.receive()["again"], LARGE - 1, 7)
         assert copied(world) == 0
         own = np.ones(LARGE, np.uint8)
         publisher.send({"x": own})
         own[:] = 2
         assert filled(subscriber.receive()["x"], LARGE, 1)
+
+
+def test_a_read_only_view_gives_its_array_away_and_a_read_only_array_goes_to_many_topics(world):
+    with td.subscribe("t") as subscriber, td.publish("t") as publisher, td.publish("t") as second:
+        frame = frame_of(publisher, 1)
+        publisher.send({"x": np.broadcast_to(frame, (1, LARGE))})
+        with pytest.raises(ValueError, match="read-only"):
+            frame[:] = 2
+        assert filled(subscriber.receive()["x"][0], LARGE, 1)
+        frame = frame_of(publisher, 3)
+        frame.flags.writeable = False
+        for end in publisher, second:
+            end.send({"x": frame})
+            assert filled(subscriber.receive()["x"], LARGE, 3)
+        assert copied(world) == 0
 
 
 def test_a_timeout_changes_nothing():
@@ -167,8 +182,10 @@ def test_a_task_that_is_cancelled_or_gives_up_loses_nothing(world):
 def test_a_forked_child_can_publish_and_leaves_the_subscriber_to_its_parent():
     def in_child():
         assert list(subscriber) == []
+        assert publisher.subscribers == 1
         publisher.send({"x": frame_of(publisher, 1, SMALL)})
         publisher.close()
+        assert publisher.subscribers == 0
 
     with td.subscribe("t") as subscriber, td.publish("t") as publisher:
         child = multiprocessing.get_context("fork").Process(target=in_child)

@@ -1,5 +1,6 @@
 """Sending messages to a topic."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Mapping, Sequence
@@ -18,8 +19,8 @@ def publish(
 ) -> "Publisher":
     """Returns a publisher, once it is linked to the topic's present subscribers.
 
-    `wait` is how many seconds to wait for the daemon, or for room in the budget; None has no limit. `budget`
-    limits the shared memory that messages take, in bytes or as a size such as "512MiB".
+    `wait` is how many seconds to wait for the daemon and those subscribers, or for room in the budget; None has
+    no limit. `budget` limits the shared memory that messages take, in bytes or as a size such as "512MiB".
     """
     publisher = Publisher(topic, socket, budget, wait)
     try:
@@ -55,6 +56,8 @@ class Publisher:
     @property
     def subscribers(self) -> int:
         """How many subscribers a message would go to now."""
+        with contextlib.suppress(Error):  # a publisher that is closed, or cannot start, still has a count
+            self._end.start(FOREVER)  # only a forked child has yet to link to the subscribers
         return self._end.subscribers()
 
     def empty(self, shape: int | Sequence[int], dtype: Any) -> Array:
