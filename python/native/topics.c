@@ -12,7 +12,7 @@ typedef struct draft {
 } draft;
 
 static bool read_timeout(PyObject *number, int64_t *timeout_ns) {
-	*timeout_ns = PyLong_AsLongLong(number);
+	*timeout_ns = PyLong_AsLong(number); // PyLong_AsLongLong takes a slow path for a number as large as TD_FOREVER
 	return *timeout_ns != -1 || PyErr_Occurred() == NULL;
 }
 
