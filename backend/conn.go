@@ -281,7 +281,7 @@ func (k *conn) Closed(cause error) {
 	}
 	m.sequences.noteLoss(k, cause)
 	delete(m.linked, k)
-	m.linkErr = cause
+	m.linkErr, m.lossErr = nil, cause
 	k.retire()
 	k.stop()
 	close(k.ended)

@@ -120,7 +120,8 @@ func (m *Model) openLink(instance uint64) (*conn, error) {
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.linked[k], m.linkErr = struct{}{}, nil
+	m.linked[k] = struct{}{}
+	m.linkErr, m.lossErr = nil, nil
 	k.other = slices.Contains(m.others, instance)
 	if !k.other || m.schema == nil {
 		m.schema = k.schema

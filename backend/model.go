@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"errors"
@@ -53,7 +54,8 @@ type Model struct {
 	keepers  map[uint64]bool    // instances that a goroutine keeps a link to
 	opening  int                // links being opened
 	watchErr error              // why the daemon's list last broke off
-	linkErr  error              // why the last link failed to open, or ended
+	linkErr  error              // why the last link failed to open
+	lossErr  error              // why the last link ended
 	schema   *schema.Model      // of the newest link
 	changed  chan struct{}      // closed when a blocked call might go ahead; nil if none is
 	closed   bool
@@ -240,6 +242,7 @@ func (m *Model) saturated() bool {
 // obstacle says what a call is waiting for.
 func (m *Model) obstacle() error {
 	unreachable := m.control.Unreachable()
+	whyNone := cmp.Or(m.lossErr, m.linkErr) // a death says more than the failure to link again
 	switch {
 	case m.saturated():
 		return fmt.Errorf("every instance of model %q has %d calls in flight", m.name, wire.MaxCalls)
@@ -249,14 +252,16 @@ func (m *Model) obstacle() error {
 		return fmt.Errorf("the daemon does not list model %q: %w", m.name, m.watchErr)
 	case m.listed == nil:
 		return fmt.Errorf("the daemon has not answered about model %q", m.name)
-	case len(m.listed) == len(m.others) && m.linkErr != nil:
-		return fmt.Errorf("model %q has no running instance: %s", m.name, m.linkErr.Error())
+	case len(m.listed) == len(m.others) && whyNone != nil:
+		return fmt.Errorf("model %q has no running instance: %s", m.name, whyNone.Error())
 	case len(m.listed) == len(m.others) && m.runningModels != "":
 		return fmt.Errorf("model %q has no running instance; %s", m.name, m.runningModels)
 	case len(m.listed) == len(m.others):
 		return fmt.Errorf("model %q has no running instance", m.name)
 	case m.linkErr != nil:
 		return m.linkErr
+	case m.lossErr != nil:
+		return m.lossErr
 	}
 	return fmt.Errorf("no instance of model %q has answered", m.name)
 }

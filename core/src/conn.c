@@ -323,7 +323,8 @@ static void rescue(void *owner, const tdi_failure *cause) {
 static void on_stub_lost(void *owner, const tdi_failure *cause) {
 	tdi_conn *conn = owner;
 	td_model *model = conn->model;
-	tdi_failure *failure = &model->link_failure;
+	tdi_failure_clear(&model->link_failure);
+	tdi_failure *failure = &model->link_loss;
 	if (cause->code == TD_FAILED_PRECONDITION) { // the handle has been closed
 		tdi_failure_set(failure, cause->code, "%s", cause->text);
 	} else {

@@ -80,6 +80,7 @@ static void begin_use(tdi_conn *conn) {
 		model->schema = conn->schema;
 	}
 	tdi_failure_clear(&model->link_failure);
+	tdi_failure_clear(&model->link_loss);
 	if (model->endpoint.nested && tdi_link_has(conn->link, TDI_FEATURE_URGE)) {
 		tdi_link_notify(conn->link,
 		                (tdi_header){.kind = TDI_URGE}); // calls in the middle of others must not be held back
@@ -257,12 +258,17 @@ td_status tdi_instances_obstacle(const td_model *model) {
 		return tdi_fail(TD_UNAVAILABLE, "the daemon has not answered about model '%s'", model->name);
 	}
 	if (!has_own_instance(model)) {
-		const char *why = model->link_failure.code == TD_OK ? model->running_models : model->link_failure.text;
+		// A death says more than the failure to link again.
+		const tdi_failure *failure = model->link_loss.code != TD_OK ? &model->link_loss : &model->link_failure;
+		const char *why = failure->code == TD_OK ? model->running_models : failure->text;
 		return tdi_fail(TD_UNAVAILABLE, "model '%s' has no running instance%s%s", model->name, *why == 0 ? "" : "; ",
 		                why);
 	}
 	if (model->link_failure.code != TD_OK) {
 		return tdi_fail(TD_UNAVAILABLE, "%s", model->link_failure.text);
+	}
+	if (model->link_loss.code != TD_OK) {
+		return tdi_fail(TD_UNAVAILABLE, "%s", model->link_loss.text);
 	}
 	return tdi_fail(TD_UNAVAILABLE, "no instance of model '%s' has answered", model->name);
 }

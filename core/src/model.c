@@ -21,6 +21,7 @@ static void shut(td_model *model, tdi_model_state state, const char *why) {
 		tdi_timer_stop(&model->review);
 		tdi_timer_stop(&model->merge);
 		tdi_failure_clear(&model->link_failure);
+		tdi_failure_clear(&model->link_loss);
 	}
 	model->state = state;
 }

@@ -113,7 +113,8 @@ struct td_model {
 	tdi_conn *sole;             // the only one that takes calls, unless it is shared; or NULL
 	tdi_conn *last_resort;      // the last instance, which drains; or NULL
 	uint64_t last_resort_order; // of the last call that it takes
-	tdi_failure link_failure;   // why the last link failed to open, or ended
+	tdi_failure link_failure;   // why the last link failed to open
+	tdi_failure link_loss;      // why the last link ended
 	int64_t linked_at;          // when it last went from no link to one
 	tdi_list schemas;           // all that it has met, since users may hold them
 	const tdi_schema *schema;   // of the newest link
