@@ -167,11 +167,11 @@ def test_a_module_that_spawns_its_own_model_sends_the_helpers_too(tmp_path, star
         def times(x): return 3 * x
         @td.model(inputs={"x": "INT32"}, outputs={"y": "INT32"})
         def scale(x): return times(x)
-        print(td.spawn(scale).call({"x": 2})["y"])
+        print(td.spawn(scale).call({"x": [2]})["y"])
         """,
     )
     command = [sys.executable, "-c", f"path = {str(program)!r}; {start}"]
-    assert subprocess.check_output(command, cwd=tmp_path, text=True) == "6\n"
+    assert subprocess.check_output(command, cwd=tmp_path, text=True) == "[6]\n"
 
 
 def test_a_model_is_not_taken_from_another_file_of_the_same_name(tmp_path, monkeypatch):
