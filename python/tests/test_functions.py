@@ -330,6 +330,22 @@ async def fresh_async(call):
         yield y
 
 
+def fresh_as_a_view_in_a_dict(call):
+    for i in range(4):
+        whole = call.empty(LARGE + 64, np.uint8)
+        whole[:] = i
+        part = whole[:LARGE]
+        outputs = {"y": part}
+        yield outputs
+
+
+def read_within_the_expression_that_yields(call):
+    for i in range(4):
+        y = call.empty(LARGE, np.uint8)
+        y[:] = i
+        assert np.full_like(y, (yield y) or 0).size == LARGE
+
+
 def refilled(call):
     y = call.empty(LARGE, np.uint8)
     for i in range(4):
@@ -376,8 +392,9 @@ def refilled_through_an_alias(call):
 
 
 def test_a_yielded_array_is_copied_only_if_the_generator_may_use_it_again(world):
-    uncopied = [fresh, delegating, fresh_async]
+    uncopied = [fresh, delegating, fresh_async, fresh_as_a_view_in_a_dict]
     copied = [refilled, sometimes_refilled, refilled_in_a_handler, refilled_by_a_closure, refilled_through_an_alias]
+    copied += [read_within_the_expression_that_yields]
     for generator in uncopied + copied:
         with contextlib.ExitStack() as stack:
             stack.enter_context(td.model(inputs={}, outputs={"y": "UINT8"})(generator).start(socket=world.socket))

@@ -15,7 +15,7 @@ from .call import Call, StreamCall
 from .instance import running, stopping_at
 from .policies import QueuePolicy
 from .seats import Seats
-from .yielding import forget_yielded
+from .yielding import forget_yielded, identify
 
 if TYPE_CHECKING:
     from .coroutines import AsyncModel
@@ -174,9 +174,10 @@ class FunctionServer:
         result = next(self._streams[serial].responses, _END)
         if result is not _END:
             reply = self._prepare(call, result)
-            if call._has_large_array:
-                forget_yielded(self._streams[serial].responses, self._outputs_of(result))
+            yielded = identify(self._outputs_of(result).values()) if call._has_large_array else None
             del result  # an array that still lives when the reply is sent is the model's, and is copied
+            if yielded:
+                forget_yielded(self._streams[serial].responses, yielded)
             return reply.send(False)
         if call._response_params:
             self._prepare(call, None).send(True)
