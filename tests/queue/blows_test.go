@@ -44,13 +44,24 @@ func (c *crowd) place(model handle, id string, params ...any) job {
 	return c.submit(model, id, 1, append(params, "sequence_id", id, "sequence_start", true, "sequence_end", true)...)
 }
 
+// fill returns a call that is running in each instance.
+func (c *crowd) fill(model handle, name string) (running []job) {
+	for i := range 2 {
+		id := fmt.Sprint(name, i)
+		running = append(running, c.place(model, id, "gate", c.gate(id)))
+		c.awaitStart(id)
+	}
+	return running
+}
+
 func newCrowd(w *world) *crowd {
 	c, other := &crowd{world: w, victim: openC(w, testkit.Timeout).(*cHandle)}, w.open()
-	for i := range 2 {
-		id := fmt.Sprint("running", i)
-		c.running = append(c.running, c.place(other, id, "gate", w.gate(id)))
-		w.awaitStart(id)
+	// A handle's first call to an instance needs the daemon, to agree on a plan.
+	for _, j := range c.fill(c.victim, "planning") {
+		j.letThrough()
+		j.succeeds()
 	}
+	c.running = c.fill(other, "running")
 	for i := range 6 {
 		c.victims = append(c.victims, c.place(c.victim, fmt.Sprint("victim", i)))
 	}
