@@ -67,6 +67,8 @@ def canned() -> AbstractContextManager[Server]:
 @contextlib.contextmanager
 def _start(name: str, command: list[str], ports: dict[str, int], env: dict[str, str]) -> Iterator[Server]:
     log = CACHE / f"{name}.log"
+    # The servers share a repository, and Triton would take a new __pycache__ there for a change of the model.
+    env = env | {"PYTHONDONTWRITEBYTECODE": "1"}
     with log.open("wb") as file:
         process = subprocess.Popen(command, env=os.environ | env, stdout=file, stderr=file, start_new_session=True)
     server = Server(process, log, ports)

@@ -21,7 +21,6 @@ def serve(repository: Path) -> AbstractContextManager[servers.Server]:
     env = _prepend("PATH", Path(sys.executable).parent) | _prepend(
         "LD_LIBRARY_PATH", sysconfig.get_config_var("LIBDIR")
     )
-    env["PYTHONDONTWRITEBYTECODE"] = "1"  # Triton would take a new __pycache__ for a change of the model
     command = [str(home / "bin" / "tritonserver"), f"--backend-directory={home}/backends"]
     return servers.run("triton", command, repository, env)
 
