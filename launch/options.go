@@ -3,7 +3,6 @@ package launch
 import (
 	"io"
 	"os"
-	"sync"
 	"time"
 
 	"github.com/tensorduct/tensorduct/backend"
@@ -48,22 +47,11 @@ func WithEnv(variables ...string) Option {
 	return func(o *options) { o.Environment = append(o.Environment, variables...) }
 }
 
-// WithOutput takes what instances print, in place of standard error. Each write is one line under
+// WithOutput takes what instances print, in place of standard error. Each write is whole lines, each under
 // an instance's name, and no two writes overlap.
-func WithOutput(w io.Writer) Option { return func(o *options) { o.Output = &lockedWriter{to: w} } }
+func WithOutput(w io.Writer) Option { return func(o *options) { o.Output = w } }
 
 // WithHandle passes options to [backend.Open].
 func WithHandle(opts ...backend.Option) Option {
 	return func(o *options) { o.handle = append(o.handle, opts...) }
-}
-
-type lockedWriter struct {
-	mu sync.Mutex
-	to io.Writer
-}
-
-func (w *lockedWriter) Write(line []byte) (int, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.to.Write(line)
 }
