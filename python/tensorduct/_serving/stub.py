@@ -12,7 +12,7 @@ from typing import Any
 
 from .._base import settings
 from .._base.errors import invalid
-from .._base.settings import FOREVER, Path
+from .._base.settings import Path
 from .._values.spec import Schema, Spec, show_shape
 from . import background
 from .background import Serving
@@ -162,7 +162,7 @@ def _sequences(max_sequences: int, max_idle: float) -> SequencePolicy:
     _check_count("max_sequences", max_sequences, 0, _MOST_SEQUENCES)
     if not isinstance(max_idle, numbers.Real) or not float(max_idle) > 0:
         raise invalid(f"max_idle must be a positive number of seconds, not {max_idle!r}")
-    idle_ns = max(int(min(float(max_idle) * 1e9, FOREVER)), 1)
+    idle_ns = max(settings.wait_ns(max_idle), 1)
     return SequencePolicy(int(max_sequences), idle_ns) if max_sequences else SequencePolicy()
 
 
