@@ -68,7 +68,7 @@ func (d *Door) CheckOpen(model string) error {
 	if d.connections.Crowded() && d.places.Requests(model) > few {
 		return errCrowded
 	}
-	return d.checkDraining()
+	return d.checkStopping()
 }
 
 // CheckStreamOpen is [Door.CheckOpen] for a stream, whose models are not known in advance.
@@ -76,10 +76,10 @@ func (d *Door) CheckStreamOpen() error {
 	if d.connections.Crowded() {
 		return errCrowded
 	}
-	return d.checkDraining()
+	return d.checkStopping()
 }
 
-func (d *Door) checkDraining() error {
+func (d *Door) checkStopping() error {
 	select {
 	case <-d.stopping:
 		return ErrStopping

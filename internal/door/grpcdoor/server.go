@@ -60,9 +60,10 @@ func (s *server) addUnary(description *grpc.ServiceDesc, service any) {
 }
 
 func (s *server) handle(stream *http2rpc.Stream) error {
-	method, group := s.methods[stream.Header(":path")], groups[path.Base(stream.Header(":path"))]
+	route := stream.Header(":path")
+	method, group := s.methods[route], groups[path.Base(route)]
 	if method == nil || group == "" {
-		return fault.New(codes.Unimplemented, "there is no method %.300q", stream.Header(":path"))
+		return fault.New(codes.Unimplemented, "there is no method %.300q", route)
 	}
 	if err := checkSecret(s.rules[group], stream); err != nil {
 		return err
